@@ -1,0 +1,126 @@
+"""A derivation's values on arrays of doubles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import sympy
+from mpmath.libmp import mpf_log, to_float
+from numpy.typing import NDArray
+
+from marginalize.derivation.points import Point, by_name, require_names
+from marginalize.derivation.references import check_requirements
+from marginalize.errors import ModelError
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.numbers import point_number
+
+if TYPE_CHECKING:
+    from marginalize.derivation.core import Derivation
+    from marginalize.fast import Evaluator
+
+Floats = NDArray[np.float64]
+_DIGITS = 18  # enough to round to a double
+
+
+def evaluate(derivation: Derivation, at: Point | None = None, *, log: bool = False) -> Any:
+    """The values as float64, with NumPy broadcasting, right to 1e-13 relative.
+
+    NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
+    finite where the value overflows or underflows.
+    """
+    arrays = {name: _doubles(name, value) for name, value in by_name(at, derivation.names).items()}
+    return _evaluate(derivation, arrays, log)[()]
+
+
+def _doubles(name: str, value: Any) -> Floats:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "cmM" or value is None:
+            raise TypeError
+        return array.astype(np.float64, copy=False)
+    except (TypeError, ValueError, OverflowError):
+        raise ModelError(f"the values of {name} must be real numbers, not {str(value)[:40]!r}") from None
+
+
+def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool) -> Floats:
+    given = frozenset(arrays)
+    evaluator, exact_only = derivation.memo(("fast", given, log), lambda: _compile(derivation, given, log))
+    try:
+        if len(shapes := {array.shape for array in arrays.values()}) > 1:
+            np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ModelError(f"the shapes do not broadcast together: {listed}") from None
+    for names in exact_only:
+        for row in np.unique(
+            np.stack(np.broadcast_arrays(*(arrays[n] for n in names)), -1).reshape(-1, len(names)), axis=0
+        ):
+            if not np.isnan(row).any():
+                check_requirements(derivation, dict(zip(names, map(point_number, row), strict=True)))
+    values, pending = evaluator(arrays)
+    if len(pending):
+        columns = {name: np.broadcast_to(array, values.shape).flat[pending] for name, array in arrays.items()}
+        values.flat[pending] = _settle(derivation, columns, log)
+    return values
+
+
+def _compile(derivation: Derivation, given: frozenset[str], log: bool) -> tuple[Evaluator, list[list[str]]]:
+    """The evaluator, and the names in each requirement that is an integral, which doubles cannot decide."""
+    from marginalize.fast import Evaluator
+
+    require_names(given, derivation.inputs)
+    statements = [
+        c.holds for c in derivation.requirements + derivation.conditions if names_in(c.holds) <= given
+    ]
+    integrals = [statement for statement in statements if statement.has(Expectation)]
+    evaluator = Evaluator(derivation.result, [s for s in statements if s not in integrals], log=log)
+    return evaluator, [sorted(names_in(statement)) for statement in integrals]
+
+
+def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool) -> Floats:
+    """The points that the fast path declined.
+
+    Most often a zero, such as sd = 0, has made the formula 0/0. Those points get the formula for that case
+    and stay vectorised. The rest go one by one to `reference`.
+    """
+    if not columns:
+        return np.array([_precisely(derivation, {}, log)])
+    names = list(columns)
+    rows, position = np.unique(np.column_stack(list(columns.values())), axis=0, return_inverse=True)
+    patterns, group = np.unique(rows == 0, axis=0, return_inverse=True)
+    values = np.empty(len(rows))
+    for index, pattern in enumerate(patterns):
+        members = np.flatnonzero(group.ravel() == index)
+        if zeros := frozenset(name for name, zero in zip(names, pattern, strict=True) if zero):
+            rest = {name: rows[members, i] for i, name in enumerate(names) if name not in zeros}
+            values[members] = _evaluate(derivation.at_zero(zeros), rest, log)
+        else:
+            values[members] = [
+                _precisely(derivation, dict(zip(names, rows[m], strict=True)), log) for m in members
+            ]
+    return values[position.ravel()]
+
+
+def _precisely(derivation: Derivation, point: Mapping[str, float], log: bool) -> float:
+    found = derivation.reference(point, _DIGITS)
+    if not log:
+        return to_float(found.value._mpf_, rnd="n")
+    if found.value < 0:
+        raise ModelError(f"the {derivation.subject.quantity} is negative, so it has no logarithm")
+    if found.value == 0:
+        return -math.inf
+    if not 0.5 < found.value < 2:
+        return to_float(mpf_log(found.value._mpf_, 64), rnd="n")
+    # Near 1 the logarithm is small, and needs more digits of the value than a double has.
+    logarithm = derivation.memo(
+        "log",
+        lambda: replace(
+            derivation, problem=sympy.log(derivation.problem), result=sympy.log(derivation.result)
+        ),
+    )
+    return _precisely(logarithm, point, False)

@@ -1,0 +1,200 @@
+"""`Derivation`, and the functions that make one."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import sympy
+from sympy import Expr, Symbol
+
+from marginalize import rules as engine
+from marginalize.derivation import arrays, codegen, references, reports, verification
+from marginalize.derivation.points import Point, by_name
+from marginalize.errors import ModelError, UndefinedError, unknown
+from marginalize.precise import Reference
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.expectation import Expectation, independent_laws
+from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr
+from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.laws import Law
+from marginalize.symbolic.record import Record, Step, Subject
+
+T = TypeVar("T")
+_MEMO_SIZE = 64
+
+
+@dataclass(frozen=True, repr=False)
+class Derivation(Record):
+    """A quantity with its formula, the steps that lead there, and its values. Immutable and picklable."""
+
+    names: frozenset[str] = frozenset()  # what a point may name, cancelled or not
+    declared: Mapping[str, Symbol] = field(default_factory=dict, compare=False)
+    rules: tuple[engine.UserRule, ...] = ()
+    premises: tuple[Expr, ...] = ()  # what must exist too: a derivative needs its function
+
+    @cached_property
+    def expr(self) -> Expr:
+        """The result, in the user's own SymPy symbols; a name given as text is the plain `Symbol(name)`."""
+        own = {old: self.declared.get(old.name) or Symbol(old.name) for old in self.result.atoms(Symbol)}
+        with SYMPY_LOCK:
+            return self.result.xreplace(own)
+
+    @cached_property
+    def is_closed_form(self) -> bool:
+        return not self.result.has(Expectation)
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The names that a point must give."""
+        return names_in(self.result, *(condition.holds for condition in self.conditions))
+
+    def subs(self, values: Point) -> "Derivation":
+        """Derive again with numbers or expressions in place of names. Numbers are read as in a model."""
+        given = by_name(values, self.names)
+        return self.substituted({name: to_expr(value) for name, value in given.items()}, given.values())
+
+    def substituted(self, values: Mapping[str, Expr], raw: Iterable[Any] = ()) -> "Derivation":
+        """`subs` for finished expressions."""
+        with SYMPY_LOCK:
+            requirements = undecided(requirement.substituted(values) for requirement in self.requirements)
+            try:
+                problem, subject = substitute(self.problem, values), self.subject.substituted(values)
+            except UndefinedError as error:
+                raise ModelError(
+                    f"the {self.subject.quantity} is undefined at these values: {error}"
+                ) from None
+            return derive(
+                problem,
+                subject,
+                requirements=requirements,
+                names=self.names.difference(values) | names_in(*values.values()),
+                declared={**declared_symbols(*raw), **self.declared},
+                rules=self.rules,
+                premises=[substitute(premise, values) for premise in self.premises],
+            )
+
+    def diff(self, name: str | Symbol, subject: Subject | None = None) -> "Derivation":
+        """The derivative in a covariate or a parameter, taken under any open expectation."""
+        name = name_of(name)
+        if name not in self.names:
+            raise unknown("name", name, sorted(self.names))
+        with SYMPY_LOCK:
+            by = next((free for free in self.result.free_symbols if free.name == name), symbol(name))
+            slope = piecewise_as_steps(self.result).diff(by)
+            step = Step(
+                "differentiate", sympy.Derivative(self.result, by), slope, slope, f"derivative in {name}"
+            )
+            solution = engine.solve(slope, self.requirements, self.rules)
+            quantity = f"derivative in {name} of the {self.subject.quantity}"
+            return replace(
+                self,
+                subject=subject or replace(self.subject, quantity=quantity, notation=None),
+                problem=piecewise_as_steps(self.problem).diff(symbol(name)),
+                result=solution.result,
+                steps=(*self.steps, step, *solution.steps),
+                conditions=tuple(dict.fromkeys(self.conditions + solution.conditions)),
+                premises=(*self.premises, self.problem) if self.conditions else self.premises,
+            )
+
+    reference = references.reference
+    estimate = references.estimate
+    evaluate = arrays.evaluate
+    verify = verification.verify
+    code = codegen.code
+    latex = reports.latex
+    markdown = reports.markdown
+    methods = reports.methods
+    __str__ = reports.text
+    __repr__ = reports.summary
+    _repr_latex_ = reports.notebook
+
+    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keep what is compiled for this derivation, up to a fixed number of things."""
+        kept: dict[Hashable, Any] = self.__dict__.setdefault("_memo", {})
+        if (found := kept.get(key)) is None:
+            if len(kept) >= _MEMO_SIZE:
+                kept.clear()
+            with SYMPY_LOCK:
+                found = kept[key] = make()
+        return found
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @property
+    def unsolved(self) -> "Derivation":
+        """The same quantity with only its dimension reduced, for a check that uses no closed form."""
+
+        def reduce() -> Derivation:
+            solution = engine.solve(self.problem, self.requirements, closing=False)
+            return replace(self, result=solution.result, steps=solution.steps, conditions=solution.conditions)
+
+        return self.memo("unsolved", reduce)
+
+    def at_zero(self, names: frozenset[str]) -> "Derivation":
+        """The quantity derived again with these names zero, where formulas often change."""
+        return self.memo(("zero", names), lambda: self.substituted(dict.fromkeys(names, sympy.S.Zero)))
+
+
+def derive(
+    problem: Expr,
+    subject: Subject | None = None,
+    *,
+    requirements: Iterable[Condition] = (),
+    names: Iterable[str] = (),
+    declared: Mapping[str, Symbol] | None = None,
+    rules: Iterable[engine.UserRule] = (),
+    premises: Iterable[Expr] = (),
+) -> Derivation:
+    """The derivation of any expression that holds `Expectation` nodes, in the symbols of `to_expr`.
+
+    The laws' own requirements are added to `requirements`, and the problem's free names to `names`.
+    """
+    declared, rules, premises = dict(declared or {}), tuple(rules), tuple(premises)
+    with SYMPY_LOCK:
+        free = names_in(problem)
+        of_laws = [
+            requirement
+            for law in sorted(problem.atoms(Law), key=lambda law: law.effects[0].name)
+            for requirement in law.requirements()
+            if names_in(requirement.holds) <= free
+        ]
+        # Zero stays allowed for a symbol declared positive: it is the limit that people ask for.
+        of_symbols = [
+            Condition(symbol(name) >= 0, f"{name} was declared positive")
+            for name in sorted(free.intersection(declared))
+            if declared[name].is_nonnegative
+        ]
+        required = undecided([*requirements, *of_laws, *of_symbols])
+        solution = engine.solve(problem, required, rules)
+        inherited = [c for premise in premises for c in engine.solve(premise, required, rules).conditions]
+    return Derivation(
+        subject or Subject(),
+        problem,
+        solution.result,
+        solution.steps,
+        tuple(dict.fromkeys([*solution.conditions, *(c for c in inherited if c.existence)])),
+        required,
+        names=free.union(names, *(names_in(requirement.holds) for requirement in required)),
+        declared=declared,
+        rules=rules,
+        premises=premises,
+    )
+
+
+def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Derivation:
+    """The derivation of E[expr] over independent laws. Your own `rules` are tried before the built-in ones."""
+    integrand = to_expr(expr)
+    laws = independent_laws(laws, integrand)
+    return derive(
+        Expectation(integrand, *laws), Subject(laws=laws), declared=declared_symbols(expr, *laws), rules=rules
+    )
+
+
+def integrate(node: Expectation, digits: int) -> Reference:
+    """The value of an expectation with nothing free, straight from quadrature."""
+    with SYMPY_LOCK:
+        reduced = engine.solve(node, (), closing=False).result
+    return references.Formula(reduced).reference({}, digits)

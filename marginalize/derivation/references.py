@@ -1,0 +1,171 @@
+"""A derivation's value at one point, to any number of digits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Literal
+
+import sympy
+
+from marginalize import precise
+from marginalize.derivation.points import Point, by_name, describe, require_names
+from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError, unknown
+from marginalize.precise import Formula, Reference, Statement
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.numbers import point_number
+
+if TYPE_CHECKING:
+    from marginalize.derivation.core import Derivation
+    from marginalize.precise.sampling import Estimate
+
+MAX_DIGITS = 4000
+Exact = Mapping[str, Fraction]
+
+
+def reference(
+    derivation: Derivation,
+    at: Point | None = None,
+    digits: int = 30,
+    certify: bool = False,
+    *,
+    method: Literal["auto", "quadrature"] = "auto",
+) -> Reference:
+    """The value at a point, right to `digits` significant digits, or an error.
+
+    `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
+    """
+    if not isinstance(digits, Integral) or not 1 <= digits <= MAX_DIGITS:
+        raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS:,}, not {digits!r}")
+    if method not in ("auto", "quadrature"):
+        raise unknown("method", method, ["auto", "quadrature"])
+    derivation, point = _read(derivation, at)
+    if method == "quadrature":
+        return _integrate(derivation, point, int(digits), certify)
+    return _best(derivation, point, int(digits), certify)
+
+
+def estimate(
+    derivation: Derivation, at: Point | None = None, *, samples: int = 2**16, seed: int = 0
+) -> Estimate:
+    """A seeded quasi-Monte Carlo estimate with its standard error, for more dimensions than quadrature takes."""
+    from marginalize.precise import sampling
+
+    derivation, point = _read(derivation, at)
+    require_names(point, derivation.inputs)
+    if _failed(derivation, "conditions", point):
+        derivation, point = _specialise(derivation, point), {}
+        _require_conditions(derivation, point)
+    return sampling.estimate(derivation.result, point, samples=samples, seed=seed)
+
+
+def _read(derivation: Derivation, at: Point | None) -> tuple[Derivation, dict[str, Fraction]]:
+    """The point as checked fractions. Values such as pi or "sqrt(2)" go into the derivation instead."""
+    point, irrational = {}, {}
+    for name, value in by_name(at, derivation.names).items():
+        try:
+            exact = _exact(value)
+        except ModelError as error:
+            raise ModelError(f"the value of {name}: {error}") from None
+        if isinstance(exact, Fraction):
+            point[name] = exact
+        else:
+            irrational[name] = exact
+    if irrational:
+        derivation = derivation.substituted(irrational)
+    check_requirements(derivation, point)
+    return derivation, point
+
+
+def _exact(value: Any) -> Fraction | sympy.Expr:
+    if not isinstance(value, str | sympy.Expr) or isinstance(value, sympy.Float):
+        return point_number(value)
+    try:
+        return point_number(value)
+    except ModelError:
+        constant = to_expr(value)
+    if not constant.is_number:
+        raise ModelError(f"{str(value)[:40]!r} is not a number")
+    return point_number(constant) if constant.is_Rational else constant
+
+
+def check_requirements(derivation: Derivation, point: Exact) -> None:
+    if broken := _failed(derivation, "requirements", point):
+        raise ModelError(broken.reason + describe(point, names_in(broken.holds)))
+
+
+def _failed(derivation: Derivation, kind: str, point: Exact) -> Condition | None:
+    """The first condition or requirement that fails, among those whose names the point gives."""
+
+    def compile_all(conditions: Iterable[Condition]) -> list[tuple[Condition, frozenset[str], Statement]]:
+        return [
+            (condition, names_in(condition.holds), Statement(condition.holds)) for condition in conditions
+        ]
+
+    for condition, names, statement in derivation.memo(kind, lambda: compile_all(getattr(derivation, kind))):
+        try:
+            if point.keys() >= names and not statement.holds(point):
+                return condition
+        except (UndefinedError, DivergentError):
+            return condition
+    return None
+
+
+def _require_conditions(derivation: Derivation, point: Exact) -> None:
+    if failed := _failed(derivation, "conditions", point):
+        if failed.existence:
+            raise DivergentError(f"the {derivation.subject.quantity} does not exist: {failed.reason}")
+        raise UndefinedError(failed.reason)
+
+
+def _value(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
+    """The value of the result as it stands."""
+    require_names(point, derivation.inputs)
+    _require_conditions(derivation, point)
+    if certify:
+        return derivation.memo("proof", lambda: precise.prover(derivation.result)).reference(point, digits)
+    return derivation.memo("formula", lambda: Formula(derivation.result)).reference(point, digits)
+
+
+def _specialise(derivation: Derivation, point: Exact) -> Derivation:
+    return derivation.substituted({name: sympy.Rational(value) for name, value in point.items()})
+
+
+def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
+    """The value from the formula; where that fails, from the formula that holds at this very point.
+
+    A general formula can be 0/0 at a point, or cancel to an exact zero there, or have a condition that
+    fails only for a term that vanishes there. Deriving again with the numbers in place settles each.
+    """
+    require_names(point, derivation.inputs)
+    if not derivation.is_closed_form and (zeros := frozenset(n for n, value in point.items() if not value)):
+        derivation, point = derivation.at_zero(zeros), {n: value for n, value in point.items() if value}
+    try:
+        return _value(derivation, point, digits, certify)
+    except (UndefinedError, AccuracyError, DivergentError) as error:
+        trouble = error
+    where = describe(point, derivation.names)
+    try:
+        if not isinstance(trouble, UndefinedError) and not derivation.is_closed_form:
+            # Quadrature has had its say, unless a condition stopped it first or the point has a formula.
+            special = _specialise(derivation, point)
+            if not special.is_closed_form and not _failed(derivation, "conditions", point):
+                raise trouble
+        else:
+            special = _specialise(derivation, point)
+        try:
+            return _value(special, {}, digits, certify)
+        except UndefinedError:
+            return _integrate(special, {}, digits, certify)
+    except (ModelError, AccuracyError, DivergentError) as error:
+        raise (ModelError if isinstance(error, ModelError) else type(error))(f"{error}{where}") from None
+
+
+def _integrate(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
+    try:
+        return _value(derivation.unsolved, point, digits, certify)
+    except UndefinedError as error:
+        raise ModelError(f"the {derivation.subject.quantity} is undefined: {error}") from None

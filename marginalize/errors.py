@@ -1,0 +1,35 @@
+"""The errors that the package raises."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class MarginalizeError(Exception):
+    """The base of every error that the package raises on purpose."""
+
+
+class ModelError(MarginalizeError, ValueError):
+    """The input is wrong."""
+
+
+class DivergentError(MarginalizeError):
+    """The expectation does not exist."""
+
+
+class AccuracyError(MarginalizeError):
+    """The digits asked for cannot be delivered."""
+
+
+class UndefinedError(ModelError):
+    """A formula has no real value at a point: 0/0, a pole, the logarithm of a negative number.
+
+    The expectation behind the formula may still exist there, so `Derivation` derives again at the point.
+    """
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ModelError:
+    """The error for a name that is not among `known`, with the nearest one and the whole list."""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    near = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f" (did you mean {by_lower_case[near[0]]!r}?)" if near else ""
+    return ModelError(f"unknown {kind} {name!r}{hint}; known: {', '.join(by_lower_case.values()) or 'none'}")

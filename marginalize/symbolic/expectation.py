@@ -1,0 +1,142 @@
+"""The SymPy node for an expectation, with its effects as bound variables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import sympy
+from mpmath.libmp import prec_to_dps
+from sympy import Basic, Expr, S, Symbol
+
+from marginalize.errors import ModelError
+from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.laws import Law
+
+
+class Expectation(Expr):
+    """E[integrand] over independent `laws`. Building one derives nothing."""
+
+    is_commutative = True
+    is_real = True
+
+    def __new__(cls, integrand: Expr, *laws: Law) -> Expr:
+        integrand = sympy.sympify(integrand, strict=True)
+        return super().__new__(cls, integrand, *laws) if laws else integrand
+
+    @property
+    def integrand(self) -> Expr:
+        return self.args[0]
+
+    @property
+    def laws(self) -> tuple[Law, ...]:
+        return self.args[1:]
+
+    @property
+    def effects(self) -> tuple[Symbol, ...]:
+        return tuple(effect for law in self.laws for effect in law.effects)
+
+    bound_symbols = effects
+
+    @property
+    def free_symbols(self) -> set[Symbol]:
+        bound = {effect.name for effect in self.effects}
+        return {free for arg in self.args for free in arg.free_symbols if free.name not in bound}
+
+    @property
+    def is_number(self) -> bool:
+        # Otherwise SymPy would integrate whenever it wonders about a sign or an order of terms.
+        return False
+
+    def substituted(self, values: Mapping[str, Expr]) -> Expr:
+        """Replace free symbols, first renaming any effect that would capture a name in the values."""
+        free = names_in(self)
+        values = {name: value for name, value in values.items() if name in free}
+        if not values:
+            return self
+        incoming = names_in(*values.values())
+        node = self.renamed(incoming)
+        return Expectation(
+            substitute(node.integrand, values), *(law.substituted(values) for law in node.laws)
+        )
+
+    def renamed(self, avoid: Iterable[str]) -> "Expectation":
+        """The same expectation, with no effect named as in `avoid`."""
+        avoid = set(avoid)
+        taken = avoid | {own.name for own in self.atoms(Symbol)}
+        renaming = {}
+        for effect in self.effects:
+            if effect.name in avoid:
+                renaming[effect] = Symbol(fresh_name(effect.name, taken), **effect.assumptions0)
+                taken.add(renaming[effect].name)
+        return self.xreplace(renaming)
+
+    def _eval_subs(self, old: Basic, new: Basic) -> Expr | None:
+        if isinstance(old, Symbol):
+            return self.substituted({old.name: new}) if old in self.free_symbols else self
+        return self if names_in(old, new) & {effect.name for effect in self.effects} else None
+
+    def _eval_derivative(self, by: Symbol) -> Expr:
+        if by not in self.free_symbols:
+            return S.Zero
+        # Derivatives of Abs and sign come out in usable form only for real symbols.
+        real = {own: symbol(own.name) for own in self.atoms(Symbol) if not own.is_real}
+        node, by = self.xreplace(real), real.get(by, by)
+        integrand = piecewise_as_steps(node.integrand)
+        total = _expectation(integrand.diff(by), node.laws)
+        for law in node.laws:
+            if by in law.free_symbols:
+                others = tuple(other for other in node.laws if other is not law)
+                for term, laws in law.derivative(integrand, by):
+                    total += _expectation(term, (*laws, *others))
+        return total.xreplace({new: old for old, new in real.items()})
+
+    def integrate(self, digits: int) -> sympy.Float:
+        """The value by quadrature, where nothing is free."""
+        from marginalize.derivation import integrate
+
+        node = self.xreplace({own: symbol(own.name) for own in self.atoms(Symbol)})
+        return sympy.Float(integrate(node, digits).value, digits)
+
+    def _eval_evalf(self, prec: int) -> Expr | None:
+        return (
+            None if self.free_symbols else sympy.Float(self.integrate(prec_to_dps(prec) + 3), precision=prec)
+        )
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"E[{printer._print(self.integrand)} | {', '.join(map(printer._print, self.laws))}]"
+
+    def _latex(self, printer: Any) -> str:
+        laws = r",\ ".join(map(printer._print, self.laws))
+        return rf"\mathrm{{E}}_{{{laws}}}\left[{printer._print(self.integrand)}\right]"
+
+
+def _expectation(integrand: Expr, laws: tuple[Law, ...]) -> Expr:
+    return S.Zero if integrand == 0 else Expectation(integrand, *laws)
+
+
+def fresh_name(stem: str, taken: Iterable[str]) -> str:
+    """`stem`, or `stem` with the first number that makes it new."""
+    taken = set(taken)
+    return next(name for n in range(len(taken) + 1) if (name := f"{stem}{n or ''}") not in taken)
+
+
+def independent_laws(laws: Iterable[Any], *uses: Basic) -> tuple[Law, ...]:
+    """Check the laws that a user declared for the expressions `uses`."""
+    laws = tuple(laws)
+    effects: list[str] = []
+    for law in laws:
+        if not isinstance(law, Law):
+            raise ModelError(f"expected a law such as Normal('b', sd=1), got {str(law)[:60]!r}")
+        effects += [effect.name for effect in law.effects]
+    used = names_in(*uses)
+    for name in effects:
+        if effects.count(name) > 1:
+            raise ModelError(f"the effect {name} is declared twice")
+        if name in names_in(*laws):
+            raise ModelError(f"the effect {name} is a parameter of another law, but laws are independent")
+        if name not in used:
+            raise ModelError(
+                f"the effect {name} is declared but never used; the names in use are: "
+                f"{', '.join(sorted(used)) or 'none'}"
+            )
+    return laws

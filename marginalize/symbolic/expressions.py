@@ -1,0 +1,93 @@
+"""Users' expressions in the form that the package works on: exact numbers and one real symbol per name."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Basic, Expr, Symbol
+from sympy.core.relational import Relational
+from sympy.logic.boolalg import BooleanAtom
+
+from marginalize.errors import ModelError, unknown
+from marginalize.symbolic.building import SYMPY_LOCK, Held, apply, require_real, symbol
+from marginalize.symbolic.functions import SUPPORTED
+from marginalize.symbolic.numbers import decimal, model_number
+from marginalize.symbolic.parsing import MAX_DEPTH, parse
+
+_STRUCTURE = (
+    *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Tuple, Held),
+    *(Relational, sympy.And, sympy.Or, sympy.Not),
+)
+_RECIPROCALS = {sympy.sec: sympy.cos, sympy.csc: sympy.sin, sympy.sech: sympy.cosh, sympy.csch: sympy.sinh}
+_RECIPROCALS[sympy.coth] = sympy.tanh
+
+
+def to_expr(value: Any) -> Expr:
+    """Text, a number or a SymPy expression, as an expression with exact numbers and real symbols."""
+    with SYMPY_LOCK:
+        if isinstance(value, str):
+            return parse(value)
+        if isinstance(value, Expr) and not value.is_Matrix:
+            return _normalise(value, 0)
+        if is_sequence(value) or isinstance(value, Basic | bool) or value is None:
+            raise ModelError(f"expected a number or an expression, got {str(value)[:60]}")
+        return sympy.Rational(model_number(value))
+
+
+def _normalise(node: Basic, depth: int) -> Basic:
+    if depth > 3 * MAX_DEPTH:
+        raise ModelError(f"the expression is nested more than {3 * MAX_DEPTH} deep")
+    if isinstance(node, Symbol):
+        return symbol(node.name)
+    if isinstance(node, sympy.Float):
+        return sympy.Rational(model_number(float(node)) if node._prec <= 53 else decimal(str(node)))
+    if isinstance(node, sympy.Rational | sympy.NumberSymbol | BooleanAtom):
+        return node
+    if hasattr(node, "substituted"):
+        return node.xreplace({free: symbol(free.name) for free in node.atoms(Symbol)})
+    if node.is_Atom:
+        raise ModelError(f"an expression must be real and finite, but this one holds {node}")
+    args = [_normalise(arg, depth + 1) for arg in node.args]
+    if node.func in _RECIPROCALS:
+        return 1 / _RECIPROCALS[node.func](*args)
+    if not isinstance(node, (*SUPPORTED, *_STRUCTURE)):
+        raise unknown("function", node.func.__name__, [function.__name__ for function in SUPPORTED])
+    if all(new is old for new, old in zip(args, node.args, strict=True)):
+        return node
+    return require_real(apply(node.func, *args))
+
+
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Iterable | sympy.MatrixBase) and not isinstance(value, str | bytes | Mapping)
+
+
+def items_of(value: Any) -> list[Any]:
+    """The items of a list, array or Series; the rows of a matrix, or the entries of a one-column one."""
+    if isinstance(value, sympy.MatrixBase):
+        return list(value) if value.cols == 1 else value.tolist()
+    return list(value.to_numpy() if hasattr(value, "to_numpy") else value)
+
+
+def name_of(key: Any) -> str:
+    """The name of a symbol, or a name itself."""
+    if isinstance(key, Symbol):
+        return key.name
+    if isinstance(key, str) and key.strip():
+        return key.strip()
+    raise ModelError(f"expected a name or a symbol, got {str(key)[:60]!r}")
+
+
+def declared_symbols(*inputs: Any) -> dict[str, Symbol]:
+    """The user's own SymPy symbols among raw inputs, by name. Results are handed back in these."""
+    found: dict[str, Symbol] = {}
+    for value in inputs:
+        if hasattr(value, "declared"):
+            found = {**value.declared, **found}
+        elif isinstance(value, Basic):
+            found = {**{own.name: own for own in value.atoms(Symbol)}, **found}
+        elif is_sequence(value):
+            found = {**declared_symbols(*items_of(value)), **found}
+    return found

@@ -1,0 +1,159 @@
+"""The special functions of mixed models, as SymPy functions."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import sympy
+from sympy import Expr, S, atan, exp, pi, sqrt
+
+from marginalize.symbolic import special
+
+
+class RealFunction(sympy.Function):
+    """A real function whose value comes from `special`, never from mpmath's function of the same name."""
+
+    numeric: ClassVar[Callable[..., Any]]
+    latex_name: ClassVar[str]
+
+    def _eval_evalf(self, prec: int) -> Expr | None:
+        rough = [arg.evalf(5) for arg in self.args]
+        if not all(value.is_Number and value.is_finite for value in rough):
+            return None
+        # In a Gaussian tail a relative error in z grows by z**2.
+        bits = prec + 30 + 2 * max(int(abs(value)).bit_length() for value in rough)
+        with special.context(bits) as ctx:
+            arguments = [ctx.make_mpf(sympy.Float(arg.evalf(ctx.dps), ctx.dps)._mpf_) for arg in self.args]
+            return sympy.Float._new(type(self).numeric(ctx, *arguments)._mpf_, prec)
+
+    def _eval_is_extended_real(self) -> bool | None:
+        return all(arg.is_extended_real for arg in self.args) or None
+
+    def _eval_is_finite(self) -> bool | None:
+        return self._eval_is_extended_real()
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        power = f"^{{{exp}}}" if exp else ""
+        return rf"{self.latex_name}\left({', '.join(map(printer._print, self.args))}\right){power}"
+
+
+class PositiveFunction(RealFunction):
+    def _eval_is_extended_positive(self) -> bool | None:
+        return self.args[0].is_real or None
+
+
+class Phi(PositiveFunction):
+    """The standard normal distribution function."""
+
+    numeric = special.normal_cdf
+    latex_name = r"\Phi"
+
+    @classmethod
+    def eval(cls, z: Expr) -> Expr | None:
+        return {S.Zero: S.Half, S.Infinity: S.One, S.NegativeInfinity: S.Zero}.get(z)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return phi(self.args[0])
+
+    def _eval_rewrite_as_erfc(self, z: Expr, **_: Any) -> Expr:
+        return sympy.erfc(-z / sqrt(2), evaluate=False) / 2
+
+
+class phi(PositiveFunction):
+    """The standard normal density."""
+
+    numeric = special.normal_pdf
+    latex_name = r"\phi"
+
+    @classmethod
+    def eval(cls, z: Expr) -> Expr | None:
+        if z is S.Zero:
+            return 1 / sqrt(2 * pi)
+        if z is S.Infinity:
+            return S.Zero
+        return cls(-z) if z.could_extract_minus_sign() else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -self.args[0] * self
+
+    def _eval_rewrite_as_exp(self, z: Expr, **_: Any) -> Expr:
+        return exp(-(z**2) / 2) / sqrt(2 * pi)
+
+
+class expit(PositiveFunction):
+    """The inverse logit, 1/(1 + exp(-z))."""
+
+    numeric = special.expit
+    latex_name = r"\operatorname{expit}"
+
+    @classmethod
+    def eval(cls, z: Expr) -> Expr | None:
+        return {S.Zero: S.Half, S.Infinity: S.One, S.NegativeInfinity: S.Zero}.get(z)
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self * expit(-self.args[0])
+
+    def _eval_rewrite_as_exp(self, z: Expr, **_: Any) -> Expr:
+        return 1 / (1 + exp(-z))
+
+
+class OwenT(RealFunction):
+    """Owen's T: the integral from 0 to a of exp(-h**2 (1 + x**2)/2) / (2 pi (1 + x**2))."""
+
+    numeric = special.owen_t
+    latex_name = "T"
+
+    @classmethod
+    def eval(cls, h: Expr, a: Expr) -> Expr | None:
+        if a is S.Zero:
+            return S.Zero
+        if h is S.Zero:
+            return atan(a) / (2 * pi)
+        if a is S.One:
+            return Phi(h) * Phi(-h) / 2
+        if h.could_extract_minus_sign():
+            return cls(-h, a)
+        return -cls(h, -a) if a.could_extract_minus_sign() else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        h, a = self.args
+        if argindex == 1:
+            return -phi(h) * (Phi(a * h) - S.Half)
+        return phi(h) * phi(a * h) / (1 + a**2)
+
+
+class Phi2(RealFunction):
+    """The standard bivariate normal distribution function with correlation rho."""
+
+    numeric = special.bivariate_cdf
+    latex_name = r"\Phi_2"
+
+    @classmethod
+    def eval(cls, h: Expr, k: Expr, rho: Expr) -> Expr | None:
+        if rho is S.Zero:
+            return Phi(h) * Phi(k)
+        if rho is S.One:
+            return Phi(sympy.Min(h, k))
+        if rho is S.NegativeOne:
+            return Phi(h) - Phi(sympy.Min(h, -k))
+        if h is S.Zero and k is S.Zero:
+            return S.One / 4 + sympy.asin(rho) / (2 * pi)
+        return None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        h, k, rho = self.args
+        if argindex == 2:
+            h, k = k, h
+        spread = sqrt(1 - rho**2)
+        conditional = (k - rho * h) / spread
+        return phi(h) * (phi(conditional) / spread if argindex == 3 else Phi(conditional))
+
+
+# Every function that an expression may hold, beside sums, products and powers. Each back end covers these.
+SUPPORTED: tuple[type, ...] = (
+    *(Phi, phi, expit, OwenT, Phi2, sympy.exp, sympy.log),
+    *(sympy.Abs, sympy.sign, sympy.Heaviside, sympy.Max, sympy.Min, sympy.Piecewise),
+    *(sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.asin, sympy.acos, sympy.atan),
+    *(sympy.sinh, sympy.cosh, sympy.tanh, sympy.asinh, sympy.atanh, sympy.erf, sympy.erfc, sympy.erfinv),
+    *(sympy.gamma, sympy.loggamma, sympy.polygamma, sympy.factorial, sympy.binomial, sympy.beta),
+    *(sympy.zeta, sympy.besselk, sympy.hyper),
+)

@@ -1,0 +1,198 @@
+"""What every law offers to the rules, the back ends and the renderers."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sympy
+from numpy.typing import NDArray
+from sympy import Basic, Expr, S, Symbol, Tuple
+from sympy.logic.boolalg import Boolean
+
+from marginalize.errors import ModelError, unknown
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, name_of, to_expr
+
+Floats = NDArray[np.float64]
+Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
+Formula = tuple[Expr, Boolean]  # a value, and where it is finite
+
+
+class Law(Basic):
+    """The law of one or several effects. Its args are the Tuple of effects, then the parameters.
+
+    Calling the class reads and checks a user's input; `build` takes finished args.
+    """
+
+    declared: Mapping[str, Symbol] = {}  # the user's own SymPy symbols, by name
+
+    @classmethod
+    def build(cls, effects: Any, *parameters: Basic) -> Self:
+        return Basic.__new__(cls, Tuple(*effects), *parameters)
+
+    @property
+    def func(self) -> Callable[..., Self]:
+        return type(self).build
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return self.func, self.args, {"declared": self.declared}
+
+    def __new__(cls, effects: Any, /, *positional: Any, **given: Any) -> Self:
+        if positional:
+            raise ModelError(f"give the parameters of {cls.__name__} by keyword: {', '.join(cls.keywords)}")
+        for keyword in given:
+            if keyword not in cls.keywords:
+                raise unknown(f"parameter of {cls.__name__}", keyword, cls.keywords)
+        values = {**cls.keywords, **given}
+        if missing := [keyword for keyword, value in values.items() if value is ...]:
+            raise ModelError(f"{cls.__name__} needs {' and '.join(missing)}")
+        names = [name_of(effect) for effect in (items_of(effects) if is_sequence(effects) else [effects])]
+        if not names:
+            raise ModelError(f"{cls.__name__} needs at least one effect")
+        for name in names:
+            if names.count(name) > 1:
+                raise ModelError(f"the effect {name} is declared twice")
+        with SYMPY_LOCK:
+            law = cls.read(tuple(map(symbol, names)), **values)
+            if own := sorted(set(names) & names_in(law)):
+                raise ModelError(f"the effect {own[0]} is a parameter of its own law")
+            undecided(law.requirements())
+        law.declared = declared_symbols(effects, *given.values())
+        return law
+
+    keywords: ClassVar[dict[str, Any]] = {}  # the parameters with their defaults; ... marks a required one
+
+    @classmethod
+    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
+        """The law from a user's parameters."""
+        raise NotImplementedError
+
+    @property
+    def effects(self) -> tuple[Symbol, ...]:
+        return self.args[0].args
+
+    @property
+    def parameters(self) -> dict[str, Basic]:
+        """The parameters by keyword, as a reader would write them."""
+        return dict(zip(self.keywords, self.args[1:], strict=True))
+
+    @property
+    def free_symbols(self) -> set[Symbol]:
+        return {free for arg in self.args[1:] for free in arg.free_symbols}
+
+    def substituted(self, values: Mapping[str, Expr]) -> Self:
+        bound = {effect.name for effect in self.effects}
+        values = {name: value for name, value in values.items() if name not in bound}
+        return self.build(self.effects, *(substitute(arg, values) for arg in self.args[1:]))
+
+    def requirements(self) -> Iterator[Condition]:
+        """What the parameters must satisfy for this to be a law."""
+        raise NotImplementedError
+
+    def require(self, holds: Boolean, problem: str) -> Condition:
+        return Condition(
+            holds, f"{type(self).__name__} law of {', '.join(map(str, self.effects))}: {problem}"
+        )
+
+    def standard(self) -> Standardised:
+        """The effects, by name, as functions of independent variables that each have a `pdf`.
+
+        Location and scale move into the functions, so a scale of zero needs no density. The new variables
+        reuse the effects' names.
+        """
+        return {}, (self,)
+
+    @property
+    def pdf(self) -> Expr | None:
+        """The density of a single effect on its `support`, where it has a formula."""
+        return None
+
+    @property
+    def support(self) -> tuple[Expr, Expr]:
+        return S.NegativeInfinity, S.Infinity
+
+    def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple["Law", ...]]]:
+        """The derivative of E[integrand] through this law's parameters, as a sum of (integrand, laws).
+
+        Location and scale act along the path of the effect, shape through the score of the density.
+        """
+        paths, laws = self.standard()
+        change = sum(
+            (substitute(integrand.diff(effect), paths) * paths[effect.name].diff(by))
+            for effect in self.effects
+            if paths
+        )
+        score = sum(_score(law.pdf, by) for law in laws if by in law.free_symbols)
+        yield change + score * substitute(integrand, paths), laws
+
+    @property
+    def uniforms(self) -> int:
+        """How many uniform variates `draw` takes for one draw."""
+        return len(self.effects)
+
+    def draw(self, uniform: Floats) -> Floats:
+        """Turn rows of uniform variates into rows of effects. The parameters must be numbers."""
+        raise NotImplementedError
+
+    def sample(self, size: int, at: Mapping[Any, Any] | None = None, *, seed: Any = None) -> Floats:
+        """`size` random draws: a vector for one effect, else a column for each."""
+        law = self.substituted({name_of(key): to_expr(value) for key, value in (at or {}).items()})
+        if missing := sorted(names_in(law)):
+            raise ModelError(f"missing a value for {', '.join(missing)}")
+        undecided(law.requirements())
+        # Midpoints of a grid of 2**52 cells: an end of the interval would map to infinity.
+        uniform = (np.random.default_rng(seed).integers(2**52, size=(size, law.uniforms)) + 0.5) / 2**52
+        draws = law.draw(uniform)
+        return draws[:, 0] if len(self.effects) == 1 else draws
+
+    def _sympystr(self, printer: Any) -> str:
+        def show(value: Basic) -> str:
+            return f"[{', '.join(map(show, value))}]" if isinstance(value, Tuple) else printer._print(value)
+
+        effects = show(self.args[0] if len(self.effects) > 1 else self.effects[0])
+        parameters = ", ".join(f"{keyword}={show(value)}" for keyword, value in self.parameters.items())
+        return f"{effects} ~ {type(self).__name__}({parameters})"
+
+    def _latex(self, printer: Any) -> str:
+        effects, parameters = (
+            ", ".join(map(printer._print, p)) for p in (self.effects, self.parameters.values())
+        )
+        return rf"{effects} \sim \mathrm{{{type(self).__name__}}}\left({parameters}\right)"
+
+
+class ScalarLaw(Law):
+    """The law of a single effect with one expression for each parameter."""
+
+    @classmethod
+    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
+        if len(effects) > 1:
+            raise ModelError(f"{cls.__name__} is the law of one effect: declare one law for each")
+        return cls.build(effects, *map(to_expr, given.values()))
+
+    @property
+    def effect(self) -> Symbol:
+        return self.effects[0]
+
+    def positive(self, *keywords: str) -> Iterator[Condition]:
+        for keyword in keywords:
+            yield self.require(self.parameters[keyword] > 0, f"{keyword} must be positive")
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        raise NotImplementedError
+
+    def draw(self, uniform: Floats) -> Floats:
+        return self.quantile(uniform, *map(float, self.args[1:]))
+
+
+def _score(pdf: Expr, by: Symbol) -> Expr:
+    """The derivative of log(pdf), factor by factor so that no quotient is left to cancel."""
+    total = S.Zero
+    for factor in sympy.Mul.make_args(pdf):
+        base, exponent = factor.as_base_exp()
+        total += exponent.diff(by) * sympy.log(base) + exponent * base.diff(by) / base
+    return total
+
+
+def floats(values: Any) -> Floats:
+    return np.array([floats(value) if isinstance(value, Tuple) else float(value) for value in values])

@@ -1,0 +1,105 @@
+"""A law given by the user's own density."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sympy
+from sympy import Expr, Rational, S, Symbol, Tuple
+
+from marginalize.errors import DivergentError, ModelError
+from marginalize.symbolic.building import substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.laws.base import Floats, Law, ScalarLaw
+from marginalize.symbolic.laws.parameters import read_list
+
+_MASS_DIGITS = 30  # only an exact normalising constant passes
+_INFINITIES = {"oo": S.Infinity, "inf": S.Infinity, "-oo": S.NegativeInfinity, "-inf": S.NegativeInfinity}
+
+
+class Density(ScalarLaw):
+    """Density(effect, pdf, support=(-inf, inf)). The density must integrate to 1 over the support."""
+
+    keywords: ClassVar[dict[str, Any]] = {"pdf": ..., "support": ("-inf", "inf")}
+
+    @classmethod
+    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
+        ends = read_list(given["support"], "support")
+        if len(effects) > 1 or len(ends) != 2:
+            raise ModelError("Density is the law of one effect, and its support is a pair (low, high)")
+        support = Tuple(*(_INFINITIES.get(str(end).lower().lstrip("+")) or to_expr(end) for end in ends))
+        if support.has(*effects) or (support[0] < support[1]) is S.false:
+            raise ModelError("the support of a Density is a pair (low, high) with low below high")
+        law = cls.build(effects, to_expr(given["pdf"]), support)
+        if not law.free_symbols:
+            law._check_mass()
+        return law
+
+    def _mass(self) -> Expr:
+        from marginalize.symbolic.expectation import Expectation
+
+        return Expectation(S.One, self)
+
+    def _check_mass(self) -> None:
+        try:
+            mass = self._mass().integrate(_MASS_DIGITS + 5)
+        except DivergentError:
+            mass = S.Infinity
+        if abs(mass - 1) > Rational(1, 10**_MASS_DIGITS):
+            raise ModelError(
+                f"the density of {self.effect} integrates to {mass.evalf(20)}, not 1: give its constant exactly"
+            )
+
+    def requirements(self) -> Iterator[Condition]:
+        if self.free_symbols:
+            low, high = self.support
+            yield self.require(low < high, "the support must have low below high")
+            mass, slack = self._mass(), Rational(1, 10**_MASS_DIGITS)
+            yield self.require(sympy.And(mass < 1 + slack, mass > 1 - slack), "it must integrate to 1")
+
+    @property
+    def free_symbols(self) -> set[Symbol]:
+        return super().free_symbols - {self.effect}
+
+    @property
+    def pdf(self) -> Expr:
+        return self.args[1]
+
+    @property
+    def support(self) -> tuple[Expr, Expr]:
+        return self.args[2].args
+
+    def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple[Law, ...]]]:
+        yield from super().derivative(integrand, by)
+        for sign, end in zip((-1, 1), self.support, strict=True):
+            if end.has(by):
+                yield sign * end.diff(by) * substitute(integrand * self.pdf, {self.effect.name: end}), ()
+
+    def draw(self, uniform: Floats) -> Floats:
+        from scipy.stats.sampling import NumericalInversePolynomial
+
+        self._check_mass()
+        low, high = map(float, self.support)
+        formula = sympy.lambdify(
+            self.effect, self.pdf.rewrite(sympy.erfc).rewrite(sympy.exp), "scipy", dummify=True
+        )
+
+        def pdf(x: float) -> float:
+            with np.errstate(all="ignore"):
+                return float(np.nan_to_num(formula(np.float64(x)), posinf=0))
+
+        # The inversion needs a point with some density to start from.
+        offsets = np.geomspace(1e-3, 1e6, 400)
+        anchors = [end for end in (low, high, 0.0) if np.isfinite(end)]
+        trials = [x for a in anchors for x in (*(a + offsets), *(a - offsets)) if low < x < high]
+        try:
+            inverse = NumericalInversePolynomial(
+                SimpleNamespace(pdf=pdf),
+                center=max(trials or [(low + high) / 2], key=pdf),
+                domain=(low, high),
+            )
+        except RuntimeError as error:
+            raise ModelError(f"cannot sample from the density of {self.effect}: {error}") from None
+        return inverse.ppf(uniform)

@@ -1,0 +1,247 @@
+"""The normal and Student t laws: a linear form of several effects has a law of the same kind."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sympy
+from sympy import Basic, Expr, S, Symbol, Tuple, gamma, pi, sqrt
+
+from marginalize.errors import ModelError
+from marginalize.symbolic.building import power
+from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.functions import Phi, expit, phi
+from marginalize.symbolic.laws.base import Floats, Law, Standardised, floats
+from marginalize.symbolic.laws.frailty import Gamma
+from marginalize.symbolic.laws.parameters import is_matrix, read_symmetric, read_vector
+
+_ENTIRE = (Phi, phi, expit, sympy.exp, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh, sympy.tanh, sympy.erf)
+
+
+class Elliptical(Law):
+    """centre + A z, where A A' = `matrix` and z is spherical.
+
+    The args are effects, centre, matrix, and the scales that the matrix was given as (else empty), so that
+    a negative scale can still be refused.
+    """
+
+    spread_name: ClassVar[str]
+
+    @property
+    def centre(self) -> tuple[Expr, ...]:
+        return self.args[1].args
+
+    @property
+    def matrix(self) -> Tuple:
+        return self.args[2]
+
+    def like(
+        self, effects: Sequence[Symbol], centre: Sequence[Expr], matrix: Sequence[Sequence[Expr]]
+    ) -> Self:
+        """A law of the same kind for other effects."""
+        return self.build(effects, Tuple(*centre), _rows(matrix), Tuple(), *self.args[4:])
+
+    def requirements(self) -> Iterator[Condition]:
+        for scale in self.args[3]:
+            yield self.require(scale >= 0, f"{self.spread_name} must not be negative")
+        if self.args[3]:
+            return
+        for i, row in enumerate(self.matrix):
+            yield self.require(row[i] >= 0, "a variance must not be negative")
+        if any(entry != 0 for i, row in enumerate(self.matrix) for entry in row[:i]):
+            yield self.require(PositiveSemidefinite(self.matrix), "the matrix must be positive semidefinite")
+
+    def cholesky(self) -> list[list[Expr]]:
+        """The lower triangular A. It divides by leading minors, which may vanish at some points."""
+        size = len(self.effects)
+        if self.args[3]:
+            return _diagonal(self.args[3])
+        rest = [list(row) for row in self.matrix]
+        factor = [[S.Zero] * size for _ in range(size)]
+        for j in range(size):
+            pivot = rest[j][j]
+            if pivot == 0:
+                continue
+            factor[j][j] = sqrt(pivot)
+            for i in range(j + 1, size):
+                factor[i][j] = rest[i][j] / sqrt(pivot)
+                for k in range(j + 1, i + 1):
+                    rest[i][k] -= rest[i][j] * rest[k][j] / pivot
+        return factor
+
+    def standard(self) -> Standardised:
+        paths = {
+            effect.name: centre + self.radius() * sum(a * z for a, z in zip(row, self.effects, strict=True))
+            for effect, centre, row in zip(self.effects, self.centre, self.cholesky(), strict=True)
+        }
+        return paths, self.spherical()
+
+    def radius(self) -> Expr:
+        return S.One
+
+    def spherical(self) -> tuple[Law, ...]:
+        """Independent laws for the z, and for any variable in `radius`."""
+        return tuple(self.like([effect], [S.Zero], [[S.One]]) for effect in self.effects)
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        raise NotImplementedError
+
+    @property
+    def pdf(self) -> Expr | None:
+        if len(self.effects) > 1:
+            return None
+        scale = self.cholesky()[0][0]
+        return self.unit_pdf((self.effects[0] - self.centre[0]) / scale) / scale
+
+    def correlate(self, uniform: Floats) -> Floats:
+        """Centred normal draws whose covariance is the matrix, which may be singular."""
+        from scipy.special import ndtri
+
+        values, vectors = np.linalg.eigh(floats(self.matrix))
+        # The largest direction comes first, where quasi-random points are most even.
+        return ndtri(uniform) @ (vectors * np.sqrt(np.maximum(values, 0))).T[::-1]
+
+
+def _rows(matrix: Sequence[Sequence[Expr]]) -> Tuple:
+    return Tuple(*(Tuple(*row) for row in matrix))
+
+
+def _diagonal(entries: Sequence[Expr]) -> list[list[Expr]]:
+    return [[entry if i == j else S.Zero for j in range(len(entries))] for i, entry in enumerate(entries)]
+
+
+def _from_scales(scales: Tuple) -> tuple[Tuple, Tuple]:
+    return _rows(_diagonal([scale**2 for scale in scales])), scales
+
+
+class Normal(Elliptical):
+    """Normal(effects, mean=0, and one of sd, var, cov). `sd` and `var` make several effects independent."""
+
+    keywords: ClassVar[dict[str, Any]] = {"mean": 0, "sd": None, "var": None, "cov": None}
+    spread_name = "sd"
+
+    @classmethod
+    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
+        size = len(effects)
+        if sum(given[keyword] is not None for keyword in ("sd", "var", "cov")) != 1:
+            raise ModelError("Normal needs exactly one of sd, var and cov")
+        if given["sd"] is not None:
+            spread = _from_scales(read_vector(given["sd"], size, "sd"))
+        elif given["var"] is not None:
+            spread = _rows(_diagonal(read_vector(given["var"], size, "var"))), Tuple()
+        else:
+            spread = read_symmetric(given["cov"], size, "cov"), Tuple()
+        return cls.build(effects, read_vector(given["mean"], size, "mean"), *spread)
+
+    @classmethod
+    def of(cls, effects: Sequence[Symbol], mean: Sequence[Expr], cov: Sequence[Sequence[Expr]]) -> "Normal":
+        """The law from finished expressions."""
+        return cls.build(effects, Tuple(*mean), _rows(cov), Tuple())
+
+    @property
+    def parameters(self) -> dict[str, Basic]:
+        if len(self.effects) > 1:
+            return {"mean": self.args[1], "cov": self.matrix}
+        return {"mean": self.centre[0], "var": self.matrix[0][0]}
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        return phi(z)
+
+    def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple[Law, ...]]]:
+        """For a smooth integrand, by Price's theorem, which unlike the general form holds at variance zero."""
+        if not _is_smooth(integrand, set(self.effects)):
+            yield from super().derivative(integrand, by)
+            return
+        total = S.Zero
+        for effect, mean, row in zip(self.effects, self.centre, self.matrix, strict=True):
+            total += mean.diff(by) * integrand.diff(effect)
+            for other, entry in zip(self.effects, row, strict=True):
+                if entry.has(by):
+                    total += entry.diff(by) * integrand.diff(effect, other) / 2
+        yield total, (self,)
+
+    def draw(self, uniform: Floats) -> Floats:
+        return floats(self.centre) + self.correlate(uniform)
+
+
+def _is_smooth(expr: Expr, effects: set[Symbol]) -> bool:
+    """True only where the expression has derivatives of every order at all real values of the effects."""
+    if expr.is_Atom or not expr.free_symbols & effects:
+        return True
+    if isinstance(expr, sympy.Pow | sympy.log):
+        base = expr.args[0]
+        whole = expr.is_Pow and expr.exp.is_Integer and expr.exp > 0
+        if not (whole or base.is_positive or _is_truncation(base)):
+            return False
+    elif not isinstance(expr, (sympy.Add, sympy.Mul, sympy.atan, sympy.erfc, *_ENTIRE)):
+        return False
+    return all(_is_smooth(arg, effects) for arg in expr.args)
+
+
+def _is_truncation(expr: Expr) -> bool:
+    """Whether this is 1 - exp(negative), the chance of a positive count, whose sign SymPy cannot tell."""
+    rest = 1 - expr
+    return isinstance(rest, sympy.exp) and bool(rest.args[0].is_negative)
+
+
+class StudentT(Elliptical):
+    """StudentT(effects, df, loc=0, scale=1): loc + scale * t, not rescaled to variance 1.
+
+    For several effects, which share one chi-square, `scale` is a scale for each or the scale matrix.
+    """
+
+    keywords: ClassVar[dict[str, Any]] = {"df": ..., "loc": 0, "scale": 1}
+    spread_name = "scale"
+
+    @classmethod
+    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
+        size, scale = len(effects), given["scale"]
+        if is_matrix(scale):
+            spread = read_symmetric(scale, size, "scale"), Tuple()
+        else:
+            spread = _from_scales(read_vector(scale, size, "scale"))
+        return cls.build(effects, read_vector(given["loc"], size, "loc"), *spread, to_expr(given["df"]))
+
+    @property
+    def df(self) -> Expr:
+        return self.args[4]
+
+    @property
+    def parameters(self) -> dict[str, Basic]:
+        if len(self.effects) > 1:
+            return {"df": self.df, "loc": self.args[1], "scale": self.matrix}
+        return {"df": self.df, "loc": self.centre[0], "scale": self.cholesky()[0][0]}
+
+    def requirements(self) -> Iterator[Condition]:
+        yield self.require(self.df > 0, "df must be positive")
+        yield from super().requirements()
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        df = self.df
+        return gamma((df + 1) / 2) / (gamma(df / 2) * sqrt(pi * df)) * power(1 + z**2 / df, -(df + 1) / 2)
+
+    @property
+    def _precision(self) -> Symbol:
+        return Symbol(f"{self.effects[0].name} precision", positive=True)
+
+    def radius(self) -> Expr:
+        return S.One if len(self.effects) == 1 else 1 / sqrt(self._precision)
+
+    def spherical(self) -> tuple[Law, ...]:
+        if len(self.effects) == 1:
+            return super().spherical()
+        normals = (Normal.of([effect], [S.Zero], [[S.One]]) for effect in self.effects)
+        return (*normals, Gamma.build([self._precision], self.df / 2, 2 / self.df))
+
+    @property
+    def uniforms(self) -> int:
+        return len(self.effects) + 1
+
+    def draw(self, uniform: Floats) -> Floats:
+        from scipy.special import gammaincinv
+
+        half = float(self.df) / 2
+        return floats(self.centre) + self.correlate(uniform[:, :-1]) / np.sqrt(
+            gammaincinv(half, uniform[:, -1:]) / half
+        )

@@ -1,0 +1,137 @@
+"""Laws on the real line or an interval that are a standard shape, shifted and stretched."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from sympy import Abs, Expr, S, cos, cosh, exp, pi, sin
+
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.functions import Phi, expit, phi
+from marginalize.symbolic.laws.base import Floats, ScalarLaw, Standardised
+
+
+class LocationScale(ScalarLaw):
+    """loc + scale * z, where z has `unit_pdf`."""
+
+    keywords: ClassVar[dict[str, Any]] = {"loc": 0, "scale": 1}
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        raise NotImplementedError
+
+    def requirements(self) -> Iterator[Condition]:
+        yield self.require(self.args[2] >= 0, "scale must not be negative")
+
+    def standard(self) -> Standardised:
+        _, loc, scale, *shape = self.args
+        return {self.effect.name: loc + scale * self.effect}, (
+            self.build(self.effects, S.Zero, S.One, *shape),
+        )
+
+    @property
+    def pdf(self) -> Expr:
+        loc, scale = self.args[1:3]
+        return self.unit_pdf((self.effect - loc) / scale) / scale
+
+    def draw(self, uniform: Floats) -> Floats:
+        loc, scale, *shape = map(float, self.args[1:])
+        return loc + scale * self.quantile(uniform, *shape)
+
+
+class Laplace(LocationScale):
+    """Laplace(effect, loc=0, scale=1): the standard density is exp(-|z|)/2."""
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        return exp(-Abs(z)) / 2
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        return np.sign(0.5 - p) * np.log(2 * np.minimum(p, 1 - p))
+
+
+class Logistic(LocationScale):
+    """Logistic(effect, loc=0, scale=1): the standard distribution function is expit."""
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        return expit(z) * expit(-z)
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        return np.log(p / (1 - p))
+
+
+class Cauchy(LocationScale):
+    """Cauchy(effect, loc=0, scale=1): the standard density is 1/(pi (1 + z**2))."""
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        return 1 / (pi * (1 + z**2))
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        return np.tan(np.pi * (p - 0.5))
+
+
+class SkewNormal(LocationScale):
+    """SkewNormal(effect, loc=0, scale=1, shape): the standard density is 2 phi(z) Phi(shape z)."""
+
+    keywords: ClassVar[dict[str, Any]] = {"loc": 0, "scale": 1, "shape": ...}
+
+    def unit_pdf(self, z: Expr) -> Expr:
+        return 2 * phi(z) * Phi(self.args[3] * z)
+
+    @property
+    def uniforms(self) -> int:
+        return 2
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        from scipy.special import ndtri
+
+        # A half-normal and a normal variable, weighted shape to 1.
+        (shape,) = parameters
+        return (ndtri(p[:, 1:]) - shape * ndtri(p[:, :1] / 2)) / np.hypot(1, shape)
+
+
+class Uniform(ScalarLaw):
+    """Uniform(effect, low, high)."""
+
+    keywords: ClassVar[dict[str, Any]] = {"low": ..., "high": ...}
+
+    def requirements(self) -> Iterator[Condition]:
+        low, high = self.support
+        yield self.require(high - low >= 0, "low must not exceed high")
+
+    def standard(self) -> Standardised:
+        low, high = self.support
+        path = (low + high) / 2 + (high - low) / 2 * self.effect
+        return {self.effect.name: path}, (self.build(self.effects, S.NegativeOne, S.One),)
+
+    @property
+    def support(self) -> tuple[Expr, Expr]:
+        return self.args[1], self.args[2]
+
+    @property
+    def pdf(self) -> Expr:
+        return 1 / (self.args[2] - self.args[1])
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        low, high = parameters
+        return low + (high - low) * p
+
+
+class Bridge(ScalarLaw):
+    """Bridge(effect, phi): density sin(pi phi) / (2 pi (cosh(phi b) + cos(pi phi))), for 0 < phi < 1.
+
+    Under it the population-averaged logit is phi times the cluster's.
+    """
+
+    keywords: ClassVar[dict[str, Any]] = {"phi": ...}
+
+    def requirements(self) -> Iterator[Condition]:
+        yield from self.positive("phi")
+        yield self.require(self.args[1] < 1, "phi must be below 1")
+
+    @property
+    def pdf(self) -> Expr:
+        rate = self.args[1]
+        return sin(pi * rate) / (2 * pi * (cosh(rate * self.effect) + cos(pi * rate)))
+
+    def quantile(self, p: Floats, *parameters: float) -> Floats:
+        (rate,) = parameters
+        return np.log(np.sin(np.pi * rate * p) / np.sin(np.pi * rate * (1 - p))) / rate

@@ -1,0 +1,231 @@
+"""Text to SymPy expressions, by a grammar of its own: text never runs as Python."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import sympy
+from sympy import Expr, S
+from sympy.logic.boolalg import Boolean
+
+from marginalize.errors import ModelError, UndefinedError, unknown
+from marginalize.symbolic.building import (
+    MAX_NUMBER_BITS,
+    apply,
+    bit_size,
+    exponential,
+    power,
+    require_real,
+    symbol,
+)
+from marginalize.symbolic.functions import SUPPORTED, Phi, expit, phi
+from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS, decimal
+
+MAX_TEXT_LENGTH = 20_000
+MAX_DEPTH = 40
+
+_TOKEN = re.compile(
+    r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+      |(?P<name>[^\W\d][\w.]*)|`(?P<quoted>[^`\n]+)`
+      |(?P<mark>\*\*|<=|>=|==|!=|[-+*/^(),<>&|])|(?P<end>\Z)|(?P<stray>.))""",
+    re.VERBOSE | re.DOTALL,
+)
+_PASTED = str.maketrans("−–·×⋅", "--***")
+_COMPARISONS = {"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne}
+_CONSTANTS = {"pi": S.Pi, "True": S.true, "False": S.false}
+_FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    **{function.__name__: function for function in SUPPORTED if function is not sympy.hyper},
+    "abs": sympy.Abs,
+    "max": sympy.Max,
+    "min": sympy.Min,
+    "ln": sympy.log,
+    "lgamma": sympy.loggamma,
+    "plogis": expit,
+    "pnorm": Phi,
+    "dnorm": phi,
+    "sqrt": lambda x: power(x, S.Half),
+    "expm1": lambda x: apply(sympy.exp, x) - 1,
+    "log1p": lambda x: sympy.log(1 + x),
+    "log2": lambda x: sympy.log(x, 2),
+    "log10": lambda x: sympy.log(x, 10),
+    "logit": lambda p: sympy.log(p / (1 - p)),
+    "softplus": lambda x: sympy.log(1 + exponential(x)),
+}
+
+
+@dataclass(frozen=True)
+class _Token:
+    kind: str
+    text: str
+    start: int
+
+
+def parse(text: str) -> Expr:
+    """The expression that `text` writes. Decimals are exact, and every name but `pi` is a real symbol."""
+    if len(text) > MAX_TEXT_LENGTH:
+        raise ModelError(f"the text has {len(text):,} characters: the limit is {MAX_TEXT_LENGTH:,}")
+    return _Parser(text).whole()
+
+
+def _number(value: Any) -> Expr:
+    """A comparison used in arithmetic is its indicator, as in `(age > 65)*b`."""
+    if isinstance(value, Expr):
+        return value
+    return sympy.Piecewise((1, value), (0, True))
+
+
+class _Parser:
+    """Recursive descent, with one method for each level of precedence."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.tokens = [
+            _Token(kind, match[kind], match.start(kind))
+            for match in _TOKEN.finditer(text.translate(_PASTED))
+            if (kind := match.lastgroup)
+        ]
+        self.position = 0
+        self.depth = 0
+
+    def whole(self) -> Expr:
+        value = self.logical()
+        if self.next.kind != "end":
+            raise self.unexpected("an operator such as + or *")
+        return _number(value)
+
+    @property
+    def next(self) -> _Token:
+        return self.tokens[self.position]
+
+    def take(self, *marks: str) -> _Token | None:
+        token = self.next
+        if token.kind != "mark" or token.text not in marks:
+            return None
+        self.position += 1
+        return token
+
+    def need(self, mark: str) -> None:
+        if not self.take(mark):
+            raise self.unexpected(repr(mark))
+
+    def error(self, problem: object, token: _Token) -> ModelError:
+        before, after = self.text[max(0, token.start - 30) : token.start], self.text[token.start :][:30]
+        return ModelError(f"at character {token.start + 1} of {before + '⟶' + after!r}: {problem}")
+
+    def unexpected(self, wanted: str) -> ModelError:
+        found = "the end of the text" if self.next.kind == "end" else repr(self.next.text[:30])
+        return self.error(f"expected {wanted}, found {found}", self.next)
+
+    def build(self, token: _Token, function: Any, *args: Any) -> Any:
+        """Apply a function, blaming `token` for whatever is wrong with the result."""
+        try:
+            value = require_real(apply(function, *args))
+        except UndefinedError as error:
+            raise self.error(f"the value is not a real number: {error}", token) from None
+        except ModelError as error:
+            raise self.error(error, token) from None
+        except (TypeError, ValueError, ZeroDivisionError, NotImplementedError):
+            raise self.error(f"wrong number or kind of arguments for {token.text}", token) from None
+        return value
+
+    def logical(self, mark: str = "|") -> Any:
+        first = self.next
+        parts = []
+        while not parts or self.take(mark):
+            parts.append(self.logical("&") if mark == "|" else self.comparison())
+        if len(parts) == 1:
+            return parts[0]
+        if any(isinstance(part, Expr) for part in parts):
+            raise self.error(
+                f"{mark} joins comparisons; write a random effect as a name, like b0 + b1*x", first
+            )
+        return (sympy.Or if mark == "|" else sympy.And)(*parts)
+
+    def comparison(self) -> Any:
+        left = self.sum()
+        if token := self.take(*_COMPARISONS):
+            return self.build(token, _COMPARISONS[token.text], _number(left), _number(self.sum()))
+        return left
+
+    def sum(self) -> Any:
+        terms = [self.product()]
+        while token := self.take("+", "-"):
+            term = _number(self.product())
+            terms.append(term if token.text == "+" else -term)
+        return sympy.Add(*map(_number, terms)) if len(terms) > 1 else terms[0]
+
+    def product(self) -> Any:
+        first = self.next
+        factors = [self.signed()]
+        while token := self.take("*", "/"):
+            factor = _number(self.signed())
+            factors.append(
+                factor if token.text == "*" else self.build(token, sympy.Pow, factor, S.NegativeOne)
+            )
+        if len(factors) == 1:
+            return factors[0]
+        factors = [_number(factor) for factor in factors]
+        self.limit_size(sum(bit_size(factor.as_coeff_Mul()[0]) - 1 for factor in factors), first)
+        return sympy.Mul(*factors)
+
+    def limit_size(self, bits: int, token: _Token) -> None:
+        if bits > MAX_NUMBER_BITS:
+            raise self.error(f"the number is too large: the limit is {MAX_NUMBER_DIGITS:,} digits", token)
+
+    def signed(self) -> Any:
+        self.depth += 1
+        if self.depth > MAX_DEPTH:
+            raise self.error(f"the text is nested more than {MAX_DEPTH} deep", self.next)
+        if token := self.take("+", "-"):
+            value = _number(self.signed()) * (1 if token.text == "+" else -1)
+        else:
+            value = self.power()
+        self.depth -= 1
+        return value
+
+    def power(self) -> Any:
+        base = self.atom()
+        if not (token := self.take("**", "^")):
+            return base
+        base, exponent = _number(base), _number(self.signed())
+        if exponent.is_Rational:
+            self.limit_size(int(abs(exponent)) * (bit_size(base.as_coeff_Mul()[0]) - 1), token)
+        return self.build(token, sympy.Pow, base, exponent)
+
+    def atom(self) -> Any:
+        token = self.next
+        if self.take("("):
+            value = self.logical()
+            self.need(")")
+            return value
+        if token.kind not in ("number", "name", "quoted"):
+            raise self.unexpected("a number, a name or '('")
+        self.position += 1
+        if token.kind == "number":
+            return self.build(token, lambda: sympy.Rational(decimal(token.text)))
+        if token.kind == "quoted":
+            return symbol(token.text)
+        if self.take("("):
+            return self.call(token)
+        return _CONSTANTS[token.text] if token.text in _CONSTANTS else symbol(token.text)
+
+    def call(self, token: _Token) -> Expr:
+        if token.text not in _FUNCTIONS:
+            raise self.error(unknown("function", token.text, sorted(_FUNCTIONS, key=str.lower)), token)
+        args: list[Any] = []
+        while not args or self.take(","):
+            args.append(self.branch() if token.text == "Piecewise" else _number(self.logical()))
+        self.need(")")
+        return self.build(token, _FUNCTIONS[token.text], *args)
+
+    def branch(self) -> tuple[Expr, Boolean]:
+        self.need("(")
+        value = _number(self.logical())
+        self.need(",")
+        first = self.next
+        case = self.logical()
+        if isinstance(case, Expr):
+            raise self.error("expected a comparison or True", first)
+        self.need(")")
+        return value, case
