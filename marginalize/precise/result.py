@@ -1,0 +1,35 @@
+"""A value with its error."""
+
+from dataclasses import dataclass
+
+import mpmath
+from mpmath.libmp import to_str
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A value that is right to `digits` significant digits.
+
+    `value` and `error` are numbers of mpmath's global context that keep all their bits, whatever its
+    precision. `error` is absolute. `certified` says that it is a proven bound and not an estimate.
+    """
+
+    value: mpmath.mpf
+    error: mpmath.mpf
+    digits: int
+    method: str
+    certified: bool = False
+
+    def __str__(self) -> str:
+        if not self.value:
+            return "0"
+        return to_str(self.value._mpf_, self.digits, strip_zeros=False).replace(".e", "e").removesuffix(".")
+
+    __repr__ = __str__
+
+    def __format__(self, spec: str) -> str:
+        """Its digits, or with a format such as ".3f" the nearest double's."""
+        return format(float(self), spec) if spec else str(self)
+
+    def __float__(self) -> float:
+        return float(self.value)
