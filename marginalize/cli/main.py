@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
@@ -46,7 +47,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace")
     try:
-        status = _run(list(sys.argv[1:] if argv is None else argv))
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            status = _run(list(sys.argv[1:] if argv is None else argv))
         sys.stdout.flush()
     except MarginalizeError as error:
         return _report(str(error))
@@ -98,7 +101,7 @@ def _overview() -> str:
 
 
 def _parse(parser: _Parser, words: list[str]) -> argparse.Namespace:
-    """Parse, with a word such as "-1.6+b" behind a space for the while, or argparse takes it for an option."""
+    """Parse, hiding a word such as "-1.6+b" behind a space, or argparse takes it for an option."""
     hidden = {_SHIELD + w: w for w in words if w[:1] == "-" and w[:2] != "--" and w not in _SHORT_OPTIONS}
 
     def restored(value: Any) -> Any:
@@ -119,6 +122,10 @@ def _parse(parser: _Parser, words: list[str]) -> argparse.Namespace:
 def _report(message: str, status: int = FAILED) -> int:
     print("marginalize:", " ".join(message.splitlines()), file=sys.stderr)
     return status
+
+
+def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
+    _report(f"warning: {message}")
 
 
 def _drop_output() -> None:

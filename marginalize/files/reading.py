@@ -121,8 +121,8 @@ def _table(source: str, rows: Iterator[_Row], separator: str, header_line: int) 
             del row.cells[0]
         if not _fits(row, header) or any(row.cells[named[-1] + 1 :]):
             raise ModelError(
-                f"{source}, line {row.line}: {row.raw.strip()[:60]!r} does not have one value for each of the "
-                f"{named[-1] + 1} columns in line {header.line}"
+                f"{source}, line {row.line}: {row.raw.strip()[:60]!r} does not have one value for each "
+                f"of the {named[-1] + 1} columns in line {header.line}"
             )
         cells.append(tuple([row.cells[position] for position in named]))
         lines.append(row.line)

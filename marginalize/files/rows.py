@@ -12,7 +12,8 @@ _NOT_FINITE = re.compile(r"([+-]?)(inf|nan)(?:inity)?", re.IGNORECASE | re.ASCII
 # 1,234 and 1.234 are each a decimal in some countries and a whole number in others.
 _TWO_WAYS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _GROUPED = re.compile(
-    r"[+-]?[1-9][0-9]{0,2}(?P<gap>[., '’\u00a0\u202f])[0-9]{3}(?:(?P=gap)[0-9]{3})*(?:(?!(?P=gap))[.,][0-9]+)?"
+    r"[+-]?[1-9][0-9]{0,2}(?P<gap>[., '’\u00a0\u202f])[0-9]{3}(?:(?P=gap)[0-9]{3})*"
+    r"(?:(?!(?P=gap))[.,][0-9]+)?"
 )
 # A spreadsheet runs such a cell as a formula, unless an apostrophe comes first.
 FORMULA = re.compile(r"'*\s*[=+\-@]")

@@ -1,0 +1,96 @@
+"""`marginalize curve`: a table of values, with each column labelled by its target."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from marginalize.cli import options
+from marginalize.errors import ModelError, unknown
+
+if TYPE_CHECKING:
+    from marginalize.derivation import Derivation
+    from marginalize.model.model_file import ModelFile
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    options.add_points(parser)
+    parser.add_argument(
+        "--given",
+        action="append",
+        default=[],
+        metavar="EFFECT=VALUE",
+        help="add a column for the mean given these effects, like b=2 or b0=1,b1=-0.5; repeatable",
+    )
+    options.add_digits(parser)
+    parser.add_argument("--certify", action="store_true", help="prove the digits, with interval arithmetic")
+    parser.add_argument("--csv", action="store_true", help="write CSV; the default for a .csv output file")
+    options.add_output(parser)
+
+
+def run(args: Namespace) -> int:
+    from marginalize.files import csv_text
+
+    described = options.described(args)
+    axes = options.axes(args)
+    points = options.grid(axes)
+    columns = _columns(described, args.given)
+    known = frozenset().union(*(column.names for _, column in columns))
+    for name in options.assignments(args.at, ""):
+        if name not in known:
+            raise unknown("name", name, sorted(known))
+    needed = frozenset().union(*(column.inputs for _, column in columns))
+    if missing := sorted(needed.difference(axes, described.values)):
+        raise ModelError(f"missing a value for {', '.join(missing)}: add, say, --at {missing[0]}=0,1")
+    shown = [name for name in axes if name in known]
+    if len(shown) < len(axes):
+        points = options.grid({name: axes[name] for name in shown})
+
+    def row(point: dict[str, str]) -> list[object]:
+        values = {**described.values, **point}
+        found = [
+            column.reference(
+                {n: v for n, v in values.items() if n in column.names}, args.digits, args.certify
+            )
+            for _, column in columns
+        ]
+        return [*point.values(), *found]
+
+    labels = [*shown, *(label for label, _ in columns)]
+    units = [described.units.get(name) for name in (*shown, *["value"] * len(columns))]
+    header = [f"{label} ({unit})" if unit else label for label, unit in zip(labels, units, strict=True)]
+    rows = [row(point) for point in points]
+    notes = columns[0][1].subject.notes
+    if args.csv or (args.output or "").lower().endswith(".csv"):
+        options.emit(args, csv_text(header, rows))
+    else:
+        title = [described.title, ""] if described.title else []
+        options.emit(args, "\n".join([*title, options.aligned(header, rows), *notes]))
+    return 0
+
+
+def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivation]]:
+    """The quantity; beside a population's mean, the mean at b = 0; then the conditional means asked for."""
+    from marginalize.model import GLMM
+    from marginalize.model.calls import split
+
+    first = described.derivation()
+    columns = [(first.subject.title, first)]
+    model = described.model
+    if not isinstance(model, GLMM):
+        if given:
+            raise ModelError("--given needs a model: a plain expectation has no conditional mean")
+        return columns
+    if described.quantity.strip().lower().removesuffix("()") == "mean":
+        try:
+            at_zero = model.mean_at_zero()
+        except ModelError:
+            pass  # zero is no value of this effect, as for a frailty under a logarithm
+        else:
+            columns.append((at_zero.subject.title, at_zero))
+    for text in given:
+        values = options.assignments(split(text, ","), "--given b=2")
+        label = ", ".join(f"{name} = {value}" for name, value in values.items())
+        columns.append((f"mean given {label}", model.conditional_mean(values)))
+    return columns

@@ -1,0 +1,48 @@
+"""`marginalize latex`: a derivation in LaTeX."""
+
+from argparse import ArgumentParser, Namespace
+
+from marginalize.cli import derive, options
+from marginalize.errors import ModelError
+
+
+def configure(parser: ArgumentParser) -> None:
+    options.add_model(parser)
+    parser.add_argument(
+        "--form",
+        choices=("steps", "formula", "document", "methods"),
+        default="steps",
+        help="steps is the default; a document compiles as it is, and has a table of the values --at",
+    )
+    options.add_points(parser)
+    options.add_digits(parser, 10)
+    parser.add_argument("--width", type=float, default=345, metavar="PT", help="of the text; default 345")
+    derive.add_presentation(parser)
+
+
+def run(args: Namespace) -> int:
+    if args.form != "document" and (args.at or args.title):
+        raise ModelError("--at and --title need --form document")
+    derivation, symbols, title = derive.presented(args)
+    if args.form == "methods":
+        text = derivation.methods(symbols=symbols, latex=True)
+    elif args.form != "document":
+        text = derivation.latex(args.form, symbols=symbols, width=args.width)
+    else:
+        described = options.described(args)
+        asked = options.assignments(args.at, "--at time=0,12")
+        axes = {**{name: [value] for name, value in described.values.items()}, **options.axes(args)}
+        axes = {name: values for name, values in axes.items() if name in derivation.names or name in asked}
+        units = {name: unit for name, unit in described.units.items() if name in {*derivation.names, "value"}}
+        points = options.grid(axes) if asked or derivation.inputs <= axes.keys() else None
+        text = derivation.latex(
+            "document",
+            symbols=symbols,
+            title=title,
+            units=units,
+            at=points,
+            digits=args.digits,
+            width=args.width,
+        )
+    options.emit(args, text)
+    return 0

@@ -1,0 +1,159 @@
+"""The options that commands share: the model, the points, the digits and the output."""
+
+from __future__ import annotations
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from marginalize.errors import ModelError
+
+if TYPE_CHECKING:
+    from marginalize.derivation import Derivation
+    from marginalize.model.model_file import ModelFile
+
+_MODEL_OPTIONS = {
+    "link": ("NAME", "logit, probit, log, cloglog, identity, ..."),
+    "family": ("FAMILY", "bernoulli, poisson, 'NegativeBinomial(size=2)', ..."),
+    "zero": ("TEXT", "the logit of an extra zero"),
+    "offset": ("TEXT", "added to the predictor"),
+    "exposure": ("TEXT", "its logarithm is added to the predictor"),
+    "quantity": ("CALL", "mean (the default), variance, icc, 'slope(x)', 'difference({x: 1}, {x: 0})', ..."),
+    "expect": ("TEXT", "a plain expectation, in place of MODEL"),
+}
+
+
+def add_model(parser: ArgumentParser, required: bool = True) -> None:
+    """The one way to give a model. Whether it is `required` only changes the help: `described` checks."""
+    group = parser.add_argument_group(
+        "model" if required else "model (optional)", "Options replace what a model file says."
+    )
+    group.add_argument("model", nargs="?", metavar="MODEL", help="a predictor, or a .toml model file")
+    group.add_argument(
+        "--random", action="append", metavar="LAW", help="'b ~ Normal(sd=2)'; repeat for independent laws"
+    )
+    for name, (metavar, meaning) in _MODEL_OPTIONS.items():
+        group.add_argument(f"--{name}", metavar=metavar, help=meaning)
+    _add_assignments(group, "--set", "NAME=VALUE", "put a number or an expression in place of a name")
+
+
+def add_points(parser: ArgumentParser) -> None:
+    _add_assignments(parser, "--at", "NAME=VALUES", "0,1,2.5 or 0:12 or 0:12:0.5 or 0..1/11 (11 even points)")
+
+
+def add_domain(parser: ArgumentParser) -> None:
+    _add_assignments(parser, "--over", "NAME=LOW:HIGH", "the range of an input")
+
+
+def _add_assignments(parser: Any, option: str, metavar: str, meaning: str) -> None:
+    parser.add_argument(option, action="append", default=[], metavar=metavar, help=f"{meaning}; repeatable")
+
+
+def add_digits(parser: ArgumentParser, default: int = 30) -> None:
+    parser.add_argument("--digits", type=int, default=default, metavar="N", help=f"default {default}")
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", help="write to this file")
+
+
+def assignments(words: Iterable[str], example: str) -> dict[str, str]:
+    """Words of the form NAME=TEXT."""
+    found = {}
+    for word in words:
+        quoted = word.startswith("`")
+        name, _, text = word[quoted:].partition("`=" if quoted else "=")
+        if not name.strip() or not text.strip():
+            raise ModelError(f"expected something like {example}, got {word[:60]!r}")
+        if name.strip() in found:
+            raise ModelError(f"{name.strip()} is given twice")
+        found[name.strip()] = text.strip()
+    return found
+
+
+def has_model(args: Namespace) -> bool:
+    return any(getattr(args, name, None) is not None for name in ("model", "expect"))
+
+
+def _model_path(args: Namespace) -> str | None:
+    model = getattr(args, "model", None)
+    return model if model and model.lower().endswith(".toml") else None
+
+
+def described(args: Namespace) -> ModelFile:
+    """The model that the options describe, on top of any model file."""
+    if "described" not in args:
+        args.described = _describe(args)
+    return args.described
+
+
+def _describe(args: Namespace) -> ModelFile:
+    if not has_model(args):
+        raise ModelError("give a predictor, a .toml model file, or --expect")
+    path = _model_path(args)
+    if not path and args.expect is None:
+        examples = {"link": "logit", "family": "bernoulli", "random": "'b ~ Normal(sd=1)'"}
+        if missing := [f"--{name} {word}" for name, word in examples.items() if getattr(args, name) is None]:
+            raise ModelError(f"a predictor needs a link, a family and a law: add, say, {' '.join(missing)}")
+    from marginalize.model import model_file
+
+    entries = model_file.read_entries(path) if path else {}
+    options = {name: getattr(args, name) for name in (*_MODEL_OPTIONS, "random")}
+    options["predictor"] = None if path else args.model
+    entries |= {name: value for name, value in options.items() if value is not None}
+    found = model_file.build(entries, path)
+    values = assignments(args.set, "--set sigma=2")
+    return found.subs(values) if values else found
+
+
+def derivation(args: Namespace, free: Collection[str] = ()) -> Derivation:
+    """The quantity with a model file's values in place, but for the names in `free`."""
+    return described(args).fitted(free=free)
+
+
+def axes(args: Namespace) -> dict[str, list[str]]:
+    """The values of each name: a model file's, then those of --at."""
+    from marginalize.model.ranges import read_values
+
+    given = {name: read_values(text) for name, text in assignments(args.at, "--at time=0,12").items()}
+    return {**(described(args).at if _model_path(args) else {}), **given}
+
+
+def grid(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
+    """Every combination of the values."""
+    from marginalize.model import ranges
+
+    return ranges.grid(axes)
+
+
+def domain(args: Namespace) -> dict[str, tuple[str, str]]:
+    ranges = {}
+    for name, text in assignments(args.over, "--over x=-5:5").items():
+        if text.count(":") != 1:
+            raise ModelError(f"expected a range like --over {name}=-5:5, got {text[:60]!r}")
+        low, high = text.split(":")
+        ranges[name] = low.strip(), high.strip()
+    return ranges
+
+
+def emit(args: Namespace, text: str) -> None:
+    """Print the text, or write it to the output file."""
+    text = text.removesuffix("\n") + "\n"
+    if args.output is None:
+        sys.stdout.write(text)
+        return
+    from pathlib import Path
+
+    from marginalize.files import write_atomically
+
+    if (path := _model_path(args)) and Path(args.output).exists() and Path(args.output).samefile(path):
+        raise ModelError(f"{args.output} is the model file: write to another")
+    write_atomically(args.output, text)
+
+
+def aligned(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """A table as text, in columns."""
+    table = [[str(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

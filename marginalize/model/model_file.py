@@ -1,0 +1,245 @@
+"""Model files: a model, its parameter values and how to present it, in versioned TOML."""
+
+import inspect
+import tomllib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from marginalize.derivation import Derivation, expect
+from marginalize.errors import ModelError, unknown
+from marginalize.files import read_rows, read_text
+from marginalize.files.disk import FilePath
+from marginalize.files.rows import is_number
+from marginalize.model import families
+from marginalize.model.calls import Call, choose, make_law, read_call, read_law
+from marginalize.model.glmm import GLMM
+from marginalize.model.links import Link
+from marginalize.model.ranges import read_values
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.expectation import Expectation, independent_laws
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.laws import Law
+
+VERSION = 1
+MAX_MODEL_BYTES = 2**20
+MAX_LINE_DOTS = 2_000  # tomllib takes memory quadratic in the number of parts of a dotted key
+_MODEL_KEYS = ("predictor", "link", "family", "zero", "offset", "exposure", "quantity")
+KEYS = ("version", "title", "expect", *_MODEL_KEYS, "random", "values", "at", "units", "symbols")
+QUANTITIES = {
+    name: method
+    for name, method in vars(GLMM).items()
+    if inspect.isfunction(method)
+    and method.__annotations__.get("return") in (Derivation, "Derivation")
+    and name != "derive"
+}
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """What a model file says. `model` is a `GLMM`, or for a plain expectation an `Expectation`."""
+
+    model: GLMM | Expectation
+    quantity: str
+    values: Mapping[str, str]  # of parameters
+    at: Mapping[str, list[str]]  # the points of tables
+    title: str | None
+    units: Mapping[str, str]
+    symbols: Mapping[str, str]  # LaTeX, by name
+    folder: Path  # where the tables that a quantity names are looked for
+
+    def derivation(self, quantity: str | None = None) -> Derivation:
+        """The file's quantity, or another such as "slope(time)", with the parameters as symbols."""
+        if not isinstance(self.model, GLMM):
+            if quantity not in (None, "mean"):
+                raise ModelError("a plain expectation has no other quantities")
+            return expect(self.model.integrand, *self.model.laws)
+        call = read_call(quantity or self.quantity, "variance or slope(time)")
+        method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
+        parameters = inspect.signature(method).parameters
+        args = [self._argument(name, value) for name, value in zip(parameters, call.args, strict=False)]
+        keywords = {name: self._argument(name, value) for name, value in call.keywords.items()}
+        return Call(call.name, (*args, *call.args[len(args) :]), keywords).apply(method)
+
+    def _argument(self, name: str, value: Any) -> Any:
+        if name == "derivation":
+            return self.derivation(str(value))
+        if isinstance(value, str) and value.lower().endswith((".csv", ".tsv", ".txt")):
+            return self._columns(self.folder / value)
+        return value
+
+    def _columns(self, path: Path) -> dict[str, list[Any]]:
+        """A table of covariates or data, with the model's names spelt as in the model."""
+        assert isinstance(self.model, GLMM)
+        rows = read_rows(path, self.model.names)
+        columns = {name: rows.numbers(name) for name in sorted(self.model.names) if name in rows}
+        taken = {name.casefold() for name in columns}
+        for name in rows.header:
+            if name.casefold() not in taken:
+                text = rows.text(name)
+                numeric = all(cell and is_number(cell) for cell in text)
+                columns[name] = rows.numbers(name) if numeric else text
+        return columns
+
+    def fitted(self, quantity: str | None = None, free: Collection[str] = ()) -> Derivation:
+        """The quantity with the file's `values` in place of the parameters, but for those in `free`."""
+        derivation = self.derivation(quantity)
+        values = {n: value for n, value in self.values.items() if n in derivation.names and n not in free}
+        return derivation.subs(values) if values else derivation
+
+    def subs(self, values: Mapping[str, Any]) -> "ModelFile":
+        """The same with numbers or expressions in place of names."""
+        if isinstance(self.model, GLMM):
+            model = self.model.subs(values)
+        else:
+            _require_known(values, names_in(self.model), "name")
+            model = self.model.substituted({name: to_expr(value) for name, value in values.items()})
+        return replace(self, model=model)
+
+
+def read_model(path: FilePath) -> ModelFile:
+    """Read a model file."""
+    return build(read_entries(path), path)
+
+
+def read_entries(path: FilePath) -> dict[str, Any]:
+    """The keys of a model file of a version that can be read, with each float as the text that was typed."""
+    text = read_text(path, MAX_MODEL_BYTES)
+    if any(line.partition("=")[0].count(".") > MAX_LINE_DOTS for line in text.split("\n")):
+        raise ModelError(f"{path}: a key is nested too deeply")
+    try:
+        entries = tomllib.loads(text, parse_float=_typed)
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ModelError(f"{path}: its lists or tables are nested too deeply") from None
+    version = entries.get("version")
+    if version is not None and str(version) not in (f"{VERSION}", f"{VERSION}.0"):
+        raise ModelError(f"{path} has format version {str(version)[:20]}, but only {VERSION} can be read")
+    for key in entries:
+        if key not in KEYS:
+            raise ModelError(f"{path}: {unknown('key', key, KEYS)}")
+    if version is None:
+        raise ModelError(f"{path} does not state its format: begin it with the line version = {VERSION}")
+    return entries
+
+
+def _typed(text: str) -> str | float:
+    # As text, inf and nan would be read as names.
+    return float(text) if text.endswith(("inf", "nan")) else text.replace("_", "")
+
+
+def build(entries: Mapping[str, Any], path: FilePath | None = None) -> ModelFile:
+    """The model that the keys describe. Errors name `path`, the file that they came from."""
+    try:
+        model = _model(entries)
+        found = ModelFile(
+            model,
+            _text(entries.get("quantity", "mean"), "quantity"),
+            {name: _value(value, name) for name, value in _table(entries, "values").items()},
+            {name: _axis(value, name) for name, value in _table(entries, "at").items()},
+            _text(entries["title"], "title") if "title" in entries else None,
+            {name: _text(unit, f"the unit of {name}") for name, unit in _table(entries, "units").items()},
+            {name: _text(tex, f"the symbol for {name}") for name, tex in _table(entries, "symbols").items()},
+            Path(path or ".").parent,
+        )
+        names = model.names if isinstance(model, GLMM) else names_in(model)
+        effects = {str(effect) for effect in model.effects}
+        _require_known(found.values, names, "name under [values]")
+        _require_known(found.at, names | effects, "name under [at]")
+        _require_known(found.units, {*names, *effects, "value"}, "name under [units]")
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}" if path else str(error)) from None
+    return found
+
+
+def _require_known(given: Collection[str], known: Collection[str], kind: str) -> None:
+    for name in given:
+        if name not in known:
+            raise unknown(kind, name, sorted(known))
+
+
+def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
+    random = entries.get("random", [])
+    laws = [_law(entry) for entry in (random if isinstance(random, list) else [random])]
+    if "expect" in entries:
+        if extra := [key for key in _MODEL_KEYS if key in entries]:
+            raise ModelError(f"a plain expectation takes no {extra[0]}")
+        if not laws:
+            raise ModelError("an expectation needs a law under random, like 'b ~ Normal(sd=1)'")
+        integrand = to_expr(entries["expect"])
+        return Expectation(integrand, *independent_laws(laws, integrand))
+    # Without a law the effect would pass for a covariate, and the value at b for the population's.
+    if missing := [key for key in ("predictor", "link", "family", "random") if key not in entries]:
+        raise ModelError(f"the model needs {' and '.join(missing)}")
+    parts = {key: entries.get(key) for key in ("zero", "offset", "exposure")}
+    link, family = _link(entries["link"]), _family(entries["family"])
+    return GLMM(entries["predictor"], link=link, family=family, random=laws, **parts)
+
+
+def _law(entry: Any) -> Law:
+    if not isinstance(entry, dict):
+        return read_law(_text(entry, "a law"))
+    for key in ("effects", "law"):
+        if key not in entry:
+            raise ModelError(f"each [[random]] needs the key {key}, but one has only: {', '.join(entry)}")
+    if misplaced := [key for key in entry if key in KEYS]:
+        raise ModelError(f"{misplaced[0]} belongs above the first [[random]]")
+    parameters = {key: value for key, value in entry.items() if key not in ("effects", "law")}
+    return make_law(entry["effects"], Call(_text(entry["law"], "law"), (), parameters))
+
+
+def _link(entry: Any) -> str | Link:
+    if isinstance(entry, dict):
+        return Call("link", (), entry).apply(Link)
+    if (text := _text(entry, "link")).strip().startswith("Link("):
+        return read_call(text, "Link(expit(eta)^2)").apply(Link)
+    return text
+
+
+def _family(entry: Any) -> str | families.Family:
+    if isinstance(entry, dict):
+        if "name" not in entry:
+            raise ModelError(f"the family needs the key name, but has only: {', '.join(entry)}")
+        call = Call(_text(entry["name"], "the family"), (), {k: v for k, v in entry.items() if k != "name"})
+    elif "(" in _text(entry, "family"):
+        call = read_call(entry, "NegativeBinomial(size=2)")
+    else:
+        return str(entry)
+    if call.args:
+        raise ModelError(f"give the parameters of {call.name} by keyword, like Binomial(n=10)")
+    return families.named(call.name, **call.keywords) if call.keywords else call.name
+
+
+def _table(entries: Mapping[str, Any], key: str) -> dict[str, Any]:
+    table = entries.get(key, {})
+    if not isinstance(table, dict):
+        raise ModelError(f"{key} must be a table: a line [{key}], then a line for each name")
+    for name, value in table.items():
+        if isinstance(value, dict):
+            raise ModelError(f'under [{key}], a name with a dot needs quotes, like "{name}.a"')
+    return table
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise ModelError(f"{what} must be text in quotes, not {str(value)[:40]}")
+    return value
+
+
+def _value(value: Any, name: str) -> str:
+    try:
+        if to_expr(value).free_symbols:
+            raise ModelError(f"{value!r} is not a number")
+    except ModelError as error:
+        raise ModelError(f"the value of {name}: {error}") from None
+    return str(value)
+
+
+def _axis(value: Any, name: str) -> list[str]:
+    if isinstance(value, str):
+        return read_values(value)
+    if value == []:
+        raise ModelError(f"under [at], {name} has no values")
+    return [_value(item, name) for item in (value if isinstance(value, list) else [value])]
