@@ -1,0 +1,210 @@
+"""A ball around the value of an expression at a point."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from functools import reduce
+from typing import Any, TypeAlias
+
+import sympy
+from sympy import Basic, Expr, S
+from sympy.logic.boolalg import Boolean
+
+from marginalize.errors import UndefinedError
+from marginalize.precise.proof import integrals, intervals
+from marginalize.precise.proof.balls import HALF, ZERO, Ball, Effort, NoProof, arb, flint, power
+from marginalize.precise.proof.integrals import Integral
+from marginalize.symbolic.building import MAX_NUMBER_BITS, Held
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import OwenT, Phi2
+
+fmpq = flint.fmpq
+Number: TypeAlias = Any  # an exact fmpq for as long as possible, so that an exact zero is known as one
+
+_FUNCTION_COST = 20  # of a special function, in operations on balls
+_CONSTANTS = {S.Pi: arb.pi, S.Exp1: arb.const_e, S.EulerGamma: arb.const_euler, S.Catalan: arb.const_catalan}
+_CONSTANTS |= {S.GoldenRatio: lambda: (1 + arb(5).sqrt()) * HALF}
+_COMPARISONS = {"<": (-1,), "<=": (-1, 0), "==": (0,), "!=": (-1, 1), ">=": (0, 1), ">": (1,)}
+
+
+def _binomial(n: Ball, k: Ball) -> Ball:
+    if k.is_integer():
+        return (n - k + 1).rising(k) * (k + 1).rgamma() if k >= ZERO else ZERO
+    return (n + 1).gamma() * (k + 1).rgamma() * (n - k + 1).rgamma()
+
+
+def _polygamma(order: Ball, x: Ball) -> Ball:
+    if not (order.is_integer() and order >= ZERO):
+        raise NoProof("polygamma needs a whole order")
+    return flint.acb(x).polygamma(flint.acb(order)).real
+
+
+_FUNCTIONS: dict[str, Callable[..., Ball]] = {
+    **{
+        name: getattr(arb, name)
+        for name in (
+            *("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "cot", "asin", "acos", "atan"),
+            *("sinh", "cosh", "tanh", "asinh", "atanh", "erf", "erfc", "erfinv", "gamma", "zeta"),
+        )
+    },
+    "Phi": intervals.normal_cdf_at,
+    "phi": lambda x: (-x * x * HALF).exp() * (2 * arb.pi()).rsqrt(),
+    "expit": intervals.expit_at,
+    "softplus": intervals.softplus_at,
+    "loggamma": arb.lgamma,
+    "factorial": lambda x: (x + 1).gamma(),
+    "beta": lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),
+    "binomial": _binomial,
+    "polygamma": _polygamma,
+    "besselk": lambda order, x: x.bessel_k(order),
+}
+
+
+def integrals_in(expr: Basic) -> dict[Basic, Integral]:
+    """The integral behind each expectation, OwenT and Phi2, including those in other integrals' constants."""
+    found: dict[Basic, Integral] = {}
+    waiting, seen = [expr], set()
+    while waiting:
+        if (part := waiting.pop()) in seen:
+            continue
+        seen.add(part)
+        if isinstance(part, Expectation):
+            found[part] = integrals.of_expectation(part)
+        else:
+            waiting += part.args
+            if isinstance(part, OwenT | Phi2):
+                make = integrals.of_owen_t if isinstance(part, OwenT) else integrals.of_bivariate_gain
+                found[part] = make(*part.args)
+        if part in found:
+            waiting += found[part].constants
+    return found
+
+
+class _Undecided(Exception):
+    """A sign cannot be told at this precision."""
+
+
+class Valuation:
+    """Values at one point and one precision. A ball that is not finite means that nothing is known yet."""
+
+    def __init__(
+        self, point: Mapping[str, Fraction], integrals: Mapping[Basic, Integral], bits: int, effort: Effort
+    ) -> None:
+        self._point, self._integrals, self._bits, self._effort = point, integrals, bits, effort
+        self._known: dict[Basic, Number] = {}
+        self.rules: set[str] = set()
+
+    def ball(self, expr: Expr) -> Ball:
+        return arb(self._value(expr))
+
+    def _ball_if_defined(self, expr: Expr) -> Ball:
+        try:
+            return self.ball(expr)
+        except UndefinedError:
+            return arb.nan()
+
+    def _value(self, expr: Expr) -> Number:
+        if (value := self._known.get(expr)) is None:
+            try:
+                value = self._known[expr] = self._compute(expr)
+            except _Undecided:
+                value = self._known[expr] = arb.nan()
+        return value
+
+    def _compute(self, expr: Expr) -> Number:
+        if expr.is_Symbol:
+            return fmpq(*self._point[expr.name].as_integer_ratio())
+        if expr.is_Rational:
+            return fmpq(expr.p, expr.q)
+        if expr in _CONSTANTS:
+            return _CONSTANTS[expr]()
+        if expr.is_Atom:
+            raise UndefinedError("it is not a real number")
+        if isinstance(expr, Expectation):
+            return self._integrate(expr)
+        if isinstance(expr, sympy.Piecewise):
+            return self._first_branch(expr)
+        self._effort.spend(_FUNCTION_COST if expr.is_Function else len(expr.args))
+        if isinstance(expr, sympy.hyper):
+            return self.ball(expr.argument).hypgeom(*(list(map(self.ball, p)) for p in (expr.ap, expr.bq)))
+        args = [self._value(arg) for arg in expr.args]
+        if expr.is_Add or expr.is_Mul or isinstance(expr, Held):
+            return reduce(operator.add if expr.is_Add else operator.mul, args)
+        if expr.is_Pow:
+            return _power(*args)
+        if isinstance(expr, OwenT):
+            return self._integrate(expr)
+        if isinstance(expr, Phi2):
+            return self._bivariate(expr, *args)
+        return _function(expr.func.__name__, args)
+
+    def _integrate(self, expr: Expr) -> Ball:
+        value, rule = self._integrals[expr].enclose(self._ball_if_defined, self._bits, self._effort)
+        self.rules.add(rule)
+        return value
+
+    def _bivariate(self, expr: Expr, h: Number, k: Number, rho: Number) -> Ball:
+        signs = _sign(1 + rho), _sign(1 - rho)
+        if -1 in signs:
+            raise UndefinedError("the correlation in Phi2 is outside [-1, 1]")
+        low, high = arb(h).min(arb(k)), arb(h).max(arb(k))
+        value = intervals.normal_cdf_at(low)
+        if not signs[1]:
+            return value
+        value = ZERO if h + k <= 0 else (value - intervals.normal_cdf_at(-high)).max(ZERO)
+        return value + self._integrate(expr) if signs[0] else value
+
+    def _first_branch(self, expr: Expr) -> Number:
+        for value, case in expr.args:
+            if self._holds(case):
+                return self._value(value)
+        raise UndefinedError("no branch of Piecewise applies")
+
+    def _holds(self, case: Boolean) -> bool:
+        if case.is_Relational:
+            return _sign(self._value(case.lhs) - self._value(case.rhs)) in _COMPARISONS[case.rel_op]
+        if isinstance(case, sympy.And | sympy.Or):
+            return (all if isinstance(case, sympy.And) else any)(map(self._holds, case.args))
+        if isinstance(case, sympy.ITE):
+            return self._holds(case.args[1 if self._holds(case.args[0]) else 2])
+        return not self._holds(case.args[0]) if isinstance(case, sympy.Not) else bool(case)
+
+
+def _sign(x: Number) -> int:
+    if not (x > 0 or x < 0 or x == 0):
+        raise _Undecided
+    return int(x > 0) - int(x < 0)
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if base == 0 and exponent < 0:
+        raise UndefinedError("it divides by zero")
+    if isinstance(exponent, fmpq):
+        if base < 0 and exponent.q != 1:
+            raise UndefinedError("it takes a root of a negative number")
+        if isinstance(base, fmpq) and abs(exponent.p) * base.height_bits() <= MAX_NUMBER_BITS:
+            if exponent.q == 1:
+                return base ** int(exponent.p)
+            if exponent.q == 2 and (root := fmpq(math.isqrt(base.p), math.isqrt(base.q))) ** 2 == base:
+                return root ** int(exponent.p)
+    return power(arb(base), arb(exponent))
+
+
+def _function(name: str, args: list[Number]) -> Number:
+    x = args[0]
+    if name == "Abs":
+        return abs(x)
+    if name == "sign":
+        return fmpq(_sign(x))
+    if name == "Heaviside":
+        return (fmpq(0), args[1], fmpq(1))[_sign(x) + 1]
+    if name in ("Max", "Min"):
+        if all(isinstance(arg, fmpq) for arg in args):
+            return max(args) if name == "Max" else min(args)
+        return reduce(arb.max if name == "Max" else arb.min, map(arb, args))
+    if name == "log" and x <= 0:
+        raise UndefinedError("it takes the logarithm of a number that is not positive")
+    if name not in _FUNCTIONS:
+        raise NoProof(f"there is no enclosure for {name}")
+    return _FUNCTIONS[name](*map(arb, args))
