@@ -1,0 +1,7 @@
+"""Generalised linear mixed models: links, families, and the quantities that follow from them."""
+
+from marginalize.model import families
+from marginalize.model.glmm import GLMM
+from marginalize.model.links import Link
+
+__all__ = ["GLMM", "Link", "families"]

@@ -1,0 +1,164 @@
+"""Working with some of a model's effects: naming them, parting them from the rest, and their moments."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+import sympy
+from sympy import Add, Expr, S, Symbol
+
+from marginalize.errors import ModelError, unknown
+from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.expectation import Expectation, fresh_name
+from marginalize.symbolic.expressions import is_sequence, items_of, name_of
+from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
+
+Laws = tuple[Law, ...]
+
+
+def effect_names(laws: Iterable[Law]) -> tuple[str, ...]:
+    return tuple(effect.name for law in laws for effect in law.effects)
+
+
+def read_effects(chosen: Any, laws: Laws) -> tuple[str, ...]:
+    """The names of the effects given as a name, a law or a list of those; None means all."""
+    known = effect_names(laws)
+    if chosen is None:
+        return known
+    names = [
+        name
+        for item in (items_of(chosen) if is_sequence(chosen) else [chosen])
+        for name in (effect_names([item]) if isinstance(item, Law) else [name_of(item)])
+    ]
+    for name in names:
+        if name not in known:
+            raise unknown("effect", name, known)
+    return tuple(name for name in known if name in names)
+
+
+def averaged(integrand: Expr, laws: Iterable[Law]) -> Expr:
+    """E[integrand], over those of the laws that it depends on."""
+    used = names_in(integrand)
+    return Expectation(integrand, *(law for law in laws if used.intersection(effect_names([law]))))
+
+
+def part(laws: Laws, held: Collection[str]) -> tuple[Laws, Laws, dict[str, Expr]]:
+    """The laws of the held effects, laws independent of them, and the other effects in terms of both.
+
+    An effect that is correlated with held ones is its regression on them plus an independent remainder, which
+    takes over its name.
+    """
+    own, others, paths = [], [], {}
+    for law in laws:
+        inside = [i for i, effect in enumerate(law.effects) if effect.name in held]
+        if len(inside) == len(law.effects):
+            own.append(law)
+        elif not inside:
+            others.append(law)
+        elif isinstance(law, Elliptical):
+            own.append(_margin(law, inside, law.centre, law.matrix))
+            remainder, regressions = _regress(law, inside)
+            others.append(remainder)
+            paths.update(regressions)
+        else:
+            raise ModelError(
+                f"the effects {', '.join(effect_names([law]))} share a {type(law).__name__} law, so name all "
+                "of them or none: only Normal and StudentT effects can be taken apart"
+            )
+    return tuple(own), tuple(others), paths
+
+
+def _margin(law: Elliptical, kept: Sequence[int], centre: Sequence[Expr], matrix: Any) -> Elliptical:
+    return law.like(
+        [law.effects[i] for i in kept],
+        [centre[i] for i in kept],
+        [[matrix[i][j] for j in kept] for i in kept],
+    )
+
+
+def _regress(law: Elliptical, inside: Sequence[int]) -> tuple[Law, dict[str, Expr]]:
+    """Condition on one held effect after another: the matrix becomes its Schur complement."""
+    size = range(len(law.effects))
+    centre, matrix = list(law.centre), [list(row) for row in law.matrix]
+    distance, rank = S.Zero, 0
+    for k in inside:
+        row, surprise = matrix[k], law.effects[k] - centre[k]
+        if row[k] == 0:
+            continue
+        distance, rank = distance + surprise**2 / row[k], rank + 1
+        centre = [centre[i] + row[i] / row[k] * surprise for i in size]
+        matrix = [[matrix[i][j] - row[i] * row[j] / row[k] for j in size] for i in size]
+    outside = [i for i in size if i not in inside]
+    remainder, stretch = _margin(law, outside, [S.Zero for _ in size], matrix), S.One
+    if isinstance(law, StudentT):
+        # The held effects tell of the shared chi-square too.
+        remainder = remainder.func(*remainder.args[:-1], law.df + rank)
+        stretch = sympy.sqrt((law.df + distance) / (law.df + rank))
+    return remainder, {law.effects[i].name: centre[i] + stretch * law.effects[i] for i in outside}
+
+
+def joint_moment(first: Expr, second: Expr, laws: Laws, shared: Collection[str]) -> Expr:
+    """E[first * second], where the two have the `shared` effects in common and the others each their own."""
+    own, others, paths = part(laws, shared)
+    first, second = substitute(first, paths), substitute(second, paths)
+    taken = {*names_in(first, second, *laws), *effect_names(laws)}
+    copies: dict[Symbol, Symbol] = {}
+    for name in effect_names(others):
+        copies[symbol(name)] = symbol(fresh_name(f"{name}_", taken | {f"{name}_", f"{name}_1"}))
+        taken.add(copies[symbol(name)].name)
+    product = first * second.xreplace(copies)
+    return averaged(product, (*own, *others, *(law.xreplace(copies) for law in others)))
+
+
+def covariance(first: Expr, second: Expr, laws: Laws, shared: Collection[str] | None = None) -> Expr:
+    """The covariance of two functions of the effects that have the `shared` ones in common, by default all."""
+    shared = effect_names(laws) if shared is None else shared
+    if not shared:
+        return S.Zero
+    return joint_moment(first, second, laws, shared) - averaged(first, laws) * averaged(second, laws)
+
+
+def linear_form(expr: Expr, effects: Iterable[str]) -> tuple[Expr, dict[str, Expr]] | None:
+    """The constant and the non-zero slopes of an expression that is linear in the effects."""
+    slopes = {name: slope for name in effects if (slope := expr.diff(symbol(name))) != 0}
+    # A step has slope zero but for a spike, which SymPy's derivative of Piecewise leaves out.
+    polynomial = expr.is_polynomial(*map(symbol, effects)) is True if effects else True
+    if not polynomial or names_in(*slopes.values()).intersection(effects):
+        return None
+    return substitute(expr, dict.fromkeys(effects, S.Zero)), slopes
+
+
+def quadratic_form(law: Elliptical, left: Mapping[str, Expr], right: Mapping[str, Expr]) -> Expr:
+    return Add(
+        *(
+            left.get(a.name, 0) * entry * right.get(b.name, 0)
+            for a, row in zip(law.effects, law.matrix, strict=True)
+            for b, entry in zip(law.effects, row, strict=True)
+        )
+    )
+
+
+def predictor_covariance(
+    first: Expr, second: Expr, laws: Laws, shared: Collection[str] | None = None
+) -> Expr:
+    """`covariance`, which for linear forms in normal effects is written at once as z'Gz."""
+    effects = effect_names(laws)
+    left, right = linear_form(first, effects), linear_form(second, effects)
+    if left is None or right is None:
+        return covariance(first, second, laws, shared)
+    own, _, paths = part(laws, effects if shared is None else shared)
+    total = S.Zero
+    for law in own:
+        a, b = ({e.name: substitute(f, paths).diff(e) for e in law.effects} for f in (first, second))
+        if isinstance(law, Normal):
+            total += quadratic_form(law, a, b)
+        elif any(not (slope * other).is_zero for slope in a.values() for other in b.values()):
+            if paths.keys() and isinstance(law, StudentT):
+                return covariance(first, second, laws, shared)
+            total += covariance(*(Add(*(s[e.name] * e for e in law.effects)) for s in (a, b)), (law,))
+    return total
+
+
+def with_signs(expr: Expr, laws: Laws) -> Expr:
+    """The expression with each effect that is never negative marked positive, for questions of sign."""
+    positive = [law.effects[0] for law in laws if law.support[0].is_nonnegative]
+    return expr.xreplace({effect: Symbol(effect.name, positive=True) for effect in positive})

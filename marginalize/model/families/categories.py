@@ -1,0 +1,193 @@
+"""Families with finitely many outcomes: successes in trials, and ordered categories."""
+
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+from sympy import Add, Basic, Expr, S, Tuple
+from sympy.logic.boolalg import Boolean
+
+from marginalize.errors import ModelError
+from marginalize.model.families.base import Family, Floats, gamma, rising
+from marginalize.model.links import UNIT, Link, Linked, Range
+from marginalize.symbolic.building import power
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.laws.parameters import read_list
+
+
+class Trials(Family):
+    """The number of successes in `trials` trials. The linked value is the chance of each."""
+
+    discrete = True
+
+    @property
+    def trials(self) -> Expr:
+        return self.parameters.get("n", S.One)
+
+    def requirements(self) -> Iterator[Condition]:
+        whole = not self.trials.is_number or self.trials.is_Integer
+        yield self.require(self.trials >= 1 if whole else S.false, "n must be a whole number, at least 1")
+        yield from super().requirements()
+
+    @property
+    def linked_range(self) -> Range:
+        return UNIT
+
+    @property
+    def mean_range(self) -> Range:
+        return S.Zero, self.trials
+
+    @property
+    def is_binary(self) -> bool:
+        return self.trials == 1
+
+    def mean(self, at: Linked) -> Expr:
+        return self.trials * at.mu
+
+    def variance(self, at: Linked) -> Expr:
+        return self.trials * at.mu * at.complement
+
+    def unit_mean(self, at: Linked) -> tuple[Expr, Expr]:
+        return at.mu, at.complement
+
+    def latent_variance(self, link: Link) -> Expr | None:
+        return link.latent_variance
+
+    def possible(self, y: Expr) -> Boolean:
+        return (y >= 0) & (y <= self.trials)
+
+    def density(self, y: Expr, at: Linked) -> Expr:
+        if self.is_binary and not y.is_number:
+            # Either form has one factor where the general one has two.
+            symmetric = at.link.is_symmetric
+            return at.at((2 * y - 1) * at.eta).mu if symmetric else y * at.mu + (1 - y) * at.complement
+        return self._orders(y) * power(at.mu, y) * power(at.complement, self.trials - y)
+
+    def _orders(self, y: Expr) -> Expr:
+        return rising(self.trials - y + 1, y) / gamma(y + 1)
+
+    def sampler_inputs(self, at: Linked) -> tuple[Expr, ...]:
+        return at.mu, *(self.values or [S.One])
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        trials = inputs[1] if len(inputs) > 1 else np.ones(())
+        if np.any(trials % 1):
+            raise ModelError(f"{self.name} family: n must be a whole number")
+        return rng.binomial(trials.astype(np.int64), inputs[0])
+
+
+class Bernoulli(Trials):
+    """Bernoulli()."""
+
+    name = "Bernoulli"
+    aliases = ("binary",)
+
+
+class Binomial(Trials):
+    """Binomial(n=1). The response is the count, so its mean is n mu."""
+
+    name = "binomial"
+    keywords = ("n",)
+    defaults: ClassVar[Mapping[str, Any]] = {"n": 1}
+
+
+class BetaBinomial(Trials):
+    """BetaBinomial(n, precision), with variance n mu (1 - mu) (precision + n) / (precision + 1)."""
+
+    name = "beta-binomial"
+    keywords = ("n", "precision")
+
+    def variance(self, at: Linked) -> Expr:
+        n, precision = self.values
+        return super().variance(at) * (precision + n) / (precision + 1)
+
+    def latent_variance(self, link: Link) -> Expr | None:
+        return None
+
+    def density(self, y: Expr, at: Linked) -> Expr:
+        n, precision = self.values
+        ways = rising(precision * at.mu, y) * rising(precision * at.complement, n - y)
+        return self._orders(y) * ways / rising(precision, n)
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        mu, n, precision = inputs
+        return super().draw(rng, rng.beta(precision * mu, precision * (1 - mu)), n)
+
+
+class Ordinal(Family):
+    """Ordinal(cuts): P(Y <= k) = h(cuts[k] - eta) for the categories k = 0, 1, ..., which are also the scores."""
+
+    name = "ordinal"
+    aliases = ("cumulative",)
+    keywords = ("cuts",)
+    discrete = True
+    ordered = True
+
+    def read(self, keyword: str, value: Any) -> Basic:
+        return Tuple(*map(to_expr, read_list(value, "cuts")))
+
+    @property
+    def cuts(self) -> tuple[Expr, ...]:
+        return self.values[0].args
+
+    def requirements(self) -> Iterator[Condition]:
+        for low, high in pairwise(self.cuts):
+            yield self.require(high - low >= 0, "the cuts must be in increasing order")
+
+    def check_link(self, link: Link) -> None:
+        if link.range != UNIT or not link.increasing:
+            raise ModelError(
+                "the ordinal family needs an inverse link that rises from 0 to 1, such as logit or probit; "
+                "declare your own with range=(0, 1) and increasing=True"
+            )
+
+    @property
+    def linked_range(self) -> Range:
+        return UNIT
+
+    @property
+    def mean_range(self) -> Range:
+        return S.Zero, S(len(self.cuts))
+
+    def _splits(self, at: Linked) -> list[Linked]:
+        """For each cut, the binary response that is 1 at or below it."""
+        return [at.at(cut - at.eta) for cut in self.cuts]
+
+    def mean(self, at: Linked) -> Expr:
+        return Add(*(split.complement for split in self._splits(at)))
+
+    def variance(self, at: Linked) -> Expr:
+        # Y sums the indicators of Y > k, and for j <= k those have covariance P(Y <= j) P(Y > k).
+        splits = self._splits(at)
+        return Add(
+            *(
+                (1 if j == k else 2) * splits[j].mu * high.complement
+                for k, high in enumerate(splits)
+                for j in range(k + 1)
+            )
+        )
+
+    def unit_mean(self, at: Linked) -> tuple[Expr, Expr]:
+        raise ModelError("an ordinal response has no one mean on the link scale: see cumulative_probability")
+
+    def latent_variance(self, link: Link) -> Expr | None:
+        return link.latent_variance
+
+    def possible(self, y: Expr) -> Boolean:
+        return (y >= 0) & (y <= len(self.cuts))
+
+    def density(self, y: Expr, at: Linked) -> Expr:
+        if not y.is_Integer:
+            raise ModelError(f"an ordinal category is a whole number, not {y}")
+        splits = self._splits(at)
+        if y == len(splits):
+            return splits[-1].complement
+        return splits[y].mu - (splits[y - 1].mu if y else 0)
+
+    def sampler_inputs(self, at: Linked) -> tuple[Expr, ...]:
+        return tuple(split.mu for split in self._splits(at))
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        return np.sum(rng.random(inputs[0].shape) > np.array(inputs), axis=0)

@@ -1,0 +1,212 @@
+"""`GLMM`: a model, whose quantities are each a `Derivation`."""
+
+from collections.abc import Iterable, Mapping
+from copy import copy
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from marginalize.derivation import Derivation, derive
+from marginalize.derivation.points import Point, by_name
+from marginalize.errors import ModelError, UndefinedError
+from marginalize.model import families, means, variances
+from marginalize.model.effects import Laws, effect_names, linear_form
+from marginalize.model.families import Family
+from marginalize.model.links import Link, Linked, read_link
+from marginalize.model.response import Response
+from marginalize.model.validity import for_all
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.expectation import fresh_name, independent_laws
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
+from marginalize.symbolic.record import Definition, Subject, Target
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class GLMM:
+    """A generalised linear mixed model. Immutable and picklable.
+
+    `predictor` is any expression in covariates, parameters and effects. `random` is the effects' law, or a list
+    of independent laws. `zero` is the logit of an extra zero, which makes a hurdle when the family has no zeros
+    of its own. `offset` is added to the predictor, and so is the logarithm of `exposure`.
+    """
+
+    predictor: Expr
+    link: Link
+    family: Family
+    random: Laws
+    zero: Expr | None
+    exposure: Expr | None
+    declared: Mapping[str, Symbol] = field(compare=False)
+
+    def __init__(
+        self,
+        predictor: Any,
+        *,
+        link: str | Link,
+        family: str | Family,
+        random: Any,
+        zero: Any = None,
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> None:
+        laws = items_of(random) if is_sequence(random) else [random]
+        link, by_name_only = read_link(link), not isinstance(family, Family)
+        family = family if isinstance(family, Family) else families.named(family)
+        declared = declared_symbols(predictor, zero, offset, exposure, *laws, family, link)
+        with SYMPY_LOCK:
+            eta = to_expr(predictor) + (0 if offset is None else to_expr(offset))
+            if exposure is not None:
+                exposure = to_expr(exposure)
+                eta += _log_exposure(exposure, link)
+            zero = None if zero is None else to_expr(zero)
+            parts = [eta, *map(symbol, link.names), *([] if zero is None else [zero])]
+            laws = independent_laws(laws, *parts, *map(symbol, family.names))
+            if by_name_only and (clash := family.names & names_in(*parts, *laws)):
+                raise ModelError(
+                    f"{min(clash)} is both a name in the model and a parameter of the {family.name} family: "
+                    f"give the family as families.{type(family).__name__}({min(clash)}=...)"
+                )
+            family.check_link(link)
+            vars(self).update(
+                predictor=eta,
+                link=link,
+                family=family,
+                random=laws,
+                zero=zero,
+                exposure=exposure,
+                declared=declared,
+            )
+            undecided(self.requirements)
+
+    def __repr__(self) -> str:
+        zero = [] if self.zero is None else [f"zero={self.zero}"]
+        parts = [self.predictor, f"link={self.link.name}", f"family={self.family!r}", *zero]
+        return f"GLMM({', '.join(map(str, parts))}, random={list(self.random)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def effects(self) -> tuple[str, ...]:
+        return effect_names(self.random)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The covariates and parameters."""
+        used = names_in(self.predictor, self.given.extra, *self.random) | self.link.names | self.family.names
+        return used.difference(self.effects)
+
+    @cached_property
+    def given(self) -> Response:
+        """The response given the effects."""
+        return Response(self.family, Linked(self.link, self.predictor), self.zero)
+
+    @cached_property
+    def requirements(self) -> tuple[Condition, ...]:
+        """What the covariates and parameters must satisfy for this to be a model."""
+        own = list(self.family.requirements())
+        if self.exposure is not None:
+            own.append(Condition(self.exposure > 0, "the exposure must be positive"))
+        of_laws = [requirement for law in self.random for requirement in law.requirements()]
+        return undecided([*of_laws, *for_all(own, self.random)])
+
+    def subs(self, values: Point) -> "GLMM":
+        """The model with numbers or expressions in place of covariates or parameters."""
+        raw = by_name(values, self.names)
+        given = {name: to_expr(value) for name, value in raw.items()}
+        if captured := names_in(*given.values()).intersection(self.effects):
+            raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of another name")
+        changed = copy(self)
+        with SYMPY_LOCK:
+            undecided(requirement.substituted(given) for requirement in self.requirements)
+            try:
+                for name in ("predictor", "zero", "exposure"):
+                    if (part := getattr(self, name)) is not None:
+                        vars(changed)[name] = substitute(part, given)
+                vars(changed).update(
+                    link=self.link.substituted(given),
+                    family=self.family.substituted(given),
+                    random=tuple(law.substituted(given) for law in self.random),
+                    declared={**declared_symbols(*raw.values()), **self.declared},
+                )
+            except UndefinedError as error:
+                raise ModelError(f"the model is undefined at these values: {error}") from None
+            undecided(changed.requirements)
+        return changed
+
+    def unused_name(self, stem: str, *also: Expr) -> str:
+        """`stem`, numbered if the model or the other expressions already use it."""
+        return fresh_name(stem, [*self.names, *self.effects, *names_in(*also)])
+
+    def subject(
+        self,
+        quantity: str,
+        notation: str,
+        *,
+        target: Target | None = None,
+        definitions: Iterable[Definition] = (),
+        notes: Iterable[str] = (),
+        approximation: str | None = None,
+    ) -> Subject:
+        """The description of one of this model's quantities."""
+        fixed = [
+            Definition(self.unused_name(stem), form[0], meaning)
+            for stem, part, meaning in (
+                ("eta", self.predictor, "the fixed part of the predictor"),
+                ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
+            )
+            if part is not None and (form := linear_form(part, self.effects)) and form[0].is_Add
+        ]
+        return Subject(
+            quantity,
+            target,
+            notation,
+            approximation,
+            self.link.name,
+            self._family_title,
+            self.predictor,
+            self.random,
+            (*fixed, *definitions),
+            tuple(notes),
+        )
+
+    @property
+    def _family_title(self) -> str:
+        if self.zero is None:
+            return self.family.name
+        if self.family.possible(S.Zero) is S.false:
+            return f"hurdle {self.family.name.removeprefix('zero-truncated ')}"
+        return f"zero-inflated {self.family.name}"
+
+    def derive(self, problem: Expr, subject: Subject, requirements: Iterable[Condition] = ()) -> Derivation:
+        """The derivation of any expression in this model's names."""
+        return derive(
+            S(problem),
+            subject,
+            requirements=(*self.requirements, *requirements),
+            names=self.names,
+            declared=self.declared,
+        )
+
+    mean = means.mean
+    mean_at_zero = means.mean_at_zero
+    conditional_mean = means.conditional_mean
+    gap = means.gap
+    link_mean = means.link_mean
+    slope = means.slope
+    variance = variances.variance
+    within_variance = variances.within_variance
+    between_variance = variances.between_variance
+    icc = variances.icc
+
+
+def _log_exposure(exposure: Expr, link: Link) -> Expr:
+    if link.name not in ("log", "cloglog"):
+        raise ModelError(f"an exposure needs the log or cloglog link, not {link.name}: use an offset")
+    if exposure.is_positive is False:
+        raise ModelError("the exposure must be positive")
+    return sympy.log(exposure)

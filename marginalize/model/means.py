@@ -1,0 +1,114 @@
+"""The mean, for each of the three prediction targets, and what follows directly from it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from sympy import Expr, S
+
+from marginalize.derivation import Derivation
+from marginalize.derivation.points import by_name
+from marginalize.errors import ModelError, UndefinedError
+from marginalize.model.effects import averaged, part, read_effects
+from marginalize.symbolic.building import names_in, substitute
+from marginalize.symbolic.expressions import name_of, to_expr
+from marginalize.symbolic.record import Target
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+MEAN = r"\mathrm{E}[Y]"
+MEAN_AT_ZERO = r"\mathrm{E}[Y \mid b = 0]"
+
+
+def population_mean(model: GLMM) -> Expr:
+    return averaged(model.given.mean, model.random)
+
+
+def unit_means(model: GLMM) -> tuple[Expr, Expr]:
+    """The population's mean on the scale that the link function takes, and 1 less that."""
+    mean, complement = model.given.unit_mean
+    return averaged(mean, model.random), averaged(complement, model.random)
+
+
+def at_effects(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    try:
+        return substitute(expr, values)
+    except UndefinedError as error:
+        raise ModelError(f"the mean is undefined at {describe(values)}: {error}") from None
+
+
+def zero_effect_mean(model: GLMM) -> Expr:
+    return at_effects(model.given.mean, dict.fromkeys(model.effects, S.Zero))
+
+
+def describe(values: Mapping[str, Expr]) -> str:
+    """A setting in words, with a short decimal written as one."""
+
+    def show(value: Expr) -> Expr | str:
+        return f"{float(value):g}" if value.is_Rational and to_expr(f"{value.evalf(6)}") == value else value
+
+    return ", ".join(f"{name} = {show(value)}" for name, value in values.items())
+
+
+def mean(model: GLMM) -> Derivation:
+    """E[Y], averaged over the population of clusters."""
+    return model.derive(population_mean(model), model.subject("mean", MEAN, target=Target.POPULATION))
+
+
+def mean_at_zero(model: GLMM) -> Derivation:
+    """E[Y | b = 0]: the mean in a cluster whose effects are all zero, which is not the population's mean."""
+    return model.derive(zero_effect_mean(model), model.subject("mean", MEAN_AT_ZERO, target=Target.ZERO))
+
+
+def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
+    """E[Y | b] for the effects in `given`, averaged over the others' law given those.
+
+    `given` maps effects to values, or names effects that stay as inputs. By default all of them stay.
+    """
+    values = {}
+    if hasattr(given, "items"):
+        held = read_effects(list(given.keys()), model.random)
+        values = {name: to_expr(value) for name, value in by_name(given, held).items()}
+    else:
+        held = read_effects(given, model.random)
+    rest = [name for name in model.effects if name not in held]
+    if not held and rest:
+        raise ModelError("conditional_mean needs at least one effect to hold: mean() averages over all")
+    if captured := names_in(*values.values()).intersection(rest):
+        raise ModelError(f"{min(captured)} is averaged over, so it cannot be the value of another effect")
+    _, others, paths = part(model.random, held)
+    problem = averaged(at_effects(substitute(model.given.mean, paths), values), others)
+    notes = [f"Given {describe(values) or ', '.join(held)}."] if held else []
+    notes += [f"Averaged over {', '.join(rest)}."] if rest else []
+    notation = r"\mathrm{E}[Y \mid b_{\mathrm{held}}]" if rest else r"\mathrm{E}[Y \mid b]"
+    return model.derive(problem, model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes))
+
+
+def gap(model: GLMM) -> Derivation:
+    """E[Y] - E[Y | b = 0]: what is missed by setting the effects to zero."""
+    subject = model.subject("population-averaged mean less the mean at b = 0", f"{MEAN} - {MEAN_AT_ZERO}")
+    return model.derive(population_mean(model) - zero_effect_mean(model), subject)
+
+
+def link_mean(model: GLMM) -> Derivation:
+    """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
+    subject = model.subject("mean on the link scale", rf"g({MEAN})", target=Target.POPULATION)
+    return model.derive(model.link.forward(*unit_means(model)), subject)
+
+
+def slope(model: GLMM, name: Any) -> Derivation:
+    """The derivative of the population's mean in a covariate or a parameter."""
+    name = name_of(name)
+    if name in model.effects:
+        raise ModelError(f"{name} is an effect, which the mean averages over: use conditional_mean().diff")
+    of_mean = mean(model)
+    notation = rf"\partial {MEAN} / \partial {latex_name(name)}"
+    subject = replace(of_mean.subject, quantity=f"slope of the mean in {name}", notation=notation)
+    return of_mean.diff(name, subject)
+
+
+def latex_name(name: str) -> str:
+    return name if len(name) == 1 and name.isascii() and name.isalpha() else "x"

@@ -1,0 +1,73 @@
+"""Variances and covariances of responses, and the shares that the effects account for."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from sympy import Expr
+
+from marginalize.derivation import Derivation
+from marginalize.model import effects as of_effects
+from marginalize.model.effects import averaged, read_effects
+from marginalize.model.means import unit_means
+from marginalize.symbolic.record import Target
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+VARIANCE = r"\operatorname{Var}(Y)"
+_BETWEEN = r"\operatorname{Var}(\mathrm{E}[Y \mid b])"
+
+
+def within(model: GLMM) -> Expr:
+    return averaged(model.given.variance, model.random)
+
+
+def between(model: GLMM, shared: tuple[str, ...]) -> Expr:
+    """Var(E[Y | shared]): the covariance of two responses that have just those effects in common."""
+    return of_effects.covariance(model.given.mean, model.given.mean, model.random, shared)
+
+
+def total(model: GLMM) -> Expr:
+    if model.family.is_binary:
+        mean, complement = unit_means(model)
+        return mean * complement
+    return within(model) + between(model, model.effects)
+
+
+def due_to(model: GLMM, shared: tuple[str, ...]) -> str:
+    """Words that name some of the effects, or nothing for all of them."""
+    return "" if shared == model.effects else f" due to {', '.join(shared) or 'no effect'}"
+
+
+def variance(model: GLMM) -> Derivation:
+    """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
+    note = (
+        "A binary response has variance E[Y] (1 - E[Y])."
+        if model.family.is_binary
+        else "By the law of total variance: the mean variance within clusters plus the variance of their means."
+    )
+    subject = model.subject("variance", VARIANCE, target=Target.POPULATION, notes=[note])
+    return model.derive(total(model), subject)
+
+
+def within_variance(model: GLMM) -> Derivation:
+    """E[Var(Y | b)]: the mean variance within clusters."""
+    notation = r"\mathrm{E}[\operatorname{Var}(Y \mid b)]"
+    subject = model.subject("variance within clusters", notation, target=Target.POPULATION)
+    return model.derive(within(model), subject)
+
+
+def between_variance(model: GLMM, effects: Any = None) -> Derivation:
+    """Var(E[Y | effects]): the variance of the clusters' means. By default all effects make the cluster."""
+    shared = read_effects(effects, model.random)
+    subject = model.subject(f"variance of the cluster means{due_to(model, shared)}", _BETWEEN)
+    return model.derive(between(model, shared), subject)
+
+
+def icc(model: GLMM, effects: Any = None) -> Derivation:
+    """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share the effects, by default all."""
+    shared = read_effects(effects, model.random)
+    quantity = f"intraclass correlation on the response scale{due_to(model, shared)}"
+    subject = model.subject(quantity, rf"\frac{{{_BETWEEN}}}{{{VARIANCE}}}")
+    return model.derive(between(model, shared) / total(model), subject)
