@@ -1,0 +1,111 @@
+"""The rows of a record's displays: its model, its steps, its result and its conditions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+
+from sympy import Expr
+
+from marginalize.render.arranging import in_order
+from marginalize.render.chains import Line
+from marginalize.render.displays import Row
+from marginalize.render.lines import SPACE
+from marginalize.render.maths import Box
+from marginalize.render.outline import Named, unsigned
+from marginalize.render.writers import Latex
+from marginalize.symbolic.building import symbol
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.laws import Law
+
+
+def left_side(writer: Latex) -> str:
+    """The quantity's notation, or else the problem itself."""
+    notation = writer.outline.subject.notation
+    return writer.notation(notation) if notation else writer.printer(writer.outline.problem)
+
+
+def steps(writer: Latex) -> list[Row]:
+    outline = writer.outline
+    rows = []
+    for chain in outline.chains:
+        printer = writer.printer  # a new effect's name is local to its chain
+        shown: list[tuple[str, list[str | Box]]] = []
+        for line in chain.lines:
+            new = _new_laws(line.value, printer.stated)
+            printer = replace(printer, stated=printer.stated.union(new))
+            shown.append((printer(line.value), [*line.reasons, *_introduced(writer, line, new)]))
+        if chain.left is None and outline.is_open:
+            # The integrals take the place of a last line that has nothing else to show.
+            is_spare = len(shown) > 1 and (outline.integrals or shown[-1][0] == shown[-2][0])
+            why = shown.pop()[1] if is_spare else []
+            shown.append((replace(printer, integrals=True)(outline.result), why))
+        shown = [(latex, [r for _, why in run for r in why]) for latex, run in groupby(shown, itemgetter(0))]
+        if chain.left is not None:
+            left = printer(chain.left)
+        else:
+            left = left_side(writer) if outline.subject.notation or not shown[1:] else shown.pop(0)[0]
+        for latex, why in shown:
+            pieces = [part for reason in dict.fromkeys(why) for part in ("; ", reason)][1:]
+            rows.append(Row(left, f"= {latex}", writer.remark(["(", *pieces, ")"]) if pieces else ""))
+            left = ""
+    return rows
+
+
+def _introduced(writer: Latex, line: Line, new: Sequence[Law]) -> list[Box]:
+    """What the line's new effects are, and their laws."""
+    names = [variable.name for variable in line.variables]
+    equations = {
+        variable.name: f"{writer.flat(symbol(variable.name))} = {writer.flat(unsigned(variable.value))}"
+        for variable in line.variables
+        if names.count(variable.name) == 1
+    }
+    stated = []
+    for law in new:
+        effects, relation, rest = writer.flat(law).partition(rf" {SPACE}\sim ")
+        left = effects if law.effects[1:] else equations.pop(law.effects[0].name, effects)
+        stated.append(left + relation + rest)
+    return [Box(latex) for latex in (*equations.values(), *stated)]
+
+
+def _new_laws(value: Expr, stated: frozenset[Law]) -> list[Law]:
+    """The laws whose effects have names that are new, and that no other law in the line shares."""
+    taken = {effect for law in stated for effect in law.effects}
+    laws = [law for law in in_order(value.atoms(Law)) if any(law in e.laws for e in value.atoms(Expectation))]
+    effects = [effect for law in laws for effect in law.effects]
+    return [law for law in laws if all(e not in taken and effects.count(e) == 1 for e in law.effects)]
+
+
+def result(writer: Latex) -> list[Row]:
+    printer = replace(writer.printer, integrals=True)
+    return [Row(left_side(writer), f"= {printer(writer.outline.result)}")]
+
+
+def defined(writer: Latex, definitions: Iterable[Named]) -> list[Row]:
+    printer = replace(writer.printer, integrals=True)
+    return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in definitions]
+
+
+def laws(writer: Latex) -> list[Row]:
+    rows = []
+    for law in writer.outline.laws:
+        effects, _, rest = writer.printer(law).partition(rf" {SPACE}\sim ")
+        rows.append(Row(effects, rf"\sim {rest}"))
+    return rows
+
+
+def provisos(writer: Latex) -> list[Row]:
+    return [
+        Row(r"\text{and}" if i else r"\text{provided}", rf"\quad {writer.printer(condition.holds)}")
+        for i, condition in enumerate(writer.outline.conditions)
+    ]
+
+
+def where(rows: Sequence[Row]) -> list[Row]:
+    return [replace(row, left=rf"\text{{where }} {row.left}") for row in rows[:1]] + list(rows[1:])
+
+
+def punctuated(rows: Sequence[Row], last: str = ".") -> list[Row]:
+    """A comma after each chain, as displays are part of a sentence."""
+    ends = ["," if following.left else "" for following in rows[1:]] + [last]
+    return [replace(row, right=row.right + end) for row, end in zip(rows, ends, strict=True)]

@@ -1,0 +1,24 @@
+"""How laws are written. A law that is not named here follows from its class name, parameters and density."""
+
+from sympy import Basic, Expr, S, Tuple
+
+from marginalize.symbolic.laws import Law, Normal, StudentT
+
+
+def notation(law: Law) -> tuple[str, list[tuple[str, Basic]]]:
+    """The law's name in LaTeX, and its parameters, each with its label unless custom makes that needless."""
+    given = law.parameters
+    if isinstance(law, Normal):
+        mean, spread = given.values()
+        centred = isinstance(mean, Tuple) and not any(entry != 0 for entry in mean)
+        name = rf"\mathrm{{N}}_{{{len(law.effects)}}}" if law.effects[1:] else r"\mathrm{N}"
+        return name, [("", mean[0] if centred else mean), ("", spread)]
+    name = "t" if isinstance(law, StudentT) else rf"\operatorname{{{type(law).__name__}}}"
+    is_clear = len(given) == 1 or list(given) in (["low", "high"], ["a", "b"])
+    return name, [("" if is_clear else keyword, value) for keyword, value in given.items()]
+
+
+def density(law: Law) -> Expr | None:
+    """The density of a single effect, where it has a formula and the law is not a point mass."""
+    pdf = law.pdf
+    return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf

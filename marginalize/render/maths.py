@@ -1,0 +1,340 @@
+r"""Formulas as LaTeX that can be broken into lines.
+
+Brackets get explicit sizes, because a line cannot break between \left and \right, and nest as [{( )}]. What
+cannot break at all, such as a built-up fraction or a root, is used only where it fits the `room`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import sympy
+from sympy import Basic, Expr, S, Symbol, Tuple
+
+from marginalize.render import laws
+from marginalize.render.arranging import Power, Style, decimal, in_order, indicated, quotient, terms
+from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
+from marginalize.render.names import literal, symbolic
+from marginalize.render.widths import width
+from marginalize.symbolic.building import Held
+from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import phi
+from marginalize.symbolic.laws import Law
+
+_CONSTANTS = {
+    S.Pi: r"\pi", S.Exp1: r"\mathrm{e}", S.EulerGamma: r"\gamma_{\mathrm{E}}",
+
+        S.Infinity: r"\infty",
+        S.NegativeInfinity: r"-\infty",
+        S.true: r"\text{true}",
+        S.false: r"\text{false}"
+    ,
+}
+_FUNCTIONS = {
+    **{
+        name: "\\" + name
+        for name in ("exp", "log", "sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "zeta")
+    },
+    "asin": r"\arcsin", "acos": r"\arccos", "atan": r"\arctan", "Max": r"\max", "Min": r"\min",
+    "gamma": r"\Gamma", "loggamma": r"\log\Gamma", "beta": r"\mathrm{B}", "DiracDelta": r"\delta",
+    "sign": r"\operatorname{sgn}", "erfinv": r"\operatorname{erf}^{-1}", "Heaviside": "H",
+}
+_RELATIONS = {"==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge", "<": "<", ">": ">"}
+_BRACKETS = (("(", ")"), (r"\{", r"\}"), ("[", "]"))
+_SIZES = ("", "big", "Big", "bigg", "Bigg")
+_FRACTION = 3  # the height of a built-up fraction, as an index of _SIZES
+_DIGITS_IN_CHUNK = 20
+
+
+@dataclass(frozen=True)
+class Box:
+    latex: str
+    height: int = 0  # the size of the brackets that enclose it
+    nesting: int = 0  # how many pairs of brackets it holds, one inside the other
+
+
+def row(*parts: Box | str) -> Box:
+    boxes = [Box(part) if isinstance(part, str) else part for part in parts]
+    latex = "".join(box.latex for box in boxes)
+    return Box(latex, max((b.height for b in boxes), default=0), max((b.nesting for b in boxes), default=0))
+
+
+def joined(boxes: Iterable[Box], joint: str = f",{SPACE} ") -> Box:
+    return row(*[part for box in boxes for part in (joint, box)][1:])
+
+
+def bracketed(box: Box, pair: tuple[str, str] | None = None) -> Box:
+    left, right = pair or _BRACKETS[box.nesting % 3]
+    if size := _SIZES[box.height]:
+        left, right = rf"\{size}l{left}", rf"\{size}r{right}"
+    latex = f"{left}{DEEPER}{LAST_RESORT}{box.latex}{LAST_RESORT}{SHALLOWER}{right}"
+    return Box(latex, box.height, box.nesting + 1)
+
+
+def digits(text: str, exponent: int = 0) -> str:
+    """A decimal number, times a power of ten."""
+    chunks = LAST_RESORT.join(text[i : i + _DIGITS_IN_CHUNK] for i in range(0, len(text), _DIGITS_IN_CHUNK))
+    power = f"10^{{{exponent}}}"
+    return chunks if not exponent else power if text == "1" else rf"{chunks} \times {power}"
+
+
+@dataclass(frozen=True)
+class Printer:
+    style: Style
+    symbols: Mapping[str, str]  # the LaTeX of each name
+    room: float  # in ems
+    stated: frozenset[Law] = frozenset()  # the laws that a reader knows from the names of their effects
+    inline: bool = False  # slashes for fractions, as in running text and in scripts
+    integrals: bool = False  # expectations as integrals
+
+    def __call__(self, node: Basic) -> str:
+        return self.box(node).latex
+
+    def fits(self, box: Box) -> bool:
+        return width(box.latex) <= self.room
+
+    def script(self, node: Basic) -> str:
+        return unbroken(replace(self, inline=True).box(node).latex)
+
+    def box(self, node: Basic, inner: bool = False, exact: bool = False) -> Box:
+        """`inner` is for an argument, where a short fraction takes a slash."""
+        if node in _CONSTANTS:
+            return Box(_CONSTANTS[node])
+        if isinstance(node, Symbol):
+            latex = self.symbols.get(node.name) or symbolic(node.name)
+            return Box(latex, nesting=int(latex.endswith(")")))
+        if node.is_Add or node.is_Mul or node.is_Pow or node.is_Rational:
+            return self._sum(node, inner, exact)
+        if isinstance(node, Held):
+            return self.box(node.args[0], inner)
+        if isinstance(node, Expectation):
+            return self._integral(node) if self.integrals else self._expectation(node)
+        if isinstance(node, Law):
+            return self.law(node)
+        if isinstance(node, Tuple):
+            return self._array(node)
+        if isinstance(node, sympy.Derivative):
+            by = "".join(rf"\partial {unbroken(self(name))}" for name in node.variables)
+            return row(self._over(Box(r"\partial"), Box(by)), bracketed(self.box(node.expr)))
+        if isinstance(node, Expr):
+            return self._function(node)
+        return self._statement(node)
+
+    def _sum(self, expr: Expr, inner: bool, exact: bool) -> Box:
+        parts: list[Box | str] = []
+        for term in terms(expr, self.style):
+            written = quotient(term, self.style, exact)
+            sign = "-" if written.negative else "+"
+            parts += [
+                f" {SPACE}{sign} " if parts else sign.strip("+"),
+                self._term(written.top, written.bottom, inner),
+            ]
+        return row(*parts)
+
+    def _term(self, top: Sequence[Power], bottom: Sequence[Power], inner: bool) -> Box:
+        alone = len(top) == 1 and top[0][1] == 1
+        above = [self._power(power) for power in top]
+        if not bottom:
+            return self._product(top, above)
+        below = self._product(bottom, [self._power(power) for power in bottom])
+        is_small = len(bottom) == 1 and bottom[0][0].is_Atom and bottom[0][1] == 1
+        if not self.inline and not (inner and is_small and all(base.is_Atom for base, _ in top)):
+            bare = self.box(bottom[0][0]) if len(bottom) == 1 and bottom[0][1] == 1 else below
+            # Tall or wide factors follow the fraction, unless they are divided by their like.
+            kept = next((i for i, box in enumerate(above) if box.height >= _FRACTION), len(top))
+            if bare.height >= _FRACTION:
+                kept = len(top)
+            for count in (kept, sum(base.is_Atom for base, _ in top[:kept]))[: 1 + (bare.height < _FRACTION)]:
+                numerator = self._product(top[:count], above[:count]) if count else Box("1")
+                fraction = self._over(self.box(top[0][0]) if alone and count else numerator, bare)
+                if self.fits(fraction):
+                    rest = [rf"{PRODUCT}\,", self._product(top[count:], above[count:])] if top[count:] else []
+                    return row(fraction, *rest)
+        below = bracketed(below) if len(bottom) > 1 else below
+        whole = row(self._product(top, above), below)
+        size = _SIZES[whole.height] if whole.height > 1 else ""
+        return row(
+            self._product(top, above), SPACE * (not self.fits(whole)) + (rf"\{size}/" if size else "/"), below
+        )
+
+    def _over(self, top: Box, bottom: Box) -> Box:
+        if self.inline:
+            return row(top, "/", bottom)
+        height = _FRACTION + (max(top.height, bottom.height) > 1)
+        return Box(unbroken(rf"\frac{{{top.latex}}}{{{bottom.latex}}}"), height)
+
+    def _product(self, powers: Sequence[Power], boxes: Sequence[Box]) -> Box:
+        parts: list[Box | str] = [boxes[0]]
+        for (before, _), (base, _), left, right in zip(powers, powers[1:], boxes, boxes[1:], strict=False):
+            if right.latex[0].isdigit():
+                gap = rf" {SPACE}\cdot "
+            elif right.latex.startswith((r"\operatorname", r"\exp", r"\log")):
+                gap = PRODUCT + " "
+            elif r"\mathrm" in (left.latex[:7], right.latex[:7]) or not (before.is_Atom and base.is_Atom):
+                gap = PRODUCT + (" " if base.is_Add and before.is_Atom else r"\,")
+            else:
+                gap = LAST_RESORT + " "
+            parts += [gap, right]
+        return row(*parts)
+
+    def _power(self, power: Power) -> Box:
+        base, exponent = power
+        base = base.args[0] if isinstance(base, Held) else base
+        if base.is_Rational and base >= 0 and (written := decimal(base)):
+            box, is_single = Box(digits(*written)), not written[1] or exponent == 1
+        else:
+            box = self.box(base, inner=exponent != 1)
+            is_single = not (base.is_Add or base.is_Mul or base.is_Pow or base.is_Rational)
+            is_single &= not (self.integrals and isinstance(base, Expectation))
+            if exponent != 1:
+                is_single &= (base.is_Atom and "^" not in box.latex) or (
+                    base.is_Function and not isinstance(base, sympy.exp | sympy.log | sympy.factorial)
+                )
+            elif isinstance(base, Expectation):
+                is_single = True
+        if exponent == S.Half:
+            root = Box(unbroken(rf"\sqrt{{{box.latex}}}"), max(box.height, 1))
+            if self.fits(root):
+                return root
+        box = box if is_single else bracketed(box)
+        if exponent == 1:
+            return box
+        raised = replace(self, inline=True).box(exponent, exact=True)
+        if not self.fits(raised):
+            return self._call(r"\operatorname{pow}", [box, raised])
+        return Box(f"{box.latex}^{{{unbroken(raised.latex)}}}", box.height, box.nesting)
+
+    def _call(self, name: str, arguments: Iterable[Box]) -> Box:
+        return row(name, bracketed(joined(arguments)))
+
+    def _function(self, node: Expr) -> Box:
+        if isinstance(node, sympy.Piecewise):
+            return self._cases(node)
+        if isinstance(node, sympy.Heaviside) and node.args[1] in (0, 1):
+            relation = sympy.Ge if node.args[1] else sympy.Gt
+            return self._call(r"\mathbf{1}", [self.box(relation(node.args[0], 0, evaluate=False))])
+        args = in_order(node.args) if isinstance(node, sympy.Max | sympy.Min) else node.args
+        kind = type(node).__name__
+        if isinstance(node, sympy.hyper):
+            lists = [joined(self.box(a, True) for a in part) if part else Box("{-}") for part in args[:2]]
+            name = f"{{}}_{{{len(args[0])}}}F_{{{len(args[1])}}}"
+            return row(name, bracketed(joined([*lists, self.box(args[2], True)], f";{SPACE} ")))
+        boxes = [self.box(arg, inner=True) for arg in args]
+        if kind == "Abs":
+            return replace(bracketed(boxes[0], ("|", "|")), nesting=boxes[0].nesting)
+        if kind == "factorial":
+            return row(boxes[0] if args[0].is_Atom else bracketed(boxes[0]), "!")
+        if kind == "binomial" and self.fits(row(*boxes)):
+            return Box(
+                unbroken(rf"\binom{{{boxes[0].latex}}}{{{boxes[1].latex}}}"), 1 if self.inline else _FRACTION
+            )
+        if kind == "besselk" and self.fits(boxes[0]):
+            return self._call(f"K_{{{self.script(args[0])}}}", boxes[1:])
+        if kind == "polygamma":
+            return self._call(rf"\psi^{{({self.script(args[0])})}}" if args[0] else r"\psi", boxes[1:])
+        if kind == "Phi2":
+            return row(node.latex_name, bracketed(row(joined(boxes[:2]), f";{SPACE} ", boxes[2])))
+        return self._call(
+            self.function_name(type(node)),
+            boxes[:1] if args[1:] == (S.Half,) and kind == "Heaviside" else boxes,
+        )
+
+    def function_name(self, function: type) -> str:
+        if function is phi and r"\phi" in self.symbols.values():
+            return r"\varphi"
+        kind = function.__name__
+        return getattr(function, "latex_name", None) or _FUNCTIONS.get(kind) or rf"\operatorname{{{kind}}}"
+
+    def _cases(self, node: sympy.Piecewise) -> Box:
+        if (statement := indicated(node)) is not None:
+            return self._call(r"\mathbf{1}", [self.box(statement, True)])
+        flat = replace(self, inline=True)
+        branches = [
+            (
+                flat.box(value),
+                Box(r"\text{otherwise}") if case is S.true else row(r"\text{if }", flat.box(case)),
+            )
+            for value, case in node.args
+        ]
+        body = r" \\ ".join(f"{value.latex} & {case.latex}" for value, case in branches)
+        built = Box(unbroken(rf"\begin{{cases}} {body} \end{{cases}}"), _FRACTION + 1)
+        if not self.inline and self.fits(built):
+            return built
+        return bracketed(
+            joined((row(value, f"\\ {SPACE}", case) for value, case in branches), f";\\ {SPACE}")
+        )
+
+    def _array(self, node: Tuple) -> Box:
+        flat = replace(self, inline=True)
+        if not self.inline and all(
+            isinstance(line, Tuple) and not line.atoms(Tuple) - {line} for line in node
+        ):
+            body = r" \\ ".join(" & ".join(map(flat, line)) for line in node)
+            matrix = Box(unbroken(rf"\begin{{pmatrix}} {body} \end{{pmatrix}}"), _FRACTION + (len(node) > 2))
+            if self.fits(matrix) and len(node[0]) <= 10:  # amsmath's limit on columns
+                return matrix
+        return bracketed(joined(self.box(entry, inner=True) for entry in node))
+
+    def _statement(self, node: Basic) -> Box:
+        if isinstance(node, PositiveSemidefinite):
+            return row(self.box(node.args[0]), rf"{SPACE}\text{{ is positive semidefinite}}")
+        if isinstance(node, sympy.Not):
+            return row(r"\text{not }", bracketed(self.box(node.args[0])))
+        if node.is_Relational:
+            node = node.reversed if node.lhs.is_number and not node.rhs.is_number else node
+            return row(self.box(node.lhs), f" {SPACE}{_RELATIONS[node.rel_op]} ", self.box(node.rhs))
+        parts = (self.box(p) if p.is_Relational else bracketed(self.box(p)) for p in in_order(node.args))
+        return joined(parts, rf"{SPACE}\text{{ {type(node).__name__.lower()} }}")
+
+    def effects(self, effects: Sequence[Symbol]) -> Box:
+        listed = joined(map(self.box, effects))
+        return listed if len(effects) == 1 else bracketed(listed)
+
+    def law(self, law: Law) -> Box:
+        name, shown = laws.notation(law)
+        parts = [
+            row(rf"{literal(key)} = " if key else "", self.box(value, inner=True)) for key, value in shown
+        ]
+        return row(self.effects(law.effects), rf" {SPACE}\sim {name}", bracketed(joined(parts)))
+
+    def _expectation(self, node: Expectation) -> Box:
+        flat = replace(self, inline=True)
+        below = joined(
+            (
+                joined(map(flat.box, law.effects), ",") if law in self.stated else flat.law(law)
+                for law in node.laws
+            ),
+            f",{SPACE}",
+        )
+        body = self.box(node.integrand, inner=True)
+        if width(below.latex) <= self.room / 2:
+            name = rf"\mathrm{{E}}_{{{unbroken(below.latex)}}}"
+        else:
+            unknown = [self.law(law) for law in node.laws if law not in self.stated]
+            name, body = r"\mathrm{E}", joined([body, *unknown], f";\\ {SPACE}")
+        return row(
+            name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), _BRACKETS[2])
+        )
+
+    def _integral(self, node: Expectation) -> Box:
+        densities = [laws.density(law) for law in node.laws]
+        if any(
+            density is None and law not in self.stated
+            for law, density in zip(node.laws, densities, strict=True)
+        ):
+            return self._expectation(node)
+        signs, weights, differentials = [], [], []
+        for law, density in zip(node.laws, densities, strict=True):
+            variables = joined(map(self.box, law.effects))
+            if density is None:
+                signs.append(rf"\int_{{\mathbb{{R}}^{{{len(law.effects)}}}}}" if law.effects[1:] else r"\int")
+                differentials.append(row(rf"{SPACE}\,\mathrm{{d}}F", bracketed(variables)))
+                continue
+            signs.append(rf"\int_{{{self.script(law.support[0])}}}^{{{self.script(law.support[1])}}}")
+            weights.append(row(rf"{PRODUCT}\,", self._factor(density)))
+            differentials.append(row(rf"{LAST_RESORT}\,\mathrm{{d}}", variables))
+        sign = Box(LAST_RESORT.join(signs) + " ", 1 if self.inline else _FRACTION)
+        return row(sign, self._factor(node.integrand), *weights, *reversed(differentials))
+
+    def _factor(self, expr: Expr) -> Box:
+        return bracketed(self.box(expr)) if expr.is_Add else self.box(expr)

@@ -1,0 +1,164 @@
+"""The three formats of a report: LaTeX, Markdown and plain text."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sympy import Basic, Symbol
+
+from marginalize.errors import ModelError
+from marginalize.render import escaping
+from marginalize.render.arranging import indicated
+from marginalize.render.displays import Row, aligned, room
+from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
+from marginalize.render.maths import Box, Printer
+from marginalize.render.names import literal, symbol_table, symbolic
+from marginalize.render.outline import Outline
+from marginalize.render.plain_text import formula
+from marginalize.render.widths import width
+from marginalize.symbolic.building import symbol
+from marginalize.symbolic.parsing import parse
+
+_INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
+_LONG_WORD = 24  # characters
+
+
+class Plain:
+    """Sentences about one record, as plain text."""
+
+    shows_laws = True  # whether an expectation prints its laws
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+    def text(self, text: str) -> str:
+        """Text that stays text."""
+        return escaping.printable(text)
+
+    def maths(self, node: Basic) -> str:
+        return formula(node, self.outline.style)
+
+    def function(self, function: type) -> str:
+        return function.__name__
+
+    def phrase(self, text: str) -> str:
+        """The package's own text, in which maths stands between backticks."""
+        return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
+
+    def _pieces(self, text: str) -> Iterator[str | Basic]:
+        for i, piece in enumerate(text.split("`")):
+            yield self._read(piece) if i % 2 else piece
+
+    def _read(self, source: str) -> str | Basic:
+        if source in self.outline.names:
+            return symbol(source)
+        try:
+            read = parse(source)
+        except ModelError:
+            return source  # notation such as z′Gz, which is no expression
+        return self.outline.named(read if (statement := indicated(read)) is None else statement)
+
+
+class Latex(Plain):
+    shows_laws = False
+
+    def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
+        super().__init__(outline)
+        self.line = line
+        named = outline.all_definitions
+        table = {**symbol_table(outline.names | {d.symbol.name for d in named}), **symbols}
+        for definition in named:
+            name, arguments = definition.symbol.name, [table[a.name] for a in definition.arguments]
+            if name not in symbols and arguments and width(listed := ", ".join(arguments)) < 6:
+                table[name] += f"({listed})"
+        self.printer = Printer(outline.style, table, room(line), frozenset(outline.laws))
+        self.flat = replace(self.printer, inline=True, room=_INLINE_ROOM)
+
+    def text(self, text: str) -> str:
+        parts = re.split(rf"(\S{{{_LONG_WORD}}})(?=\S)", text)
+        return "".join(escaping.in_text(p) + r"\allowbreak{}" * (i % 2) for i, p in enumerate(parts))
+
+    def inline(self, latex: str) -> str:
+        if width(latex) > _INLINE_ROOM:
+            latex = re.sub(f"(?<=,){SPACE}|[{PRODUCT}{LAST_RESORT}]", r"\\allowbreak ", latex)
+        return f"${unbroken(latex)}$"
+
+    def maths(self, node: Basic) -> str:
+        return self.inline(self.flat(node))
+
+    def typed(self, value: Basic) -> str:
+        """A value of a point, which was typed as a decimal if it can be one."""
+        return replace(self.flat, style=replace(self.flat.style, decimals=True))(value)
+
+    def function(self, function: type) -> str:
+        return self.inline(self.printer.function_name(function))
+
+    def notation(self, source: str) -> str:
+        """The package's own LaTeX, in which names and expressions stand between backticks."""
+        return (
+            "".join(
+                piece
+                if i % 2 == 0
+                else literal(read)
+                if isinstance(read := self._read(piece), str)
+                else f" {self.flat(read)}"
+                for i, piece in enumerate(source.split("`"))
+            )
+            .replace("  ", " ")
+            .replace("( ", "(")
+        )
+
+    def remark(self, pieces: Sequence[str | Box]) -> str:
+        """Phrases and maths, for maths mode."""
+        parts = []
+        for given in pieces:
+            for piece in self._pieces(given) if isinstance(given, str) else [given]:
+                if isinstance(piece, str):
+                    words = re.findall(rf"\S{{1,{_LONG_WORD}}} ?| ", piece)
+                    parts += [self._word(w) + (SPACE if w.endswith(" ") else LAST_RESORT) for w in words]
+                else:
+                    latex = piece.latex if isinstance(piece, Box) else self.flat(piece)
+                    parts.append(DEEPER + latex + SHALLOWER)
+        return "".join(parts)
+
+    def _word(self, word: str) -> str:
+        """A word that is one of the record's symbols is set as that symbol."""
+        core = word.strip("(),;: ")
+        if core in self.printer.symbols and core != "a" and (symbolic(core) != literal(core) or "_" in core):
+            before, _, after = word.partition(core)
+            return escaping.upright(before) + self.printer(Symbol(core)) + escaping.upright(after)
+        return escaping.upright(word)
+
+    def display(self, rows: Sequence[Row]) -> str:
+        body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line))
+        return self._environment(body)
+
+    def _environment(self, body: str) -> str:
+        return f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
+
+    def heading(self, title: str, level: int) -> str:
+        """`title` is already in this format."""
+        if level == 1:
+            return f"\\begin{{center}}\n\\Large {title}\n\\end{{center}}"
+        return f"\\subsection*{{{title}}}"
+
+    def paragraph(self, *parts: str) -> str:
+        """Sentences and displays that belong together."""
+        return "\n".join(filter(None, parts))
+
+
+class Markdown(Latex):
+    def text(self, text: str) -> str:
+        return escaping.in_markdown(text)
+
+    def inline(self, latex: str) -> str:
+        return f"${unbroken(latex)}$"
+
+    def _environment(self, body: str) -> str:
+        return f"$$\n\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n$$"
+
+    def heading(self, title: str, level: int) -> str:
+        return f"{'#' * (level + 1)} {title}"
+
+    def paragraph(self, *parts: str) -> str:
+        return re.sub(r"(?<=\\end\{aligned\}\n\$\$)\n|\n(?=\$\$\n\\begin)", "\n\n", super().paragraph(*parts))
