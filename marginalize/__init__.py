@@ -13,9 +13,11 @@ _HOMES = {
     "rules": "Rewrite",
     "precise": "Reference",
     "derivation": "expect Derivation",
-    "model": "GLMM families Link read_model",
-    "checking": "check assert_accurate Report write_table read_table",
-    "fitted": "Fit read_fit",
+    "derivation.reports": "appendix",
+    "model": "GLMM families Link",
+    "model.model_file": "read_model",
+    "checking": "check assert_accurate check_results Report Table write_table read_table",
+    "fitted": "Fit read_fit fit_model bootstrap",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 __all__ = list(_HOME_OF)

@@ -33,11 +33,11 @@ def evaluate(derivation: Derivation, at: Point | None = None, *, log: bool = Fal
     NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
     finite where the value overflows or underflows.
     """
-    arrays = {name: _doubles(name, value) for name, value in by_name(at, derivation.names).items()}
+    arrays = {name: doubles(name, value) for name, value in by_name(at, derivation.names).items()}
     return _evaluate(derivation, arrays, log)[()]
 
 
-def _doubles(name: str, value: Any) -> Floats:
+def doubles(name: str, value: Any) -> Floats:
     try:
         array = np.asarray(value)
         if array.dtype.kind in "cmM" or value is None:

@@ -15,12 +15,13 @@ from marginalize.errors import AccuracyError, DivergentError, ModelError, Undefi
 from marginalize.precise import Formula, Reference, Statement
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.numbers import point_number
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation
-    from marginalize.precise.sampling import Estimate
+    from marginalize.derivation.sampling import Estimate
 
 MAX_DIGITS = 4000
 Exact = Mapping[str, Fraction]
@@ -38,31 +39,40 @@ def reference(
 
     `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
     """
-    if not isinstance(digits, Integral) or not 1 <= digits <= MAX_DIGITS:
-        raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS:,}, not {digits!r}")
+    digits = read_digits(digits)
     if method not in ("auto", "quadrature"):
         raise unknown("method", method, ["auto", "quadrature"])
-    derivation, point = _read(derivation, at)
+    derivation, point = read_point(derivation, at)
     if method == "quadrature":
-        return _integrate(derivation, point, int(digits), certify)
-    return _best(derivation, point, int(digits), certify)
+        return _integrate(derivation, point, digits, certify)
+    return _best(derivation, point, digits, certify)
 
 
 def estimate(
     derivation: Derivation, at: Point | None = None, *, samples: int = 2**16, seed: int = 0
 ) -> Estimate:
     """A seeded quasi-Monte Carlo estimate with its standard error, for more dimensions than quadrature takes."""
-    from marginalize.precise import sampling
-
-    derivation, point = _read(derivation, at)
+    derivation, point = read_point(derivation, at)
     require_names(point, derivation.inputs)
     if _failed(derivation, "conditions", point):
         derivation, point = _specialise(derivation, point), {}
         _require_conditions(derivation, point)
-    return sampling.estimate(derivation.result, point, samples=samples, seed=seed)
+    return sample(derivation.result, point, samples, seed)
 
 
-def _read(derivation: Derivation, at: Point | None) -> tuple[Derivation, dict[str, Fraction]]:
+def sample(expr: sympy.Expr, point: Exact, samples: int = 2**16, seed: int = 0) -> Estimate:
+    from marginalize.derivation import sampling
+
+    return sampling.estimate(expr, point, samples=samples, seed=seed)
+
+
+def read_digits(digits: Any) -> int:
+    if not isinstance(digits, Integral) or not 1 <= int(digits) <= MAX_DIGITS:
+        raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS:,}, not {digits!r}")
+    return int(digits)
+
+
+def read_point(derivation: Derivation, at: Point | None) -> tuple[Derivation, dict[str, Fraction]]:
     """The point as checked fractions. Values such as pi or "sqrt(2)" go into the derivation instead."""
     point, irrational = {}, {}
     for name, value in by_name(at, derivation.names).items():
@@ -141,27 +151,26 @@ def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> R
     fails only for a term that vanishes there. Deriving again with the numbers in place settles each.
     """
     require_names(point, derivation.inputs)
-    if not derivation.is_closed_form and (zeros := frozenset(n for n, value in point.items() if not value)):
-        derivation, point = derivation.at_zero(zeros), {n: value for n, value in point.items() if value}
     try:
         return _value(derivation, point, digits, certify)
     except (UndefinedError, AccuracyError, DivergentError) as error:
         trouble = error
-    where = describe(point, derivation.names)
     try:
-        if not isinstance(trouble, UndefinedError) and not derivation.is_closed_form:
-            # Quadrature has had its say, unless a condition stopped it first or the point has a formula.
-            special = _specialise(derivation, point)
-            if not special.is_closed_form and not _failed(derivation, "conditions", point):
-                raise trouble
-        else:
-            special = _specialise(derivation, point)
+        special = _specialise(derivation, point)
+        was_integrated = not (isinstance(trouble, UndefinedError) or _failed(derivation, "conditions", point))
+        if was_integrated and 0 < _work(derivation) <= _work(special):
+            raise trouble
         try:
             return _value(special, {}, digits, certify)
         except UndefinedError:
             return _integrate(special, {}, digits, certify)
     except (ModelError, AccuracyError, DivergentError) as error:
-        raise (ModelError if isinstance(error, ModelError) else type(error))(f"{error}{where}") from None
+        kind = ModelError if isinstance(error, ModelError) else type(error)
+        raise kind(f"{error}{describe(point, derivation.names)}") from None
+
+
+def _work(derivation: Derivation) -> int:
+    return sum(len(node.effects) for node in derivation.result.atoms(Expectation))
 
 
 def _integrate(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:

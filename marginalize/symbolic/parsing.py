@@ -81,7 +81,9 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self.text = text
         self.tokens = [
-            _Token(kind, match[kind], match.start(kind))
+            _Token(
+                kind, text[slice(*match.span(kind))] if kind == "quoted" else match[kind], match.start(kind)
+            )
             for match in _TOKEN.finditer(text.translate(_PASTED))
             if (kind := match.lastgroup)
         ]

@@ -1,6 +1,7 @@
 """What every law offers to the rules, the back ends and the renderers."""
 
 from collections.abc import Callable, Iterator, Mapping
+from enum import IntEnum
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +20,16 @@ Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
 
 
+class Growth(IntEnum):
+    """How fast an integrand can grow with the effects."""
+
+    BOUNDED = 0
+    POLYNOMIAL = 1
+    EXPONENTIAL = 2
+    FINITE = 3  # real and finite at every value, with no known bound
+    SINGULAR = 4  # it may have a pole, or be complex
+
+
 class Law(Basic):
     """The law of one or several effects. Its args are the Tuple of effects, then the parameters.
 
@@ -26,6 +37,11 @@ class Law(Basic):
     """
 
     declared: Mapping[str, Symbol] = {}  # the user's own SymPy symbols, by name
+
+    integrates: ClassVar[Growth] = (
+        Growth.BOUNDED
+    )  # the fastest growth that has an expectation at all parameters
+    symmetric: ClassVar[bool] = False  # in standard form, about zero
 
     @classmethod
     def build(cls, effects: Any, *parameters: Basic) -> Self:
@@ -111,6 +127,37 @@ class Law(Basic):
     @property
     def support(self) -> tuple[Expr, Expr]:
         return S.NegativeInfinity, S.Infinity
+
+    def constants(self) -> dict[str, Expr]:
+        """The effects that do not vary, by name, with their values."""
+        paths, laws = self.standard()
+        return {
+            name: path
+            for name, path in paths.items()
+            if not path.has(*(b for law in laws for b in law.effects))
+        }
+
+    # What the rules ask of a single effect in standard form. None means that there is no formula.
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        """E[W**p exp(-s W)], where W is a positive effect itself, and otherwise its exponential."""
+        return None
+
+    def moment(self, order: int) -> Formula | None:
+        """E[b**order]."""
+        if self.support[0].is_nonnegative:
+            return self.transform(S(order), S.Zero)
+        p = sympy.Dummy(real=True)
+        found = self.transform(p, S.Zero)
+        return found and (found[0].diff(p, order).xreplace({p: S.Zero}), S.true)
+
+    def characteristic(self, t: Expr) -> tuple[Expr, Expr] | None:
+        """Real r and angle with E[exp(i t b)] = r exp(i angle)."""
+        found = self.transform(sympy.I * t, S.Zero) if self.symmetric else None
+        return found and (found[0], S.Zero)
+
+    def cdf(self, x: Expr) -> Expr | None:
+        return None
 
     def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple["Law", ...]]]:
         """The derivative of E[integrand] through this law's parameters, as a sum of (integrand, laws).

@@ -12,7 +12,7 @@ from marginalize.symbolic.building import power
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Floats, Law, Standardised, floats
+from marginalize.symbolic.laws.base import Floats, Formula, Growth, Law, Standardised, floats
 from marginalize.symbolic.laws.frailty import Gamma
 from marginalize.symbolic.laws.parameters import is_matrix, read_symmetric, read_vector
 
@@ -27,6 +27,7 @@ class Elliptical(Law):
     """
 
     spread_name: ClassVar[str]
+    symmetric = True
 
     @property
     def centre(self) -> tuple[Expr, ...]:
@@ -77,6 +78,9 @@ class Elliptical(Law):
         }
         return paths, self.spherical()
 
+    def constants(self) -> dict[str, Expr]:
+        return {b.name: self.centre[i] for i, b in enumerate(self.effects) if self.matrix[i][i] == 0}
+
     def radius(self) -> Expr:
         return S.One
 
@@ -120,6 +124,7 @@ class Normal(Elliptical):
 
     keywords: ClassVar[dict[str, Any]] = {"mean": 0, "sd": None, "var": None, "cov": None}
     spread_name = "sd"
+    integrates = Growth.EXPONENTIAL
 
     @classmethod
     def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
@@ -220,6 +225,14 @@ class StudentT(Elliptical):
     def unit_pdf(self, z: Expr) -> Expr:
         df = self.df
         return gamma((df + 1) / 2) / (gamma(df / 2) * sqrt(pi * df)) * power(1 + z**2 / df, -(df + 1) / 2)
+
+    def moment(self, order: int) -> Formula:
+        value = (
+            S.Zero
+            if order % 2
+            else sympy.prod((k - 1) * self.df / (self.df - k) for k in range(2, order + 1, 2))
+        )
+        return value, self.df > order
 
     @property
     def _precision(self) -> Symbol:

@@ -4,19 +4,44 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from sympy import Expr, S, Symbol, exp, gamma, log, pi, sin, sqrt
+import sympy
+from sympy import Expr, S, Symbol, atan, exp, gamma, log, pi, sin, sqrt
 
-from marginalize.symbolic.building import power
+from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.laws.base import Floats, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Floats, Formula, Growth, ScalarLaw, Standardised
 from marginalize.symbolic.laws.location_scale import Uniform
 
 
 class Frailty(ScalarLaw):
     """A law whose parameters are all positive."""
 
+    integrates = Growth.POLYNOMIAL
+
     def requirements(self) -> Iterator[Condition]:
         return self.positive(*self.keywords)
+
+
+_MAX_WHOLE_ORDER = 12  # up to here a whole power is worked out in elementary terms
+
+
+def _is_small_whole(p: Expr) -> bool:
+    return bool(p.is_Integer and abs(p) <= _MAX_WHOLE_ORDER)
+
+
+def _rising(x: Expr, p: Expr) -> Expr:
+    """Gamma(x + p)/Gamma(x)."""
+    return sympy.rf(x, p) if _is_small_whole(p) else apply(gamma, x + p) / apply(gamma, x)
+
+
+def _gamma_transform(shape: Expr, p: Expr, s: Expr) -> Formula:
+    return _rising(shape, p) * power(1 + s, -shape - p), sympy.And(shape + p > 0, 1 + s > 0)
+
+
+def _by_derivative(laplace: Any, p: Expr, s: Expr) -> Expr:
+    """E[W**p exp(-s W)] for a whole p, from the Laplace transform."""
+    rate = Symbol("transform rate", positive=True)
+    return substitute((-1) ** p * laplace(rate).diff(rate, p), {rate.name: s})
 
 
 class Gamma(Frailty):
@@ -31,6 +56,12 @@ class Gamma(Frailty):
     def standard(self) -> Standardised:
         _, shape, scale = self.args
         return {self.effect.name: scale * self.effect}, (self.build(self.effects, shape, S.One),)
+
+    def transform(self, p: Expr, s: Expr) -> Formula:
+        return _gamma_transform(self.args[1], p, s)
+
+    def characteristic(self, t: Expr) -> tuple[Expr, Expr]:
+        return power(1 + t**2, -self.args[1] / 2), self.args[1] * atan(t)
 
     @property
     def pdf(self) -> Expr:
@@ -52,6 +83,9 @@ class LogGamma(Frailty):
     def standard(self) -> Standardised:
         _, shape, scale = self.args
         return {self.effect.name: log(scale) + self.effect}, (self.build(self.effects, shape, S.One),)
+
+    def transform(self, p: Expr, s: Expr) -> Formula:
+        return _gamma_transform(self.args[1], p, s)
 
     @property
     def pdf(self) -> Expr:
@@ -75,6 +109,21 @@ class InverseGaussian(Frailty):
 
     keywords: ClassVar[dict[str, Any]] = {"mean": ..., "shape": ...}
 
+    def transform(self, p: Expr, s: Expr) -> Formula:
+        _, mean, shape = self.args
+
+        def stretch(rate: Expr) -> Expr:
+            return 1 + 2 * mean**2 * rate / shape
+
+        holds = sympy.Or(stretch(s) > 0, sympy.And(stretch(s) >= 0, p < S.Half))
+        if _is_small_whole(p) and p >= 0:
+            value = _by_derivative(lambda rate: exp(shape / mean * (1 - sqrt(stretch(rate)))), p, s)
+            return value, stretch(s) > 0 if p else stretch(s) >= 0
+        bessel = sympy.besselk(p - S.Half, shape / mean * sqrt(stretch(s)))
+        return sqrt(2 * shape / pi) * exp(shape / mean) * power(
+            mean / sqrt(stretch(s)), p - S.Half
+        ) * bessel, holds
+
     @property
     def support(self) -> tuple[Expr, Expr]:
         return S.Zero, S.Infinity
@@ -95,6 +144,12 @@ class Beta(Frailty):
     """Beta(effect, a, b), with mean a / (a + b)."""
 
     keywords: ClassVar[dict[str, Any]] = {"a": ..., "b": ...}
+    integrates = Growth.FINITE
+
+    def transform(self, p: Expr, s: Expr) -> Formula:
+        _, a, b = self.args
+        kummer = S.One if s == 0 else sympy.hyper([a + p], [a + b + p], -s)
+        return _rising(a, p) / _rising(a + b, p) * kummer, a + p > 0
 
     @property
     def support(self) -> tuple[Expr, Expr]:
@@ -124,6 +179,14 @@ class LogPositiveStable(Frailty):
     def requirements(self) -> Iterator[Condition]:
         yield from super().requirements()
         yield self.require(self.args[1] < 1, "alpha must be below 1")
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        alpha = self.args[1]
+        if s == 0:
+            return apply(gamma, 1 - p / alpha) / apply(gamma, 1 - p), p < alpha
+        if not _is_small_whole(p) or p < 0:
+            return None
+        return _by_derivative(lambda rate: exp(-(rate**alpha)), p, s), s > 0 if p else s >= 0
 
     def standard(self) -> Standardised:
         share = Symbol(f"{self.effect.name} angle", positive=True)

@@ -4,11 +4,27 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
-from sympy import Abs, Expr, S, cos, cosh, exp, pi, sin
+from sympy import (
+    Abs,
+    Expr,
+    S,
+    atan,
+    bernoulli,
+    binomial,
+    cos,
+    cosh,
+    exp,
+    factor_terms,
+    pi,
+    sin,
+    sinh,
+    tan,
+    tanh,
+)
 
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Floats, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Floats, Formula, Growth, ScalarLaw, Standardised
 
 
 class LocationScale(ScalarLaw):
@@ -41,6 +57,12 @@ class LocationScale(ScalarLaw):
 class Laplace(LocationScale):
     """Laplace(effect, loc=0, scale=1): the standard density is exp(-|z|)/2."""
 
+    integrates = Growth.POLYNOMIAL
+    symmetric = True
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        return (1 / (1 - p**2), Abs(p) < 1) if s == 0 else None
+
     def unit_pdf(self, z: Expr) -> Expr:
         return exp(-Abs(z)) / 2
 
@@ -51,6 +73,18 @@ class Laplace(LocationScale):
 class Logistic(LocationScale):
     """Logistic(effect, loc=0, scale=1): the standard distribution function is expit."""
 
+    integrates = Growth.POLYNOMIAL
+    symmetric = True
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        return (pi * p / sin(pi * p), Abs(p) < 1) if s == 0 else None
+
+    def moment(self, order: int) -> Formula:
+        return _logistic_moment(order), S.true
+
+    def cdf(self, x: Expr) -> Expr:
+        return expit(x)
+
     def unit_pdf(self, z: Expr) -> Expr:
         return expit(z) * expit(-z)
 
@@ -58,8 +92,23 @@ class Logistic(LocationScale):
         return np.log(p / (1 - p))
 
 
+def _logistic_moment(order: int) -> Expr:
+    return S.Zero if order % 2 else abs((2**order - 2) * bernoulli(order)) * pi**order
+
+
 class Cauchy(LocationScale):
     """Cauchy(effect, loc=0, scale=1): the standard density is 1/(pi (1 + z**2))."""
+
+    symmetric = True
+
+    def moment(self, order: int) -> Formula:
+        return S.Zero, S.false
+
+    def characteristic(self, t: Expr) -> tuple[Expr, Expr]:
+        return exp(-Abs(t)), S.Zero
+
+    def cdf(self, x: Expr) -> Expr:
+        return S.Half + atan(x) / pi
 
     def unit_pdf(self, z: Expr) -> Expr:
         return 1 / (pi * (1 + z**2))
@@ -72,6 +121,7 @@ class SkewNormal(LocationScale):
     """SkewNormal(effect, loc=0, scale=1, shape): the standard density is 2 phi(z) Phi(shape z)."""
 
     keywords: ClassVar[dict[str, Any]] = {"loc": 0, "scale": 1, "shape": ...}
+    integrates = Growth.EXPONENTIAL
 
     def unit_pdf(self, z: Expr) -> Expr:
         return 2 * phi(z) * Phi(self.args[3] * z)
@@ -92,6 +142,14 @@ class Uniform(ScalarLaw):
     """Uniform(effect, low, high)."""
 
     keywords: ClassVar[dict[str, Any]] = {"low": ..., "high": ...}
+    integrates = Growth.EXPONENTIAL
+    symmetric = True
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        return (sinh(p) / p, S.true) if s == 0 else None
+
+    def moment(self, order: int) -> Formula:
+        return S(1 - order % 2) / (order + 1), S.true
 
     def requirements(self) -> Iterator[Condition]:
         low, high = self.support
@@ -122,6 +180,24 @@ class Bridge(ScalarLaw):
     """
 
     keywords: ClassVar[dict[str, Any]] = {"phi": ...}
+    integrates = Growth.POLYNOMIAL
+    symmetric = True
+
+    def transform(self, p: Expr, s: Expr) -> Formula | None:
+        rate = self.args[1]
+        return (sin(pi * p) / (rate * sin(pi * p / rate)), Abs(p) < rate) if s == 0 else None
+
+    def moment(self, order: int) -> Formula:
+        # The effect plus a standard logistic variable is logistic with scale 1/phi.
+        moments: list[Expr] = []
+        for n in range(order + 1):
+            lower = sum(binomial(n, k) * moment * _logistic_moment(n - k) for k, moment in enumerate(moments))
+            moments.append((_logistic_moment(n) / self.args[1] ** n - lower).expand())
+        return factor_terms(moments[-1]), S.true
+
+    def cdf(self, x: Expr) -> Expr:
+        rate = self.args[1]
+        return S.Half + atan(tan(pi * rate / 2) * tanh(rate * x / 2)) / (pi * rate)
 
     def requirements(self) -> Iterator[Condition]:
         yield from self.positive("phi")

@@ -1,0 +1,120 @@
+"""Checks each recorded step by evaluating both of its sides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+import mpmath
+import sympy
+from sympy import DiracDelta, Expr, Heaviside
+
+from marginalize import rules
+from marginalize.derivation import references
+from marginalize.derivation.points import Point, require_names
+from marginalize.errors import AccuracyError, DivergentError, ModelError
+from marginalize.precise import Formula, Statement
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
+from marginalize.symbolic.laws import Mixture
+from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.record import Step
+
+if TYPE_CHECKING:
+    from marginalize.derivation.core import Derivation
+
+_STANDARD_ERRORS = 8  # a sampled side differs by more than this by chance less than once in a million
+
+
+@dataclass(frozen=True)
+class StepCheck:
+    """The values of a step's two sides. `agrees` is None where they could not be had, and `how` says why."""
+
+    step: Step
+    agrees: bool | None
+    how: str
+    before: Any = None
+    after: Any = None
+
+    def __str__(self) -> str:
+        if self.agrees is None:
+            return f"{self.step.rule}: not checked ({self.how})"
+        before, after = (mpmath.nstr(value, 15) for value in (self.before, self.after))
+        return f"{self.step.rule}: {before} {'=' if self.agrees else 'IS NOT'} {after} ({self.how})"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """True only if every step was checked and its sides agree."""
+
+    checks: tuple[StepCheck, ...]
+
+    @property
+    def passed(self) -> bool:
+        return all(check.agrees for check in self.checks)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return "\n".join([*map(str, self.checks), "verified" if self.passed else "NOT verified"])
+
+    __repr__ = __str__
+
+
+def verify(derivation: Derivation, at: Point | None = None, digits: int = 15) -> Verification:
+    """Evaluate both sides of each step at a point, with no help from the rule that made it.
+
+    Sides are integrated by quadrature. One that quadrature cannot take without the rule under test, such
+    as ten effects before their reduction, is sampled, and must agree within its standard error.
+    """
+    derivation, point = references.read_point(derivation, at)
+    steps = [step for step in derivation.steps if step.before != step.after]
+    require_names(point, names_in(*(step.before for step in steps)))
+    return Verification(tuple(_check(step, point, references.read_digits(digits)) for step in steps))
+
+
+def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
+    try:
+        if not all(Statement(condition.holds).holds(point) for condition in step.conditions):
+            return StepCheck(step, None, "its condition fails at this point")
+        sides = [_side(side, step, point, digits) for side in (step.before, step.after)]
+    except (AccuracyError, DivergentError, ModelError) as error:
+        return StepCheck(step, None, str(error))
+    (before, error_before, how), (after, error_after, also) = sides
+    gap, scale = abs(point_number(before) - point_number(after)), abs(point_number(after))
+    agrees = gap <= error_before + error_after + scale / 10**digits
+    return StepCheck(step, agrees, max(how, also), before, after)
+
+
+def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) -> tuple[Any, Fraction, str]:
+    """The value, how far off it may be, and the method."""
+    with SYMPY_LOCK:
+        side = _as_differences(side, sympy.Rational(1, 10 ** (digits + 10)))
+        if step.rule not in rules.REDUCING_RULES:
+            side = rules.solve(side, (), closing=False).result
+    if step.rule not in rules.REDUCING_RULES or not (side.has(Mixture) or rules.dimension(side) > 2):
+        try:
+            found = Formula(side).reference(point, digits + 2)
+            return found.value, point_number(found.error), "quadrature"
+        except AccuracyError:
+            # An exact zero has no significant digits to find, but its distance from 1 has.
+            found = Formula(side + 1).reference(point, digits + 10)
+            return mpmath.fsub(found.value, 1, exact=True), point_number(found.error), "quadrature"
+    sampled = references.sample(side, point)
+    slack = _STANDARD_ERRORS * sampled.standard_error + 1e-12 * abs(sampled.value)
+    return sampled.value, Fraction(slack), "sampling"
+
+
+def _as_differences(expr: Expr, width: Expr) -> Expr:
+    """Derivatives, the Dirac delta among them, as difference quotients over a tiny width."""
+    if isinstance(expr, sympy.Derivative):
+        (by,) = expr.variables
+        return (substitute(expr.expr, {by.name: by + width}) - expr.expr) / width
+    boxes = {
+        delta: Heaviside(width + delta.args[0]) * Heaviside(width - delta.args[0]) / (2 * width)
+        for delta in expr.atoms(DiracDelta)
+        if len(delta.args) == 1
+    }
+    return expr.xreplace(boxes)

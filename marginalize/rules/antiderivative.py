@@ -1,0 +1,186 @@
+"""Integrates the integrand times an elementary density, piece by piece."""
+
+from dataclasses import dataclass, replace
+
+import sympy
+from sympy import Add, Dummy, Expr, Heaviside, Max, Min, Mul, S, atan, cos, exp, log, sin
+
+from marginalize.rules.gaussian import varies
+from marginalize.rules.growth import surely_exists
+from marginalize.rules.kinks import innermost_kink, split_at
+from marginalize.rules.logistic import in_partial_fractions
+from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.terms import (
+    Linear,
+    depends,
+    linear,
+    merge_exponentials,
+    polynomial,
+    whole_power,
+)
+from marginalize.symbolic.building import exponential, substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import Phi, expit, phi
+from marginalize.symbolic.laws import Normal
+
+_MAX_PIECES = 16
+
+
+@dataclass(frozen=True)
+class _Term:
+    """poly(b) exp(rate b) function(x)**count, with x linear in b; `function` may be None."""
+
+    poly: Expr
+    rate: Expr
+    function: type | None
+    form: Linear
+    count: int
+
+
+@rule("antiderivative")
+def antiderivative(node: Expectation) -> Rewrite | None:
+    if len(node.effects) > 1 or isinstance(law := node.laws[0], Normal) or law.pdf is None:
+        return None
+    b, exists = node.effects[0], surely_exists(node)
+    conditions: list[Condition] = []
+    pieces = _pieces(node.integrand * law.pdf, b, *law.support, conditions)
+    if pieces is None:
+        return None
+    values = []
+    for piece, low, high in pieces:
+        if (terms := in_partial_fractions(piece, [b])) is None:
+            return None
+        for product, weight in terms.items():
+            if not (term := _read(product, b)) or (primitive := _primitive(term, b)) is None:
+                return None
+            for sign, end in ((1, high), (-1, low)):
+                if end.is_infinite and not exists:
+                    decay = sympy.sign(end) * term.rate < 0
+                    conditions.append(Condition(decay, "a term does not decay in the tail", existence=False))
+                at_end = (
+                    _finite_part(primitive, b, end)
+                    if end.is_infinite
+                    else substitute(primitive, {b.name: end})
+                )
+                if at_end is None:
+                    return None
+                values.append(sign * weight * at_end)
+    return Rewrite(Add(*values), "integrating against the density", tuple(conditions))
+
+
+def _pieces(
+    expr: Expr, b: Expr, low: Expr, high: Expr, conditions: list[Condition]
+) -> list[tuple[Expr, Expr, Expr]] | None:
+    """The smooth pieces of the expression between `low` and `high`, with their ends."""
+    done, todo = [], [(expr, low, high)]
+    while todo:
+        piece, low, high = todo.pop()
+        if piece == 0 or low == high:
+            continue
+        if (kink := innermost_kink(piece, [b], is_factor=False)) is None:
+            done.append((piece, low, high))
+            continue
+        decider, above, below = split_at(kink, piece)
+        form = linear(decider, [b])
+        if (
+            not form
+            or not (form.slope.is_nonnegative or form.slope.is_nonpositive)
+            or len(done + todo) > _MAX_PIECES
+        ):
+            return None
+        if isinstance(kink, Heaviside | sympy.sign) or kink.is_Relational:
+            conditions.append(varies(form.slope))
+        cut = Max(low, Min(high, -form.intercept / form.slope))
+        left, right = (below, above) if form.slope.is_nonnegative else (above, below)
+        todo += [(left, low, cut), (right, cut, high)]
+    return done
+
+
+def _read(product: Expr, b: Expr) -> _Term | None:
+    exponent, factors = merge_exponentials(Mul.make_args(product))
+    plain, special = sympy.sift(factors, lambda factor: polynomial(factor, [b]) is not None, binary=True)
+    if not (growth := linear(exponent, [b])) or len(special) > 1:
+        return None
+    term = _Term(Mul(*plain), growth.slope, None, growth, 1)
+    if not special:
+        return term
+    base, count = whole_power(special[0])
+    if not isinstance(base, Phi | phi | expit | sin | cos | atan) or not (form := linear(base.args[0], [b])):
+        return None
+    return replace(term, function=base.func, form=form, count=count)
+
+
+def _primitive(term: _Term, b: Expr) -> Expr | None:
+    """An antiderivative in b."""
+    x, slope = term.form.at([b]), term.form.slope
+    if term.function is None:
+        return _poly_exp(term.poly, term.rate, b) * exp(term.rate * b)
+    plain = term.rate == 0 and not depends(term.poly, [b])
+    if term.function is expit and plain:
+        return term.poly * (log(1 + exp(x)) - Add(*(expit(x) ** k / k for k in range(1, term.count)))) / slope
+    if term.count > 1:
+        return None
+    if term.function is atan and plain:
+        return term.poly * (x * atan(x) - log(1 + x**2) / 2) / slope
+    if term.function is phi:
+        return _poly_density(term, b)
+    if term.function is Phi:
+        outer = _poly_exp(term.poly, term.rate, b)
+        return outer * exp(term.rate * b) * Phi(x) - slope * _poly_density(replace(term, poly=outer), b)
+    if term.function in (sin, cos):
+        total, poly, wave = S.Zero, term.poly, term.function(x)
+        while poly != 0:
+            wave = sympy.expand_mul((term.rate * wave - wave.diff(b)) / (term.rate**2 + slope**2), deep=False)
+            total, poly = total + poly * wave, -poly.diff(b)
+        return total * exp(term.rate * b)
+    return None
+
+
+def _poly_exp(poly: Expr, rate: Expr, b: Expr) -> Expr:
+    """The polynomial q for which q exp(rate b) has the derivative poly exp(rate b)."""
+    coefficients = polynomial(poly, [b], 100) or {}
+    if rate == 0:
+        return Add(*(c * b ** (n + 1) / (n + 1) for (n,), c in coefficients.items()))
+    return Add(
+        *(
+            c * sympy.ff(n, k) * b ** (n - k) / (rate * (-rate) ** k)
+            for (n,), c in coefficients.items()
+            for k in range(n + 1)
+        )
+    )
+
+
+def _poly_density(term: _Term, b: Expr) -> Expr:
+    """An antiderivative of poly exp(rate b) phi(x): complete the square, then reduce powers by parts."""
+    slope, shift, z = term.form.slope, term.rate / term.form.slope, Dummy(real=True)
+    coefficients = (
+        polynomial(term.poly.xreplace({b: (z + shift - term.form.intercept) / slope}), [z], 100) or {}
+    )
+    partial = [Phi(z), -phi(z)]
+    for n in range(2, max((n for (n,) in coefficients), default=0) + 1):
+        partial.append(-(z ** (n - 1)) * phi(z) + (n - 1) * partial[n - 2])
+    total = Add(*(c * partial[n] for (n,), c in coefficients.items())).xreplace(
+        {z: term.form.at([b]) - shift}
+    )
+    return exponential(shift**2 / 2 - shift * term.form.intercept) * total / slope
+
+
+def _finite_part(primitive: Expr, b: Expr, end: Expr) -> Expr | None:
+    """The constant term at an infinite end. The integral exists, so whatever grows there cancels in the sum."""
+    limits = {}
+    for part in primitive.atoms(Phi, phi, expit, log, sin, cos, atan):
+        if not depends(part, [b]):
+            continue
+        argument = log(part.args[0] - 1) if isinstance(part, log) else part.args[0]
+        if isinstance(part, atan) or not (form := linear(argument, [b])):
+            return None
+        toward = form.slope * sympy.sign(end)
+        rises = S.One if toward.is_nonnegative else S.Zero if toward.is_nonpositive else Heaviside(toward)
+        limits[part] = (
+            rises * argument if isinstance(part, log) else rises * int(isinstance(part, Phi | expit))
+        )
+    rest = primitive.xreplace(limits)
+    return rest.xreplace({part: S.Zero for part in rest.atoms(exp) if depends(part, [b])}).xreplace(
+        {b: S.Zero}
+    )

@@ -1,0 +1,66 @@
+"""The built-in rules, in the order they are tried. A new rule is listed here."""
+
+from marginalize.rules import (
+    antiderivative,
+    canonical,
+    existence,
+    gaussian,
+    kinks,
+    laws,
+    logistic,
+    mellin,
+    nesting,
+    orthant,
+    reduction,
+    structure,
+    sums,
+    transforms,
+)
+from marginalize.rules.search import Catalogue
+
+_EXACT = (
+    structure.unused,
+    laws.mixture,
+    laws.point_mass,
+    nesting.inner_first,
+    structure.constant_factor,
+    nesting.tower,
+    structure.independence,
+    reduction.linear_forms,
+    kinks.point_jumps,
+)
+
+REDUCING = Catalogue(always=_EXACT, first=(), each=(sums.separate,), last=())
+REDUCING_RULES = frozenset(rule.name for rule in _EXACT)
+
+CLOSING = Catalogue(
+    always=(*_EXACT, canonical.link_form),
+    first=(
+        canonical.common_functions,
+        laws.standardise,
+        transforms.moments,
+        mellin.normal_power,
+        mellin.robit,
+        mellin.beta_weight,
+        kinks.cases,
+        sums.linearity,
+        kinks.thresholds,
+        canonical.single_wave,
+        gaussian.absorb_density,
+        gaussian.tilt,
+        gaussian.stein,
+        orthant.orthant,
+        transforms.characteristic_function,
+        transforms.generating_function,
+        transforms.latent_variable,
+    ),
+    each=(
+        sums.separate,
+        logistic.partial_fractions,
+        logistic.reflect,
+        logistic.align,
+        antiderivative.antiderivative,
+        nesting.one_law_first,
+    ),
+    last=(sums.close_what_closes, existence.pole, existence.heavy_tail),
+)

@@ -1,0 +1,116 @@
+"""Runs the search on each expectation of a problem, and turns what it chose into steps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from marginalize.rules import catalogue
+from marginalize.rules.rule import Rewrite, Rule, UserRule, dimension, open_nodes, replace_nodes
+from marginalize.rules.search import Search
+from marginalize.rules.tidy import tidy
+from marginalize.symbolic.building import substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.record import Step
+
+
+@dataclass(frozen=True)
+class Solution:
+    result: Expr
+    steps: tuple[Step, ...]
+    conditions: tuple[Condition, ...]
+
+
+def solve(
+    problem: Expr, requirements: Iterable[Condition], rules: Iterable[UserRule] = (), closing: bool = True
+) -> Solution:
+    """Rewrite every expectation in `problem`. Without `closing`, only lower their dimensions."""
+    state = substitute(problem, _signed_symbols(requirements))
+    search = Search(catalogue.CLOSING if closing else catalogue.REDUCING, tuple(map(_from_user, rules)))
+    conditions = [condition for node in open_nodes(state) for condition in search.start(node).conditions]
+    steps = list(_replay(state, search))
+    state = steps[-1].result if steps else state
+    if jumps := sorted((d for d in state.atoms(sympy.DiracDelta) if _is_outside(d, state)), key=str):
+        away = tuple(
+            Condition(sympy.Ne(d.args[0], 0), "it has no derivative at a jump", False) for d in jumps
+        )
+        smooth = state.xreplace(dict.fromkeys(jumps, S.Zero))
+        steps.append(Step("jump", state, smooth, smooth, "away from the jumps", away))
+        state, conditions = smooth, [*conditions, *away]
+    if closing and (short := tidy(state)) != state:
+        steps.append(Step("simplify", state, short, short, "collecting terms", bookkeeping=True))
+        state = short
+    steps += [_left_open(node, state, search) for node in open_nodes(state)]
+    return Solution(
+        state, tuple(steps), tuple({c.holds: c for c in sorted(conditions, key=_is_needed)}.values())
+    )
+
+
+def _is_needed(condition: Condition) -> bool:
+    return condition.existence
+
+
+def _is_outside(part: Expr, whole: Expr) -> bool:
+    return part.free_symbols <= whole.free_symbols
+
+
+def _signed_symbols(requirements: Iterable[Condition]) -> dict[str, Symbol]:
+    """Symbols that carry the signs which the requirements give them, so that sqrt(sd**2) is sd."""
+    signed: dict[str, Symbol] = {}
+    for holds in (requirement.holds for requirement in requirements):
+        if isinstance(holds, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
+            name, bound = holds.gts, holds.lts
+            if name.is_Symbol and bound.is_nonnegative:
+                if bound.is_positive or "=" not in holds.rel_op:
+                    signed[name.name] = Symbol(name.name, positive=True)
+                else:
+                    signed.setdefault(name.name, Symbol(name.name, nonnegative=True))
+    return signed
+
+
+def _from_user(function: UserRule) -> Rule:
+    """A user's rule, whose answer may be text or hold floats and plain symbols."""
+
+    def apply(node: Expectation) -> Rewrite | None:
+        if (found := function(node)) is None:
+            return None
+        own = {free.name: free for free in node.free_symbols}
+        conditions = tuple(condition.substituted(own) for condition in found.conditions)
+        return replace(found, value=substitute(to_expr(found.value), own), conditions=conditions)
+
+    return Rule(getattr(function, "__name__", "own rule").replace("_", " "), apply)
+
+
+def _replay(state: Expr, search: Search) -> Iterator[Step]:
+    """Apply the chosen rewrites to the whole quantity, all uses of one rule at a time."""
+    explained: set[Expectation] = set()
+    while due := [
+        node
+        for node in open_nodes(state)
+        if node in search.plan and (search.plan[node][1].value != node or node not in explained)
+    ]:
+        name = min((search.plan[node][0] for node in due), key=search.rank)
+        batch = {node: search.plan[node][1] for node in due if search.plan[node][0] == name}
+        state = replace_nodes(state, {node: rewrite.value for node, rewrite in batch.items()})
+        for node, rewrite in batch.items():
+            explained.add(node)
+            yield Step(
+                name,
+                node,
+                rewrite.value,
+                state,
+                rewrite.reason,
+                rewrite.conditions,
+                rewrite.definitions,
+                rewrite.bookkeeping,
+            )
+
+
+def _left_open(node: Expectation, state: Expr, search: Search) -> Step:
+    size = dimension(node)
+    integral = {1: "a one", 2: "a two", 3: "a three"}.get(size, f"a {size}") + "-dimensional integral"
+    why = "the search for a closed form was cut short" if search.cut_short else "no closed form is known"
+    return Step("open", node, node, state, f"{why}: {integral}")

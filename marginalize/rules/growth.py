@@ -1,0 +1,52 @@
+"""A cautious bound on an integrand's growth, which shows that an expectation exists."""
+
+import sympy
+from sympy import Expr
+
+from marginalize.rules.terms import Effects, depends, linear, split_sum
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from marginalize.symbolic.laws.base import Growth
+
+_BOUNDED = (
+    *(Phi, phi, expit, OwenT, Phi2, sympy.Heaviside, sympy.sign),
+    *(sympy.sin, sympy.cos, sympy.atan, sympy.tanh, sympy.erf, sympy.erfc),
+)
+
+
+def growth(expr: Expr, effects: Effects) -> Growth:
+    """How fast the expression can grow in the effects."""
+    if not depends(expr, effects):
+        return Growth.BOUNDED
+    if expr.is_Symbol:
+        return Growth.POLYNOMIAL
+    if isinstance(expr, Expectation | sympy.Piecewise):
+        return Growth.SINGULAR
+    inner = max(growth(arg, effects) for arg in expr.args)
+    if inner is Growth.SINGULAR or isinstance(
+        expr, sympy.Add | sympy.Mul | sympy.Abs | sympy.Max | sympy.Min
+    ):
+        return inner
+    if isinstance(expr, _BOUNDED):
+        return Growth.BOUNDED
+    if isinstance(expr, sympy.exp | sympy.sinh | sympy.cosh):
+        if inner is Growth.BOUNDED or (isinstance(expr, sympy.exp) and expr.args[0].is_nonpositive):
+            return Growth.BOUNDED
+        return Growth.EXPONENTIAL if linear(expr.args[0], effects) else Growth.FINITE
+    if expr.is_Pow and not depends(expr.exp, effects):
+        if expr.exp.is_nonnegative and (expr.exp.is_Integer or expr.base.is_nonnegative):
+            return inner
+        if _stays_positive(expr.base, effects):
+            return Growth.BOUNDED if expr.exp.is_nonpositive else inner
+    if isinstance(expr, sympy.log) and _stays_positive(expr.args[0], effects):
+        return Growth.POLYNOMIAL if inner is Growth.EXPONENTIAL else inner
+    return Growth.SINGULAR
+
+
+def _stays_positive(expr: Expr, effects: Effects) -> bool:
+    fixed, terms = split_sum(expr, effects)
+    return bool(fixed.is_positive and all(term.is_nonnegative for term in terms))
+
+
+def surely_exists(node: Expectation) -> bool:
+    return growth(node.integrand, node.effects) <= min(law.integrates for law in node.laws)

@@ -1,0 +1,163 @@
+"""Rules for Max, Min, Abs, cases and steps, and for the point masses that their derivatives leave."""
+
+from itertools import combinations
+
+import sympy
+from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Max, Min, Mul, S, log
+from sympy.core.relational import Relational
+
+from marginalize.rules.gaussian import condition_on, mean_and_variance, normal_law, varies
+from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.structure import over
+from marginalize.rules.terms import Effects, depends, linear, ratio, split_product, split_sum, whole_power
+from marginalize.symbolic.building import power, substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import Phi, expit
+
+_KINKS = (Abs, sympy.sign, Max, Min, Heaviside, Relational)
+
+
+def is_continuous(expr: Expr, node: Expectation) -> Condition | None:
+    """The condition under which a linear form hits no single value with positive probability."""
+    if not (form := linear(expr, node.effects)):
+        return None
+    if law := normal_law(node.laws):
+        return varies(mean_and_variance(form, law)[1])
+    if len(node.effects) == 1 and not node.laws[0].standard()[0].get(
+        node.effects[0].name, S.Zero
+    ).free_symbols - set(node.effects):
+        return varies(form.slope)
+    return None
+
+
+def innermost_kink(expr: Expr, effects: Effects, is_factor: bool = True) -> Expr | None:
+    """A kink with none inside it. A step that multiplies the whole integrand is already as wanted."""
+    if isinstance(expr, Expectation) or not depends(expr, effects):
+        return None
+    passes_on = is_factor and (expr.is_Mul or expr.is_Add or whole_power(expr)[1] > 1)
+    for arg in expr.args:
+        if (found := innermost_kink(arg, effects, passes_on)) is not None:
+            return found
+    return expr if isinstance(expr, _KINKS) and not (is_factor and isinstance(expr, Heaviside)) else None
+
+
+def split_at(kink: Expr, expr: Expr) -> tuple[Expr, Expr, Expr]:
+    """The quantity whose sign decides the kink, and the expression where it is positive and negative."""
+    if isinstance(kink, Max | Min):
+        first, second, *rest = kink.args
+        decider, sides = first - second, [kink.func(first, *rest), kink.func(second, *rest)]
+        sides = sides if isinstance(kink, Max) else sides[::-1]
+    elif isinstance(kink, Relational):
+        decider, sides = kink.lhs - kink.rhs, [kink.func(1, 0), kink.func(-1, 0)]
+    else:
+        decider = kink.args[0]
+        sides = [decider, -decider] if isinstance(kink, Abs) else [kink.func(1), kink.func(-1)]
+    return decider, expr.xreplace({kink: sides[0]}), expr.xreplace({kink: sides[1]})
+
+
+@rule("cases")
+def cases(node: Expectation) -> Rewrite | None:
+    if (kink := innermost_kink(node.integrand, node.effects)) is None:
+        return None
+    decider, above, below = split_at(kink, node.integrand)
+    if not depends(decider, node.effects):
+        return None
+    # The steps that follow state that the boundary has no mass, unless they cancel; then this must.
+    conditions = (continuous,) if (continuous := is_continuous(decider, node)) else ()
+    value = over(Heaviside(decider) * above, node.laws) + over(Heaviside(-decider) * below, node.laws)
+    return Rewrite(value, "each side of the kink on its own", conditions)
+
+
+@rule("threshold")
+def thresholds(node: Expectation) -> Rewrite | None:
+    """Bring the steps to at most one in each direction, each with a linear argument."""
+    steps = {}
+    for factor in Mul.make_args(node.integrand):
+        step, count = whole_power(factor)
+        if not isinstance(step, Heaviside):
+            continue
+        rest = node.integrand / factor
+        if not (form := linear(step.args[0], node.effects)):
+            if not (inverted := _invert(step.args[0], node.effects)):
+                return None
+            value = over(rest * Heaviside(inverted[0], step.args[1]) ** count, node.laws)
+            return Rewrite(value, "solving the inequality for the effect", inverted[1])
+        if not (continuous := is_continuous(step.args[0], node)):
+            return None
+        if count > 1:
+            return Rewrite(
+                over(rest * step, node.laws), "a step is its own square", (continuous,), bookkeeping=True
+            )
+        steps[step] = form, continuous
+    for (first, (a, continuous)), (second, (b, also)) in combinations(steps.items(), 2):
+        factor = ratio(b.slopes, a.slopes)
+        if factor is not None and (factor.is_nonnegative or factor.is_nonpositive):
+            both = Heaviside(first.args[0] + Min(0, b.intercept / factor - a.intercept))
+            merged = both if factor.is_nonnegative else Heaviside(first.args[0]) - both
+            value = over(node.integrand / (first * second) * merged, node.laws)
+            return Rewrite(value, "two thresholds on one variable", (continuous, also))
+    return None
+
+
+def _invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] | None:
+    """A simpler expression with the sign of `expr`, and the conditions for that."""
+    fixed, terms = split_sum(expr, effects)
+    parts = [split_product(term, effects) for term in terms]
+    signs = [1 if weight.is_positive else -1 if weight.is_negative else 0 for weight, _ in parts]
+    if 0 in signs:
+        return None
+    if (
+        fixed == 0
+        and sorted(signs) == [-1, 1]
+        and all(isinstance(f, sympy.exp) for _, fs in parts for f in fs)
+    ):
+        logs = (log(s * w) + Add(*(f.args[0] for f in fs)) for s, (w, fs) in zip(signs, parts, strict=True))
+        return Add(*(s * value for s, value in zip(signs, logs, strict=True))), ()
+    if len(parts) > 1 or len(parts[0][1]) > 1:
+        return None
+    ((weight, (rising,)),) = parts
+    level = -fixed / weight
+    if isinstance(rising, sympy.exp):
+        inverse, inside = log(level), level > 0
+    elif isinstance(rising, expit):
+        inverse, inside = log(level / (1 - level)), sympy.And(level > 0, level < 1)
+    elif isinstance(rising, Phi):
+        inverse, inside = sympy.sqrt(2) * sympy.erfinv(2 * level - 1), sympy.And(level > 0, level < 1)
+    elif rising.is_Pow and rising.exp == 2:
+        condition = Condition(level >= 0, "the threshold is out of reach", existence=False)
+        return signs[0] * (Abs(rising.base) - power(level, S.Half)), (condition,)
+    else:
+        return None
+    return signs[0] * (rising.args[0] - inverse), (Condition(inside, "the threshold is out of reach", False),)
+
+
+@rule("jump")
+def point_jumps(node: Expectation) -> Rewrite | None:
+    """A Dirac delta, left by the derivative of a step, picks out the density at the jump."""
+    if not node.integrand.has(DiracDelta):
+        return None
+    deltas = sorted((d for d in node.integrand.atoms(DiracDelta) if depends(d, node.effects)), key=str)
+    if not deltas:
+        return None
+    delta, marker = deltas[0], sympy.Dummy()
+    if not (parts := linear(node.integrand.xreplace({delta: marker}), [marker])):
+        return None
+    if parts.intercept != 0:
+        value = over(parts.intercept, node.laws) + over(parts.slope * delta, node.laws)
+        return Rewrite(value, "the jump apart from the rest", bookkeeping=True)
+    form, weight = linear(delta.args[0], node.effects), parts.slope
+    order = int(delta.args[1]) if len(delta.args) > 1 else 0
+    if form and order == 0 and (normal := normal_law(node.laws)):
+        condition = varies(mean_and_variance(form, normal)[1])
+        return Rewrite(condition_on(form, 0, weight, normal), "the density at the jump", (condition,))
+    (law, *others), (effect, *more) = node.laws, node.effects
+    if not form or others or more or law.pdf is None:
+        return None
+    root, (low, high) = -form.intercept / form.slope, law.support
+    inside = sympy.And(*(test for end, test in ((low, root > low), (high, root < high)) if end.is_finite))
+    if inside is S.false:
+        return Rewrite(S.Zero, "the jump lies outside the support")
+    height = substitute((weight * law.pdf).diff(effect, order), {effect.name: root})
+    value = sympy.Piecewise((height / (Abs(form.slope) * (-form.slope) ** order), inside), (0, True))
+    return Rewrite(value, "the density at the jump", (varies(form.slope),))

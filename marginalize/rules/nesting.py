@@ -1,0 +1,76 @@
+"""Rules for one expectation inside another."""
+
+from sympy import Expr, Mul
+
+from marginalize.rules.growth import growth
+from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
+from marginalize.rules.search import Search
+from marginalize.rules.structure import independent_blocks
+from marginalize.rules.terms import Effects, depends
+from marginalize.rules.tidy import tidy
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.laws.base import Growth
+
+
+def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
+    """Whether an inner result is good at every value of the outer effects."""
+    return not any(depends(condition.holds, effects) for condition in outcome.conditions)
+
+
+def _is_regular(value: Expr, effects: Effects) -> bool:
+    return growth(value, effects) is not Growth.SINGULAR
+
+
+@rule("inner expectation", probes=True)
+def inner_first(node: Expectation, search: Search) -> Rewrite | None:
+    outcomes = {}
+    for inner in open_nodes(node.integrand):
+        outcome = search.outcome(inner)
+        if not _holds_throughout(outcome, node.effects):
+            outcome = search.reduced(inner)
+        if outcome.value != inner:
+            outcomes[inner] = outcome
+    if not outcomes:
+        return None
+    integrand = replace_nodes(node.integrand, {inner: tidy(o.value) for inner, o in outcomes.items()})
+    reasons = dict.fromkeys(reason for outcome in outcomes.values() for reason in outcome.reasons)
+    conditions = tuple(condition for outcome in outcomes.values() for condition in outcome.conditions)
+    reason = "; ".join(["the inner expectation first", *reasons])
+    return Rewrite(Expectation(integrand, *node.laws), reason, conditions, bookkeeping=not reasons)
+
+
+@rule("tower")
+def tower(node: Expectation) -> Rewrite | None:
+    """E[g E[f]] is one expectation, where the inner law is free of the outer effects."""
+    factors = Mul.make_args(node.integrand)
+    for inner in factors:
+        if isinstance(inner, Expectation) and not any(depends(law, node.effects) for law in inner.laws):
+            rest = Mul(*(factor for factor in factors if factor is not inner))
+            joined = inner.renamed(names_in(node) | {effect.name for effect in node.effects})
+            value = Expectation(rest * joined.integrand, *node.laws, *joined.laws)
+            return Rewrite(value, "an average of averages is one average", bookkeeping=True)
+    return None
+
+
+@rule("iterated expectation", probes=True)
+def one_law_first(node: Expectation, search: Search) -> Rewrite | None:
+    """Close the expectation over one law while the other effects are held."""
+    blocks = independent_blocks(node.laws)
+    normals = [law for law in blocks if isinstance(law, Normal)]
+    choices = [normals] * (1 < len(normals) < len(blocks)) + [[law] for law in blocks if len(blocks) > 1]
+    for chosen in choices:
+        others = [law for law in blocks if law not in chosen]
+        held = [effect for law in others for effect in law.effects]
+        inner = Expectation(node.integrand, *chosen)
+        outcome = search.outcome(inner)
+        if not _holds_throughout(outcome, held):
+            continue
+        names = ", ".join(effect.name for effect in inner.effects)
+        if open_nodes(outcome.value):
+            continue
+        if _is_regular(value := tidy(outcome.value), held):
+            reason = "; ".join([f"averaging over {names} first", *outcome.reasons])
+            return Rewrite(Expectation(value, *others), reason, outcome.conditions)
+    return None

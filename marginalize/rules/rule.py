@@ -1,0 +1,80 @@
+"""What a rule is, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from sympy import Basic, Expr
+
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.record import Definition
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A rule's answer: the expectation equals `value`, which may hold simpler expectations, because of `reason`."""
+
+    value: Expr
+    reason: str
+    conditions: tuple[Condition, ...] = ()
+    definitions: tuple[Definition, ...] = ()
+    bookkeeping: bool = False
+    may_cancel: bool = False  # the value is a sum that can exist although two of its terms do not
+
+
+UserRule = Callable[[Expectation], Rewrite | None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where the rules take an expression, and the rewrites on the way."""
+
+    value: Expr
+    conditions: tuple[Condition, ...] = ()
+    reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A named function from an expectation to a `Rewrite`, or to None where it does not apply.
+
+    A rule that `probes` also takes the search, to see where a part would lead before it answers.
+    """
+
+    name: str
+    apply: Callable[..., Rewrite | None]
+    probes: bool = False
+
+
+def rule(name: str, *, probes: bool = False) -> Callable[[Callable[..., Any]], Rule]:
+    return lambda function: Rule(name, function, probes)
+
+
+def open_nodes(expr: Basic) -> list[Expectation]:
+    """The outermost expectations in an expression, each once, in a fixed order."""
+    found: dict[Expectation, None] = {}
+    seen, stack = set(), [expr]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Expectation):
+            found[node] = None
+        elif node.args and node not in seen:
+            seen.add(node)
+            stack.extend(reversed(node.args))
+    return list(found)
+
+
+def replace_nodes(expr: Expr, values: dict[Expectation, Expr]) -> Expr:
+    """Replace outermost expectations only: one further in may depend on the effects around it."""
+    return expr.xreplace({node: values.get(node, node) for node in open_nodes(expr)})
+
+
+def dimension(expr: Expr) -> int:
+    """The dimension of the largest integral left."""
+
+    def of(node: Expectation) -> int:
+        inner = [n for n in open_nodes(node.integrand) if n.free_symbols & set(node.effects)]
+        return len(node.effects) + max(map(of, inner), default=0)
+
+    return max(map(of, open_nodes(expr)), default=0)

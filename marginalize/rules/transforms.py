@@ -1,0 +1,181 @@
+"""Rules that read an expectation off a law's moments, generating functions or latent-variable form."""
+
+from collections.abc import Callable
+from functools import cache
+
+import sympy
+from sympy import Abs, Add, Dummy, Expr, Heaviside, Mul, S, atan, cos, exp, log, sin
+
+from marginalize.rules.gaussian import mean_and_variance, normal_law, varies
+from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.terms import (
+    MAX_DEGREE,
+    depends,
+    linear,
+    merge_exponentials,
+    polynomial,
+    split_product,
+    split_sum,
+    whole_power,
+)
+from marginalize.symbolic.building import exponential, substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.functions import expit, phi
+from marginalize.symbolic.laws import Bridge, Cauchy, Law, Normal
+
+
+def _law_name(law: Law) -> str:
+    return f"the {type(law).__name__} law of {law.effects[0].name}"
+
+
+def _central_moments(law: Normal) -> Callable[[tuple[int, ...]], Expr]:
+    """Isserlis' recursion: pair one factor with each of the others."""
+
+    @cache
+    def moment(powers: tuple[int, ...]) -> Expr:
+        if sum(powers) % 2 or not any(powers):
+            return S(1 - sum(powers) % 2)
+        first = next(i for i, count in enumerate(powers) if count)
+        rest = tuple(count - (i == first) for i, count in enumerate(powers))
+        return Add(
+            *(
+                count * law.matrix[first][j] * moment(tuple(c - (i == j) for i, c in enumerate(rest)))
+                for j, count in enumerate(rest)
+                if count and law.matrix[first][j] != 0
+            )
+        )
+
+    return moment
+
+
+@rule("moments")
+def moments(node: Expectation) -> Rewrite | None:
+    if polynomial(node.integrand, node.effects) is None:
+        return None
+    if law := normal_law(node.laws):
+        shifts = {b.name: b + m for b, m in zip(law.effects, law.centre, strict=True) if m != 0}
+        coefficients = polynomial(substitute(node.integrand, shifts), law.effects)
+        if coefficients is None or (len(law.effects) > 3 and max(map(sum, coefficients), default=0) > 6):
+            return None
+        moment = _central_moments(law)
+        value = Add(*(coefficient * moment(powers) for powers, coefficient in coefficients.items()))
+        if linear(node.integrand, node.effects):
+            return Rewrite(value, "expectation is linear" if shifts else "the random part has mean zero")
+        return Rewrite(value, "the moments of the normal law")
+    if len(node.effects) > 1:
+        return None
+    (only,), terms, conditions = node.laws, [], []
+    for (order,), coefficient in (polynomial(node.integrand, node.effects) or {}).items():
+        if (found := only.moment(order) if order else (S.One, S.true)) is None:
+            return None
+        terms.append(coefficient * found[0])
+        conditions.append(Condition(found[1], f"{_law_name(only)} has no moment of order {order}"))
+    return Rewrite(Add(*terms), f"the moments of {_law_name(only)}", tuple(conditions))
+
+
+@rule("characteristic function")
+def characteristic_function(node: Expectation) -> Rewrite | None:
+    wave = node.integrand
+    if not isinstance(wave, sin | cos) or not (form := linear(wave.args[0], node.effects)):
+        return None
+    if law := normal_law(node.laws):
+        mean, variance = mean_and_variance(form, law)
+        return Rewrite(wave.func(mean) * exp(-variance / 2), "the normal characteristic function")
+    if len(node.effects) > 1 or not (found := node.laws[0].characteristic(form.slope)):
+        return None
+    modulus, phase = found
+    reason = f"the characteristic function of {_law_name(node.laws[0])}"
+    return Rewrite(modulus * wave.func(form.intercept + phase), reason)
+
+
+def as_power(expr: Expr, effect: Expr) -> tuple[Expr, Expr] | None:
+    """(c, p) with expr = c W**p, where W is a positive effect itself, and otherwise its exponential."""
+    coefficient, factors = split_product(expr, [effect])
+    order = S.Zero
+    for factor in factors:
+        base, exponent = factor.as_base_exp()
+        if effect.is_positive and base == effect and not depends(exponent, [effect]):
+            order += exponent
+        elif not effect.is_positive and base is S.Exp1 and (form := linear(exponent, [effect])):
+            coefficient, order = coefficient * exponential(form.intercept), order + form.slope
+        else:
+            return None
+    return coefficient, order
+
+
+@rule("generating function")
+def generating_function(node: Expectation) -> Rewrite | None:
+    """E[W**p exp(-s W)], times a polynomial in log W, which is a derivative in p."""
+    if len(node.effects) > 1 or isinstance(node.laws[0], Normal):
+        return None
+    (law,), (effect,) = node.laws, node.effects
+    logarithm = Dummy(real=True) if effect.is_positive else effect
+    integrand = node.integrand.rewrite(phi, exp).xreplace(
+        {log(effect): logarithm} if effect.is_positive else {}
+    )
+    exponent, factors = merge_exponentials(Mul.make_args(integrand))
+    fixed, terms = split_sum(sympy.expand_mul(exponent, deep=False), [effect, logarithm])
+    order, rate, weight, multiplier = S.Zero, S.Zero, exponential(fixed), S.One
+    for term in terms:
+        if (form := linear(term, [logarithm])) and not depends(form.at([S.One]), [effect]):
+            order, weight = order + form.slope, weight * exponential(form.intercept)
+        elif (found := as_power(term, effect)) and found[1] == 1 and not depends(found[0], [logarithm]):
+            rate -= found[0]
+        else:
+            return None
+    for factor in factors:
+        if not depends(factor, [logarithm]) and (found := as_power(factor, effect)):
+            weight, order = weight * found[0], order + found[1]
+        else:
+            multiplier *= factor
+    variables = list(dict.fromkeys([logarithm, effect]))
+    if (coefficients := polynomial(multiplier, variables)) is None:
+        return None
+    values, conditions = [], []
+    for (logs, *extra), coefficient in coefficients.items():
+        if not (result := _transform(law, order + sum(extra), rate, logs)):
+            return None
+        values.append(coefficient * result[0])
+        conditions.append(Condition(result[1], f"the integrand outgrows a tail of {_law_name(law)}"))
+    kind = (
+        "Laplace transform"
+        if rate != 0
+        else "moments"
+        if effect.is_positive
+        else "moment generating function"
+    )
+    return Rewrite(weight * Add(*values), f"the {kind} of {_law_name(law)}", tuple(conditions))
+
+
+def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr] | None:
+    if not logs:
+        return law.transform(order, rate)
+    p = Dummy("log order", real=True)
+    if not (found := law.transform(p, rate)) or found[0].has(sympy.besselk, sympy.hyper):
+        return None
+    return substitute(found[0].diff(p, logs), {p.name: order}), substitute(found[1], {p.name: order})
+
+
+@rule("latent variable")
+def latent_variable(node: Expectation) -> Rewrite | None:
+    """If the inverse link is the distribution function of e, the mean is that of e - b."""
+    link, count = whole_power(node.integrand)
+    if len(node.effects) > 1 or not isinstance(link, expit | atan | Heaviside) or count > MAX_DEGREE:
+        return None
+    if not (form := linear(link.args[0], node.effects)):
+        return None
+    (law,), centre, spread = node.laws, form.intercept, Abs(form.slope)
+    if isinstance(link, Heaviside) and law.symmetric and (chance := law.cdf(centre / spread)) is not None:
+        return Rewrite(chance, f"the distribution function of {_law_name(law)}", (varies(form.slope),))
+    if isinstance(law, Cauchy) and isinstance(link, atan) and count == 1:
+        return Rewrite(atan(centre / (1 + spread)), "a sum of Cauchy variables is Cauchy")
+    if isinstance(law, Bridge) and isinstance(link, expit) and spread == 1:
+        rate, p = law.parameters["phi"], Dummy()
+        # expit**(k + 1) is expit**k minus a k-th of its derivative, and p = expit(phi x) has p' = phi p (1 - p).
+        mean = p
+        for k in range(1, count):
+            mean = sympy.expand(mean - rate * p * (1 - p) * mean.diff(p) / k)
+        reason = "a logistic error plus a bridge effect is logistic"
+        return Rewrite(sympy.collect(mean, p).xreplace({p: expit(rate * centre)}), reason)
+    return None
