@@ -1,0 +1,127 @@
+"""A quantity as a function of rows and parameters, with its exact gradient. The values come from Derivations."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from sympy import S
+
+from marginalize.derivation import Derivation
+from marginalize.errors import ModelError
+from marginalize.fitted.doubles import Form, derivative
+from marginalize.fitted.reduction import reduce
+from marginalize.fitted.rows import Floats
+from marginalize.model import GLMM
+from marginalize.model.means import unit_means
+from marginalize.symbolic.building import names_in
+
+Arrays = Mapping[str, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The sum over `terms` of factor(parameters, row) * derivation(inputs(parameters, row))."""
+
+    terms: tuple[tuple[Form, Derivation], ...]
+    inputs: Mapping[str, Form]
+    variances: frozenset[str]
+
+    @cached_property
+    def _forms(self) -> list[Form]:
+        return [*self.inputs.values(), *(factor for factor, _ in self.terms)]
+
+    @cached_property
+    def parameters(self) -> frozenset[str]:
+        return frozenset(name for form in self._forms for name in form.parameters)
+
+    @cached_property
+    def covariates(self) -> frozenset[str]:
+        return names_in(*(form.expr for form in self._forms)) - self.parameters
+
+    def slope(self, name: str) -> "Curve":
+        """The derivative in a covariate, for a curve of one term with factor 1."""
+        ((_, outer),) = self.terms
+        rates = {
+            key: Form.of(derivative(form.expr, name), form.parameters) for key, form in self.inputs.items()
+        }
+        terms = tuple((rate, _partial(outer, key)) for key, rate in rates.items() if rate.expr != 0)
+        return Curve(terms, self.inputs, self.variances)
+
+    def _inputs(self, draws: Arrays, rows: Arrays) -> dict[str, Floats]:
+        values = {name: _defined(form.values(draws, rows), rows) for name, form in self.inputs.items()}
+        for name in self.variances.intersection(values):
+            # z'Gz with a singular G can round to just below zero. G itself has been checked.
+            if (negative := values[name] < 0).any():
+                if (values[name] < -1e-10 * self.inputs[name].magnitude(draws, rows)).any():
+                    raise ModelError("the variance of the effects is negative on some row")
+                values[name][negative] = 0
+        return values
+
+    def values(self, draws: Arrays, rows: Arrays) -> Floats:
+        """One line for each draw and one column for each row, or axes of length 1 where nothing varies."""
+        inputs = self._inputs(draws, rows)
+        parts = [
+            _defined(factor.values(draws, rows), rows) * outer.evaluate(inputs)
+            for factor, outer in self.terms
+        ]
+        return sum(parts[1:], parts[0]) if parts else np.zeros((1, 1))
+
+    def gradient(self, point: Arrays, rows: Arrays, size: int) -> Floats:
+        """By the chain rule: one line for each parameter of `point`, one column for each of `size` rows."""
+        inputs = self._inputs(point, rows)
+        inner = {
+            name: form.gradient(point, rows, size) for name, form in self.inputs.items() if form.parameters
+        }
+        total = np.zeros((len(point), size))
+        for factor, outer in self.terms:
+            if factor.parameters:
+                total += factor.gradient(point, rows, size) * outer.evaluate(inputs)
+            for name, rate in inner.items():
+                if name in outer.inputs and rate.any():
+                    total += factor.values(point, rows) * _partial(outer, name).evaluate(inputs) * rate
+        return total
+
+
+def _defined(values: Floats, rows: Arrays) -> Floats:
+    if not np.isfinite(values).all():
+        row = int(np.argmin(np.isfinite(values).all(axis=0)))
+        where = ", ".join(
+            f"{name} = {column[row]:g}"
+            for name, column in sorted(rows.items())
+            if column[row] or "[" not in name
+        )
+        raise ModelError(f"a predictor has no finite value{' at ' + where if where else ''}")
+    return values
+
+
+def _partial(outer: Derivation, name: str) -> Derivation:
+    return outer.memo(("partial", name), lambda: outer.diff(name))
+
+
+@lru_cache(maxsize=64)
+def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivation:
+    """Fits with the same link and family reduce to the same model, and so share this."""
+    if quantity == "mean":
+        return model.mean()
+    if quantity == "icc":
+        return model.icc(shared)
+    if quantity == "latent icc":
+        return model.latent_icc(shared)
+    share = unit_means(model)[("proportion", "complement").index(quantity)]
+    return model.derive(share, model.subject(quantity, "p"))
+
+
+@lru_cache(maxsize=64)
+def curve(
+    model: GLMM,
+    parameters: tuple[str, ...],
+    quantity: str,
+    held: tuple[str, ...] = (),
+    shared: tuple[str, ...] | None = None,
+) -> Curve:
+    """`quantity` is mean, proportion, complement, icc or latent icc; the `held` effects count as covariates."""
+    reduced = reduce(model, held, shared)
+    outer = _derivation(reduced.model, quantity, reduced.shared)
+    inputs = {name: Form.of(reduced.inputs[name], parameters) for name in sorted(outer.inputs)}
+    return Curve(((Form.of(S.One, ()), outer),), inputs, reduced.variances)

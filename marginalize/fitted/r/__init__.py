@@ -1,0 +1,15 @@
+"""The R source of `write_fit`."""
+
+from importlib.resources import files
+
+_PARTS = ("text", "variables", "design", "lme4", "glmmTMB", "write_fit")
+_HEADING = """\
+# write_fit(fit, path, data = NULL, units = NULL) saves an lme4 or glmmTMB fit for marginalize.read_fit().
+# `data` is needed only if the fit's data are no longer where its call says; `units` labels the response.
+"""
+
+
+def exporter_source() -> str:
+    """R source that defines `write_fit` and no other name."""
+    body = "\n".join(files(__name__).joinpath(f"{part}.R").read_text("utf-8") for part in _PARTS)
+    return f"{_HEADING}write_fit <- local(envir = new.env(parent = asNamespace('stats')), {{\n\n{body}\nexport\n}})\n"

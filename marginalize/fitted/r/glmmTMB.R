@@ -1,0 +1,160 @@
+# ---- glmmTMB ----
+
+# One covariance structure: the parameters' names, an entry of the matrix, and the parameters as a function
+# of glmmTMB's theta. Standard deviations leave the log scale, where one near zero has an error in the thousands.
+tmb_block <- function(structure, effects, source) {
+  size <- length(effects)
+  if (structure == "us" || (size == 1 && structure == "diag")) {
+    block <- cholesky_block(effects, source)
+    block$from_theta <- function(theta) {
+      upper <- diag(size)
+      upper[upper.tri(upper)] <- theta[-seq_len(size)]
+      L <- t(upper) * exp(theta[seq_len(size)]) / sqrt(colSums(upper^2))
+      L[lower.tri(L, diag = TRUE)]
+    }
+    return(block)
+  }
+  stems <- sub("^b_", "", effects)
+  shared <- structure %in% c("ar1", "homdiag", "homcs")
+  sds <- vapply(if (shared) stems[1] else stems, function(stem) new_symbol(source, "sd", stem), "", USE.NAMES = FALSE)
+  raw <- if (!structure %in% c("diag", "homdiag")) new_symbol(source, "theta", stems[1])
+  floor <- 1 / (size - 1)
+  correlation <- function(lag) switch(
+    structure, diag = , homdiag = 0,
+    cs = , homcs = bquote(plogis(.(as.name(raw))) * .(1 + floor) - .(floor)),
+    ar1 = bquote(.(as.name(raw))^.(lag) / sqrt(1 + .(as.name(raw))^2)^.(lag))
+  )
+  sd <- lapply(rep_len(sds, size), as.name)
+  list(names = c(sds, raw), entry = function(i, j) product_of(list(sd[[i]], sd[[j]], if (i == j) 1 else correlation(i - j))),
+       from_theta = function(theta) c(exp(theta[seq_along(sds)]), theta[-seq_along(sds)]))
+}
+
+# The complex step gives the derivative of an analytic function to rounding error.
+jacobian_of <- function(f, at) {
+  vapply(seq_along(at), function(i) Im(f(at + 1e-30i * (seq_along(at) == i))) / 1e-30, at)
+}
+
+# The covariance of all parameters, in the order of unlist(values). Those that `map` fixes or ties are spelled out.
+tmb_covariance <- function(fit, values) {
+  size <- sum(lengths(values))
+  if (is.null(fit$sdr) || !isTRUE(fit$sdr$pdHess)) return(NA * diag(size))
+  estimated <- fit$sdr$cov.fixed
+  if (isTRUE(fit$modelInfo$REML)) {
+    precision <- fit$sdr$jointPrecision
+    kept <- which(rownames(precision) %in% names(values))
+    unit <- Matrix::sparseMatrix(kept, seq_along(kept), x = 1, dims = c(nrow(precision), length(kept)))
+    estimated <- as.matrix(Matrix::solve(precision, unit))[kept, , drop = FALSE]
+    rownames(estimated) <- rownames(precision)[kept]
+  }
+  position <- unlist(lapply(names(values), function(name) {
+    map <- fit$obj$env$map[[name]]
+    which(rownames(estimated) == name)[if (is.null(map)) seq_along(values[[name]]) else as.integer(map)]
+  }))
+  covariance <- 0 * diag(size)
+  free <- !is.na(position)
+  covariance[free, free] <- estimated[position[free], position[free]]
+  covariance
+}
+
+# For each family: the name of its parameter here, and the power of sigma() that it equals.
+tmb_families <- list(
+  binomial = NULL, poisson = NULL, truncated_poisson = NULL, gaussian = c(sd = 1), Gamma = c(shape = -2),
+  nbinom2 = c(size = 1), truncated_nbinom2 = c(size = 1), nbinom1 = c(dispersion = 1),
+  truncated_nbinom1 = c(dispersion = 1), beta = c(precision = 1), betabinomial = c(precision = 1),
+  tweedie = c(dispersion = 1), genpois = c(dispersion = 1)
+)
+
+describe_glmmTMB <- function(fit, source) {
+  name <- family(fit)$family
+  if (!name %in% names(tmb_families)) refuse("the family ", name, " is not supported")
+  info <- fit$modelInfo
+  data <- fit$obj$env$data
+  values <- fit$obj$env$parList(fit$fit$par, fit$fit$parfull)
+  if (length(values$thetadisp)) refuse("random effects in the dispersion model are not supported")
+  values <- values[!names(values) %in% c("b", "bzi", "bdisp")]
+  symbols <- lapply(values, function(value) character(length(value)))
+  covariance <- tmb_covariance(fit, values)
+  jacobian <- diag(nrow(covariance))
+  places <- split(seq_len(nrow(covariance)), rep(factor(names(values), names(values)), lengths(values)))
+  predictors <- effects <- list()
+
+  field <- function(...) data[[intersect(c(...), names(data))[1]]]  # the dispersion's fields have had two names
+  fixed <- function(prefix, formula, X, sparse, offset, coefficients) {
+    if (!length(X)) X <- sparse
+    contrasts <- if (is.null(attr(X, "contrasts"))) info$contrasts else attr(X, "contrasts")
+    part <- fixed_part(prefix, lme4::nobars(formula), X, contrasts, offset, NULL, source)
+    symbols[[coefficients]] <<- part$names
+    part$terms
+  }
+  random <- function(prefix, component, formula, Z, theta) {
+    labels <- info$reTrms[[component]]$cnms
+    terms <- list()
+    column <- used <- 0
+    for (k in seq_along(labels)) {
+      shape <- info$reStruc[[paste0(component, "ReStruc")]][[k]]
+      group <- names(labels)[k]
+      structure <- names(shape$blockCode)
+      if (!structure %in% c("us", "diag", "homdiag", "cs", "homcs", "ar1")) {
+        refuse("the covariance structure ", structure, "() of ", group, " is not supported")
+      }
+      columns <- column + seq_len(shape$blockReps * shape$blockSize)
+      own <- used + seq_len(shape$blockNumTheta)
+      part <- random_part(prefix, group, labels[[k]], Z[, columns, drop = FALSE], bars_in(formula), source)
+      block <- tmb_block(structure, part$names, source)
+      place <- places[[theta]][own]
+      jacobian[place, place] <<- jacobian_of(block$from_theta, values[[theta]][own])
+      values[[theta]][own] <<- block$from_theta(values[[theta]][own])
+      symbols[[theta]][own] <<- block$names
+      reported <- glmmTMB::VarCorr(fit)[[component]][[k]]
+      effects <<- c(effects, list(effects_block(group, part$names, block$entry, reported)))
+      terms <- c(terms, part$terms)
+      column <- max(columns)
+      used <- max(own)
+    }
+    terms
+  }
+  forms <- info$allForm
+  predictors$mean <- c(fixed("beta", forms$formula, data$X, data$XS, data$offset, "beta"),
+                       random("b", "cond", forms$formula, data$Z, "theta"))
+  if (length(values$betazi) || length(values$thetazi)) {
+    predictors$zero <- c(fixed("zero", forms$ziformula, data$Xzi, data$XziS, data$zioffset, "betazi"),
+                         random("b_zero", "zi", forms$ziformula, data$Zzi, "thetazi"))
+  }
+  family <- list(name = name)
+  if (!is.null(power <- tmb_families[[name]])) {
+    coefficients <- intersect(c("betad", "betadisp"), names(values))
+    X <- field("Xd", "Xdisp")
+    offset <- field("doffset", "dispoffset")
+    formula <- if (shown(forms$dispformula) == "~0") ~1 else forms$dispformula
+    predictors$dispersion <- fixed("dispersion", formula, X, field("XdS", "XdispS"), offset, coefficients)
+    rate <- dispersion_rate(fit, coefficients)
+    family$parameters[[names(power)]] <- sprintf("exp(%s*dispersion)", number_text(rate * power))
+  }
+  if (name == "tweedie") {
+    shape <- intersect(c("psi", "thetaf"), names(values))
+    symbols[[shape]] <- new_symbol(source, "psi")
+    family$parameters$power <- sprintf("1 + plogis(%s)", symbols[[shape]])
+  }
+  named <- unlist(symbols) != ""
+  list(family = family, predictors = predictors, effects = effects,
+       estimates = setNames(unlist(values), unlist(symbols))[named],
+       covariance = (jacobian %*% covariance %*% t(jacobian))[named, named, drop = FALSE],
+       converged = fit$fit$convergence == 0)
+}
+
+# The terms lhs | group of a formula, inside any covariance structure.
+bars_in <- function(expr) {
+  if (head_of(expr) %in% c("|", "||")) return(c(list(expr), lme4::findbars(call("~", call("(", expr)))))
+  if (is.call(expr) && head_of(expr) != "I") do.call(c, lapply(as.list(expr)[-1], bars_in))
+}
+
+# sigma() is exp(rate * the dispersion predictor), with a rate that depends on the family and has changed
+# between versions. So it is read off sigma() itself, for a copy of the fit whose predictor is 1.
+dispersion_rate <- function(fit, coefficients) {
+  probe <- fit
+  probe$obj <- list(env = list(parList = function(...) setNames(list(1), coefficients)))
+  probe$modelInfo$allForm$dispformula <- ~1
+  rate <- round(log(sigma(probe)), 10)
+  if (!isTRUE(rate %in% c(-0.5, 0.5, 1))) refuse("the dispersion of this version of glmmTMB cannot be read")
+  rate
+}

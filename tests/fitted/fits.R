@@ -1,0 +1,86 @@
+# Fits models, exports them, and records what R itself says about new rows. Arguments: exporter, folder.
+arguments <- commandArgs(TRUE)
+suppressMessages({library(lme4); library(glmmTMB); library(splines)})
+source(arguments[1])
+setwd(arguments[2])
+set.seed(1)
+make <- function(n) data.frame(
+  x = round(runif(n, 0.5, 4), 1), year = sample(1995:2020, n, TRUE), wave = sample(c(1, 2, 5), n, TRUE),
+  f = factor(sample(c("a", "b \"2\"", "c"), n, TRUE)), o = ordered(sample(c("lo", "mid", "hi"), n, TRUE), c("lo", "mid", "hi")),
+  s = sample(c("u", "v"), n, TRUE), flag = runif(n) > 0.5, `my z` = rnorm(n), g = factor(rep_len(1:20, n)),
+  h = factor(sample(6, n, TRUE)), check.names = FALSE)
+d <- make(400)
+eta <- with(d, 0.3 * x + rnorm(20)[g] + rnorm(20, 0, 0.4)[g] * (x - 2) + rnorm(6, 0, 0.5)[h] - 0.5)
+d <- cbind(d, y = eta + rnorm(400), k = rnbinom(400, mu = exp(eta), size = 3) * rbinom(400, 1, 0.8),
+           b = rbinom(400, 1, plogis(eta)), w = rgamma(400, 4, 4 / exp(eta / 2)), noise = rep(rnorm(20), each = 20))
+d$y[c(3, 50)] <- NA
+new <- make(12)
+new$x[1:2] <- c(0.2, 4.6)
+write.csv(new, "new.csv", row.names = FALSE)
+centre <- 2
+
+# The variance of z'b on each new row, from VarCorr and R's own model matrices.
+spread <- function(blocks, formulas) Reduce(`+`, Map(function(G, formula) {
+  Z <- model.matrix(formula, new)
+  rowSums((Z %*% G[, ]) * Z)
+}, blocks, formulas), rep(0, nrow(new)))
+average <- function(f, eta, variance) mapply(function(m, s)
+  integrate(function(z) f(m + s * z) * dnorm(z), -12, 12, rel.tol = 1e-12)$value, eta, sqrt(variance))
+
+case <- function(name, fit, random = list(~1), eta = predict(fit, new, re.form = NA), inverse = family(fit)$linkinv,
+                 times = 1, se = NA) suppressMessages(suppressWarnings({
+  write_fit(fit, paste0(name, ".json"))
+  blocks <- if (inherits(fit, "glmmTMB")) VarCorr(fit)$cond else VarCorr(fit)
+  variance <- spread(blocks, random)
+  want <- data.frame(eta, variance, mean = times * average(inverse, eta, variance), se)
+  write.csv(format(want, digits = 17), paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
+}))
+refused <- function(name, fit) {
+  fit <- suppressMessages(suppressWarnings(fit))
+  writeLines(tryCatch(write_fit(fit, paste0(name, ".json")), error = conditionMessage), paste0(name, ".txt"))
+}
+
+case("contrasts", lmer(y ~ f * o + s * flag + f:x + (1 | g), d, contrasts = list(f = "contr.sum", s = "contr.helmert")))
+case("no-intercept", lmer(y ~ 0 + x + f:s + (0 + s | g), d), list(~0 + s))
+case("transforms", lmer(y ~ log(x) + I((x - centre)^2) + scale(year) * `my z` + pmax(x - 3, 0) + I(x > 1.1) +
+                          ifelse(s == "u" & !(x < 2), sqrt(x), -1) + (1 | g), d, subset = year > 1996))
+case("frozen", lmer(y ~ I(x - mean(x)) + I(scale(year)^2) + (1 | g), d),
+     eta = cbind(1, new$x - mean(d$x), ((new$year - mean(d$year)) / sd(d$year))^2) %*%
+       fixef(lmer(y ~ I(x - mean(x)) + I(scale(year)^2) + (1 | g), d)))
+case("polynomials", lmer(y ~ poly(year, 5) + poly(x, 2, raw = TRUE):s + (1 | g), d))
+case("splines", lmer(y ~ ns(x, 3) * s + bs(year, df = 6) + (1 | g), d))
+case("outside-knots", lmer(y ~ bs(x, df = 5, degree = 2) + (1 | g), d))
+case("made-factors", lmer(y ~ factor(wave) + relevel(f, "c") + cut(x, c(0, 1.1, 3, Inf)) + as.numeric(o) + (1 | g), d))
+case("slopes", lmer(y ~ x + (x | g) + (1 | h), d), list(~x, ~1))
+case("double-bar", lmer(y ~ x + (x || g), d), list(~1, ~0 + x))
+case("nested", glmer(b ~ x + (1 | h/g), d, binomial("probit")), list(~1, ~1))
+case("offsets", fit <- glmer(k ~ s + offset(log(x)) + (1 | g), d, poisson, offset = wave / 10),
+     eta = model.matrix(~s, new) %*% fixef(fit) + log(new$x) + new$wave / 10)
+case("cloglog", glmer(b ~ x + (1 | g), d, binomial("cloglog")))
+case("no-derivatives", glmer(b ~ x + (1 | g), d, binomial("cloglog"), control = glmerControl(calc.derivs = FALSE)))
+case("no-hessian", glmer(b ~ x + (1 | g), d, binomial, nAGQ = 0))
+case("singular", glmer(noise > 0 ~ x + (1 | g), d, binomial))
+case("singular-slope", lmer(noise ~ x + (x | g), d), list(~x))
+case("lmer-ml", lmer(y ~ x + (x | g), d, REML = FALSE), list(~x))
+case("tmb-ml", glmmTMB(y ~ x + (x | g), d), list(~x))
+case("tmb-reml", glmmTMB(y ~ x + (x | g) + (1 | h), d, REML = TRUE), list(~x, ~1))
+case("tmb-structures", glmmTMB(y ~ x + cs(0 + o | g) + diag(x | h), d), list(~0 + o, ~x))
+case("tmb-ar1", glmmTMB(y ~ x + ar1(0 + o | g), d), list(~0 + o))
+case("tmb-mapped", glmmTMB(k ~ x + (1 | g), d, poisson, map = list(theta = factor(NA)), start = list(theta = 0)))
+case("tmb-fixed-only", fit <- glmmTMB(w ~ poly(x, 2), d, Gamma("log"), dispformula = ~s), list(),
+     se = predict(fit, new, type = "response", se.fit = TRUE)$se.fit)
+case("tmb-zero", fit <- glmmTMB(k ~ x + (1 | g), d, nbinom1, ziformula = ~scale(x)),
+     times = 1 - predict(fit, new, type = "zprob"))
+case("tmb-tweedie", glmmTMB(k ~ x + (1 | g), d[1:100, ], tweedie))
+
+refused("function", lmer(y ~ rank(x) + (1 | g), d))
+refused("equal-cuts", lmer(y ~ cut(x, 3) + (1 | g), d))
+refused("dollar", lmer(y ~ d$x + (1 | g), d))
+refused("structure", glmmTMB(y ~ x + toep(0 + o | g), d))
+refused("class", lm(y ~ x, d))
+suppressMessages(write_fit(lmer(y ~ f * s + (1 | g), d, subset = !(f == "c" & s == "v")), "empty-cell.json"))
+changed <- d
+fit <- lmer(y ~ log(x) + (1 | g), changed)
+changed$x[7] <- 9
+refused("changed", fit)
+write_fit(fit, "original.json", data = d, units = "mm")
