@@ -79,8 +79,12 @@ def _layout(sample: str, separator: str, wanted: set[str]) -> _Layout | None:
     rows: list[_Row] = []
     with suppress(csv.Error):  # the sample may end inside a cell; a real fault is met again in the full text
         for row in islice(_split(sample, separator), MAX_PREAMBLE + 1):
-            if not row.raw.lstrip('"').startswith("#"):
-                rows.append(row)
+            rows.append(row)
+    first = next((i for i, row in enumerate(rows) if not row.raw.lstrip('"').startswith("#")), len(rows))
+    if 0 < first < len(rows) and any(map(is_number, rows[first].cells)):
+        first -= 1  # numpy.savetxt writes the header as a comment
+        rows[first] = _uncommented(rows[first], separator)
+    rows = [row for row in rows[first:] if not row.raw.lstrip('"').startswith("#")]
     layouts = []
     for row, following in zip(rows, [*rows[1:], None], strict=False):
         names = [cell for cell in row.cells if cell]
@@ -93,6 +97,13 @@ def _layout(sample: str, separator: str, wanted: set[str]) -> _Layout | None:
         if matches or separator not in "| ":
             layouts.append(_Layout((matches, fits, len(names)), separator, row.line))
     return max(layouts, key=lambda layout: layout.score, default=None)
+
+
+def _uncommented(row: _Row, separator: str) -> _Row:
+    if not row.raw.startswith("#"):
+        return row
+    name = row.cells[0].removeprefix("#").strip()
+    return _Row(row.line, [name] * (bool(name) or separator != " ") + row.cells[1:], "")
 
 
 def _fits(row: _Row, header: _Row) -> bool:
@@ -109,6 +120,7 @@ def _table(source: str, rows: Iterator[_Row], separator: str, header_line: int) 
     preamble = []
     while (header := next(rows)).line < header_line:
         preamble.append(tuple(map(as_text, header.cells)))
+    header = _uncommented(header, separator)
     named = [position for position, name in enumerate(header.cells) if name]
     cells: list[tuple[str, ...]] = []
     lines: list[int] = []

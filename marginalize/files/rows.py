@@ -85,8 +85,8 @@ class Rows:
     def _number(self, cell: str, index: int, name: str) -> str:
         if _DECIMAL.fullmatch(cell):
             if _TWO_WAYS.fullmatch(cell) and cell[-4] != self._decimal_mark:
-                whole = cell[:-4] + cell[-3:]
-                raise self.error(index, f"{name} = {cell!r} is ambiguous: write {whole} or {cell}0")
+                choice = f"{cell[:-4]}{cell[-3:]} for the whole number, or {cell}0 for the decimal"
+                raise self.error(index, f"{name} = {cell!r} is ambiguous: write {choice}")
             return cell.replace(",", ".")
         if match := _NOT_FINITE.fullmatch(cell):
             return "nan" if match[2].lower() == "nan" else f"{match[1].strip('+')}inf"
