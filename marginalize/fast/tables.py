@@ -1,0 +1,195 @@
+"""Checked interpolation of an expectation as a function of its location and its spread.
+
+The plane is cut into fixed panels. On first use a panel is sampled by quadrature at 16 by 16 Chebyshev points,
+edges included. Where the samples have one sign their logarithm is interpolated, which keeps relative accuracy
+in the tails. The panel's error is that of the samples plus the size of the last two orders of coefficients,
+and a panel whose coefficients have not died out is never used.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from marginalize.fast.balls import DOUBLE, Ball
+from marginalize.fast.spans import Span
+from marginalize.fast.special import Array
+
+_ORDER = 16
+_NODES = -np.cos(np.pi * np.arange(_ORDER) / (_ORDER - 1))
+_TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, _ORDER - 1))
+_TO_POWERS = np.column_stack(
+    [np.pad(chebyshev.cheb2poly(np.eye(n + 1)[n]), (0, _ORDER - 1 - n)) for n in range(_ORDER)]
+)
+_DEGREES = np.arange(_ORDER, dtype=float)
+_LEBESGUE = 2  # sample errors are bounds several times their true size, and do not line up with the weights
+_MAX_TAIL = 150  # units of roundoff
+_MAX_ERROR = 750
+
+_BANDS, _COLUMNS = 40, 128
+_OUTSIDE = _BANDS * _COLUMNS
+_OFFSET, _RATE = 0.1, 2.0  # band = _RATE log(1 + variance/_OFFSET); the last ends past sd 1e3
+_SPREADS = _OFFSET * np.expm1(np.arange(_BANDS + 1) / _RATE)
+_FREE_PANELS, _POINTS_A_PANEL = 24, 32  # what a call may build: a panel costs as much as 256 points
+_SLICE = 4096
+
+Sampler = Callable[[Array, Array], tuple[Array, Array]]
+_SCALE, _BASE, _BY_LOCATION, _BY_SPREAD, _LINEAR = range(5)
+
+
+class Table:
+    """`sample(location, scale)` interpolated. The spread is the variance if `even` in the scale, else the scale.
+
+    `is_resolved` says whether the integrand is smooth over spans of the location when the scale is zero.
+    """
+
+    def __init__(self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool) -> None:
+        self._sample, self._is_resolved, self._even = sample, is_resolved, even
+        scales = np.sqrt(_SPREADS) if even else _SPREADS
+        # Powers of two, so that a point's place in its panel is exact.
+        self._per_unit = 2.0 ** -np.floor(np.log2(np.maximum(scales, 0.5)))
+        self._built = np.zeros(_OUTSIDE + 1, bool)
+        self._built[_OUTSIDE] = True
+        self._facts = np.full((5, _OUTSIDE + 1), np.nan)
+        self._facts[_LINEAR] = 0
+        self._powers: dict[int, Array] = {}  # by panel: [power of the location, power of the spread]
+        self._lock = threading.Lock()
+
+    def at_point(self, location: Ball, spread: Ball) -> Ball | None:
+        """The same as a call, for one point."""
+        mean, variance = float(location[0]), float(spread[0])
+        if not 0 <= variance < _SPREADS[-1]:
+            return None
+        band, y = divmod(_RATE * math.log1p(variance / _OFFSET), 1)
+        column, x = divmod(mean * float(self._per_unit[int(band)]), 1)
+        if not (-_COLUMNS // 2 <= column < _COLUMNS // 2 and band < _BANDS):
+            return None
+        panel = int(band * _COLUMNS + column) + _COLUMNS // 2
+        if not self._built[panel]:
+            self._build(np.array([panel]))
+        if panel not in self._powers:
+            return None
+        height = (2 * x - 1) ** _DEGREES @ self._powers[panel] @ (2 * y - 1) ** _DEGREES
+        scale, base, by_location, by_spread, linear = self._facts[:, panel].tolist()
+        value = scale * (height if linear else np.exp(height))
+        error = base + by_location * (location[1] or 0) + by_spread * (spread[1] or 0)
+        return value, np.float64(error * abs(scale if linear else value))
+
+    def __call__(self, location: Ball, spread: Ball) -> tuple[Array, Array]:
+        """Values and errors for a vector of locations; NaN where the table does not serve."""
+        y = np.log1p(spread[0] * (1 / _OFFSET)) * _RATE
+        band = np.floor(y)
+        inside = (band >= 0) & (band < _BANDS)
+        x = location[0] * self._per_unit.take(band.astype(np.intp), mode="clip")
+        column = np.floor(x)
+        x, y = 2 * (x - column) - 1, 2 * (y - band) - 1
+        inside = inside & (abs(column + 0.5) < _COLUMNS / 2)
+        column += band * _COLUMNS + _COLUMNS // 2
+        panel = (column if inside.all() else np.where(inside, column, _OUTSIDE)).astype(np.intp)
+
+        counts = np.bincount(panel, minlength=_OUTSIDE + 1)
+        touched = np.flatnonzero(counts)
+        if len(touched) > _FREE_PANELS + len(panel) // _POINTS_A_PANEL:
+            # By this call's points alone, so that a value never depends on earlier calls.
+            panel = np.where(counts[panel] < _POINTS_A_PANEL // 2, _OUTSIDE, panel)
+            counts = np.bincount(panel, minlength=_OUTSIDE + 1)
+            touched = np.flatnonzero(counts)
+        if not self._built[touched].all():
+            self._build(touched)
+
+        heights = (
+            self._in_panels(panel, touched, counts, x, y) if y.ndim else self._in_band(panel, touched, x, y)
+        )
+        scale, error = self._facts[_SCALE].take(panel), self._facts[_BASE].take(panel)
+        for row, moved in ((_BY_LOCATION, location[1]), (_BY_SPREAD, spread[1])):
+            if moved is not None:
+                error += self._facts[row].take(panel) * moved
+        if self._facts[_LINEAR, touched].any():
+            linear = self._facts[_LINEAR].take(panel) > 0
+            values = scale * np.where(linear, heights, np.exp(heights))
+            return values, error * abs(np.where(linear, scale, values))
+        values = np.exp(heights, out=heights)
+        values *= scale
+        error *= abs(values)
+        return values, error
+
+    def _in_band(self, panel: Array, touched: Array, x: Array, y: Array) -> Array:
+        """At one spread each panel is a polynomial in the location alone: Horner's rule on gathered rows."""
+        rows, weights = np.zeros((_ORDER, _OUTSIDE + 1)), y**_DEGREES
+        for index in touched.tolist():
+            if index in self._powers:
+                rows[:, index] = self._powers[index] @ weights
+        heights = rows[-1].take(panel)
+        for row in rows[-2::-1]:
+            heights *= x
+            heights += row.take(panel, mode="wrap")
+        return heights
+
+    def _in_panels(self, panel: Array, touched: Array, counts: Array, x: Array, y: Array) -> Array:
+        """With the points sorted by panel, the sum over powers of the spread is a matrix product."""
+        order = np.argsort(panel.astype(np.uint16), kind="stable")
+        x, y = x.take(order), y.take(order)
+        runs = zip(touched.tolist(), np.cumsum(counts[touched]).tolist(), strict=True)
+        index, end = next(runs)
+        powers, rows = np.ones((_ORDER, min(len(x), _SLICE))), np.zeros((_ORDER, min(len(x), _SLICE)))
+        heights = np.empty(len(x))
+        for start in range(0, len(x), _SLICE):
+            factor = y[start : start + _SLICE]
+            size = len(factor)
+            for n in (1, 2, 4, 8):
+                np.multiply(powers[:n, :size], factor, out=powers[n : 2 * n, :size])
+                factor = factor * factor
+            done = 0
+            while done < size:
+                if end == start + done:
+                    index, end = next(runs)
+                part = slice(done, done := min(end - start, size))
+                if (matrix := self._powers.get(index)) is not None:
+                    np.matmul(matrix, powers[:, part], out=rows[:, part])
+            total, factor = rows[-1, :size].copy(), x[start : start + _SLICE]
+            for row in rows[-2::-1, :size]:
+                total *= factor
+                total += row
+            heights[order[start : start + _SLICE]] = total
+        return heights
+
+    def _build(self, panels: Array) -> None:
+        with self._lock:
+            panels = panels[~self._built[panels]]
+            band, column = np.divmod(panels, _COLUMNS)
+            width, share = 1 / self._per_unit[band], (1 + _NODES) / 2
+            locations = (column[:, None] - _COLUMNS // 2 + share) * width[:, None]
+            spreads = _OFFSET * np.expm1((band[:, None] + share) / _RATE)
+            grid = np.broadcast_arrays(
+                locations[:, :, None], (np.sqrt(spreads) if self._even else spreads)[:, None]
+            )
+            values, errors = (part.reshape(grid[0].shape) for part in self._sample(*map(np.ravel, grid)))
+            resolved = (band > 0) | self._is_resolved((locations[:, 0], locations[:, -1]))
+            for i in np.flatnonzero(resolved):
+                self._fit(int(panels[i]), values[i], errors[i], locations[i], spreads[i])
+            self._built[panels] = True
+
+    def _fit(self, panel: int, values: Array, errors: Array, locations: Array, spreads: Array) -> None:
+        for linear in (False, True):
+            scale = abs(values).max() if linear else values[_ORDER // 2, _ORDER // 2]
+            heights = values / scale if linear else np.log(values / scale)
+            series = _TO_CHEBYSHEV @ heights @ _TO_CHEBYSHEV.T
+            tail = (abs(series[-2:]).sum() + abs(series[:-2, -2:]).sum()) / DOUBLE.unit
+            powers = _TO_POWERS @ series @ _TO_POWERS.T
+            # Bounds on the slopes, for the errors of the arguments and of their places in the panel.
+            by_x, by_y = abs(series).sum(1) @ _DEGREES**2, abs(series).sum(0) @ _DEGREES**2
+            by_location = 2 * by_x / (locations[-1] - locations[0])
+            base = (
+                _LEBESGUE * (errors / abs(scale if linear else values)).max()
+                + tail
+                + 4 * abs(powers).sum()
+                + 4
+            )
+            base += by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
+            if tail < _MAX_TAIL and base < _MAX_ERROR and abs(scale) > 1e-280:
+                self._powers[panel] = powers
+                by_spread = 2 * by_y * _RATE / (_OFFSET + spreads[0])
+                self._facts[:, panel] = scale, base, by_location, by_spread, linear
+                return
