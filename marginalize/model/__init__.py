@@ -3,5 +3,6 @@
 from marginalize.model import families
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
+from marginalize.model.outside import RangeWarning
 
-__all__ = ["GLMM", "Link", "families"]
+__all__ = ["GLMM", "Link", "RangeWarning", "families"]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
-from sympy import Add, Expr, S, Symbol
+from sympy import Add, Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.building import names_in, substitute, symbol
@@ -35,10 +35,14 @@ def read_effects(chosen: Any, laws: Laws) -> tuple[str, ...]:
     return tuple(name for name in known if name in names)
 
 
+def used_by(expr: Basic, laws: Iterable[Law]) -> Laws:
+    used = names_in(expr)
+    return tuple(law for law in laws if used.intersection(effect_names([law])))
+
+
 def averaged(integrand: Expr, laws: Iterable[Law]) -> Expr:
     """E[integrand], over those of the laws that it depends on."""
-    used = names_in(integrand)
-    return Expectation(integrand, *(law for law in laws if used.intersection(effect_names([law]))))
+    return Expectation(integrand, *used_by(integrand, laws))
 
 
 def part(laws: Laws, held: Collection[str]) -> tuple[Laws, Laws, dict[str, Expr]]:
@@ -162,3 +166,14 @@ def with_signs(expr: Expr, laws: Laws) -> Expr:
     """The expression with each effect that is never negative marked positive, for questions of sign."""
     positive = [law.effects[0] for law in laws if law.support[0].is_nonnegative]
     return expr.xreplace({effect: Symbol(effect.name, positive=True) for effect in positive})
+
+
+def normal_moments(predictor: Expr, laws: Laws, purpose: str) -> tuple[Expr, Expr]:
+    """The mean and variance of a predictor that is linear in normal effects, as `purpose` needs it to be."""
+    laws = used_by(predictor, laws)
+    form = linear_form(predictor, effect_names(laws))
+    normals = [law for law in laws if isinstance(law, Normal)]
+    if form is None or len(normals) < len(laws):
+        raise ModelError(f"{purpose} needs a predictor that is linear in normal effects")
+    centres = {b.name: centre for law in normals for b, centre in zip(law.effects, law.centre, strict=True)}
+    return substitute(predictor, centres), Add(*(quadratic_form(law, form[1], form[1]) for law in normals))

@@ -1,28 +1,57 @@
 """`GLMM`: a model, whose quantities are each a `Derivation`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import sympy
 from sympy import Expr, S, Symbol
 
-from marginalize.derivation import Derivation, derive
+from marginalize.derivation import Derivation
 from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import families, means, variances
+from marginalize.model import (
+    approximations,
+    associations,
+    coefficients,
+    contrasts,
+    distribution,
+    families,
+    likelihoods,
+    means,
+    outside,
+    populations,
+    simulation,
+    variances,
+)
 from marginalize.model.effects import Laws, effect_names, linear_form
 from marginalize.model.families import Family
-from marginalize.model.links import Link, Linked, read_link
+from marginalize.model.links import OWN_LINK, Link, Linked, read_link
+from marginalize.model.pooling import derive_pooled
 from marginalize.model.response import Response
 from marginalize.model.validity import for_all
+from marginalize.model.wording import maths
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import fresh_name, independent_laws
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
 from marginalize.symbolic.record import Definition, Subject, Target
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _locked(quantity: Callable[P, T]) -> Callable[P, T]:
+    """Building a problem compares numbers in SymPy, so it takes its turn."""
+
+    @wraps(quantity)
+    def method(*args: P.args, **options: P.kwargs) -> T:
+        with SYMPY_LOCK:
+            return quantity(*args, **options)
+
+    return method
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -154,7 +183,7 @@ class GLMM:
     ) -> Subject:
         """The description of one of this model's quantities."""
         fixed = [
-            Definition(self.unused_name(stem), form[0], meaning)
+            Definition(stem, form[0], meaning)
             for stem, part, meaning in (
                 ("eta", self.predictor, "the fixed part of the predictor"),
                 ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
@@ -171,37 +200,85 @@ class GLMM:
             self.predictor,
             self.random,
             (*fixed, *definitions),
-            tuple(notes),
+            (*self._parts, *notes),
         )
 
     @property
     def _family_title(self) -> str:
+        title = self.family.title
         if self.zero is None:
-            return self.family.name
+            return title
         if self.family.possible(S.Zero) is S.false:
-            return f"hurdle {self.family.name.removeprefix('zero-truncated ')}"
-        return f"zero-inflated {self.family.name}"
+            return f"hurdle {title.removeprefix('zero-truncated ')}"
+        return f"zero-inflated {title}"
 
-    def derive(self, problem: Expr, subject: Subject, requirements: Iterable[Condition] = ()) -> Derivation:
-        """The derivation of any expression in this model's names."""
-        return derive(
-            S(problem),
-            subject,
-            requirements=(*self.requirements, *requirements),
-            names=self.names,
-            declared=self.declared,
-        )
+    @property
+    def _parts(self) -> list[str]:
+        """Sentences for what the link's name and the predictor do not say."""
+        parts = [] if self.link.name != OWN_LINK else [f"The inverse link is {maths(self.link.formula)}."]
+        if self.zero is not None:
+            parts.append(f"An extra zero occurs with probability {maths(self.given.extra)}.")
+        return parts
 
-    mean = means.mean
-    mean_at_zero = means.mean_at_zero
-    conditional_mean = means.conditional_mean
-    gap = means.gap
-    link_mean = means.link_mean
-    slope = means.slope
-    variance = variances.variance
-    within_variance = variances.within_variance
-    between_variance = variances.between_variance
-    icc = variances.icc
+    def declaring(self, symbols: Mapping[str, Symbol]) -> "GLMM":
+        """The same model, knowing more of the user's own symbols."""
+        changed = copy(self)
+        vars(changed)["declared"] = {**symbols, **self.declared}
+        return changed
+
+    def derive(
+        self,
+        problem: Expr,
+        subject: Subject,
+        requirements: Iterable[Condition] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> Derivation:
+        """The derivation of one of this model's quantities, by default with its own requirements and names."""
+        with SYMPY_LOCK:
+            if subject.target not in (Target.ZERO, Target.CONDITIONAL):
+                subject = replace(subject, notes=(*subject.notes, *outside.report(self)))
+            return derive_pooled(
+                S(problem),
+                subject,
+                requirements=self.requirements if requirements is None else requirements,
+                names=self.names if names is None else names,
+                declared=self.declared,
+            )
+
+    mean = _locked(means.mean)
+    mean_at_zero = _locked(means.mean_at_zero)
+    conditional_mean = _locked(means.conditional_mean)
+    gap = _locked(means.gap)
+    link_mean = _locked(means.link_mean)
+    slope = _locked(means.slope)
+    difference = _locked(contrasts.difference)
+    ratio = _locked(contrasts.ratio)
+    odds_ratio = _locked(contrasts.odds_ratio)
+    log_odds_ratio = _locked(contrasts.log_odds_ratio)
+    average = _locked(populations.average)
+    variance = _locked(variances.variance)
+    within_variance = _locked(variances.within_variance)
+    between_variance = _locked(variances.between_variance)
+    icc = _locked(variances.icc)
+    covariance = _locked(associations.covariance)
+    correlation = _locked(associations.correlation)
+    variance_shares = _locked(associations.variance_shares)
+    latent_icc = _locked(associations.latent_icc)
+    additive_share = _locked(associations.additive_share)
+    median_odds_ratio = _locked(associations.median_odds_ratio)
+    median_rate_ratio = _locked(associations.median_rate_ratio)
+    probability = _locked(distribution.probability)
+    cumulative_probability = _locked(distribution.cumulative_probability)
+    mean_quantile = _locked(distribution.mean_quantile)
+    share_below = _locked(distribution.share_below)
+    out_of_range = _locked(outside.out_of_range)
+    marginal_coefficients = _locked(coefficients.marginal_coefficients)
+    likelihood = _locked(likelihoods.likelihood)
+    log_likelihood = _locked(likelihoods.log_likelihood)
+    approximate_mean = _locked(approximations.approximate_mean)
+    approximation_error = _locked(approximations.approximation_error)
+    compare_approximations = _locked(approximations.compare_approximations)
+    simulate = simulation.simulate
 
 
 def _log_exposure(exposure: Expr, link: Link) -> Expr:

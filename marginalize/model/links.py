@@ -15,6 +15,7 @@ from marginalize.symbolic.functions import Phi, expit
 
 Range = tuple[Expr, Expr]
 REAL, POSITIVE, UNIT = (-oo, oo), (S.Zero, oo), (S.Zero, S.One)
+OWN_LINK = "custom"
 ETA, MU = symbol("eta"), symbol("mu")
 _REST = symbol("1 - mu")  # in a forward function, so that a complement known to full accuracy can be used
 
@@ -75,7 +76,7 @@ class Link:
         with SYMPY_LOCK:
             evident = POSITIVE if formula.is_nonnegative else REAL
             vars(self).update(
-                name=name or f"inverse of {formula}",
+                name=name or OWN_LINK,
                 formula=formula,
                 forward_formula=forward,
                 complement_formula=1 - formula if complement is None else to_expr(complement),

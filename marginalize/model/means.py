@@ -12,15 +12,16 @@ from marginalize.derivation import Derivation
 from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
-from marginalize.symbolic.building import names_in, substitute
+from marginalize.model.wording import describe, in_words, maths
+from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import name_of, to_expr
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM
 
-MEAN = r"\mathrm{E}[Y]"
-MEAN_AT_ZERO = r"\mathrm{E}[Y \mid b = 0]"
+MEAN = r"\mathrm{E}(Y)"
+MEAN_AT_ZERO = r"\mathrm{E}(Y \mid b = 0)"
 
 
 def population_mean(model: GLMM) -> Expr:
@@ -42,15 +43,6 @@ def at_effects(expr: Expr, values: Mapping[str, Expr]) -> Expr:
 
 def zero_effect_mean(model: GLMM) -> Expr:
     return at_effects(model.given.mean, dict.fromkeys(model.effects, S.Zero))
-
-
-def describe(values: Mapping[str, Expr]) -> str:
-    """A setting in words, with a short decimal written as one."""
-
-    def show(value: Expr) -> Expr | str:
-        return f"{float(value):g}" if value.is_Rational and to_expr(f"{value.evalf(6)}") == value else value
-
-    return ", ".join(f"{name} = {show(value)}" for name, value in values.items())
 
 
 def mean(model: GLMM) -> Derivation:
@@ -81,9 +73,9 @@ def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
         raise ModelError(f"{min(captured)} is averaged over, so it cannot be the value of another effect")
     _, others, paths = part(model.random, held)
     problem = averaged(at_effects(substitute(model.given.mean, paths), values), others)
-    notes = [f"Given {describe(values) or ', '.join(held)}."] if held else []
+    notes = [f"Given {in_words(values) or ', '.join(held)}."] if held else []
     notes += [f"Averaged over {', '.join(rest)}."] if rest else []
-    notation = r"\mathrm{E}[Y \mid b_{\mathrm{held}}]" if rest else r"\mathrm{E}[Y \mid b]"
+    notation = r"\mathrm{E}(Y \mid b_{\mathrm{held}})" if rest else r"\mathrm{E}(Y \mid b)"
     return model.derive(problem, model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes))
 
 
@@ -105,10 +97,6 @@ def slope(model: GLMM, name: Any) -> Derivation:
     if name in model.effects:
         raise ModelError(f"{name} is an effect, which the mean averages over: use conditional_mean().diff")
     of_mean = mean(model)
-    notation = rf"\partial {MEAN} / \partial {latex_name(name)}"
+    notation = rf"\partial {MEAN} / \partial {maths(symbol(name))}"
     subject = replace(of_mean.subject, quantity=f"slope of the mean in {name}", notation=notation)
     return of_mean.diff(name, subject)
-
-
-def latex_name(name: str) -> str:
-    return name if len(name) == 1 and name.isascii() and name.isalpha() else "x"

@@ -7,7 +7,7 @@ from sympy import S
 from sympy.core.relational import Relational
 
 from marginalize.errors import ModelError
-from marginalize.model.effects import Laws, effect_names, with_signs
+from marginalize.model.effects import Laws, effect_names, used_by, with_signs
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Discrete
@@ -16,7 +16,7 @@ from marginalize.symbolic.laws import Discrete
 def for_all(requirements: Iterable[Condition], laws: Laws) -> Iterator[Condition]:
     """Requirements free of the laws' variables, under which the given ones hold for all their values."""
     for requirement in requirements:
-        used = [law for law in laws if names_in(requirement.holds).intersection(effect_names([law]))]
+        used = used_by(requirement.holds, laws)
         if not used:
             yield requirement
         elif finite := next((law for law in used if isinstance(law, Discrete)), None):
@@ -24,7 +24,7 @@ def for_all(requirements: Iterable[Condition], laws: Laws) -> Iterator[Condition
             at_points = (requirement.substituted(dict(zip(names, p, strict=True))) for p in finite.points)
             yield from for_all(at_points, laws)
         else:
-            yield from _by_sign(requirement, tuple(used))
+            yield from _by_sign(requirement, used)
 
 
 def _by_sign(requirement: Condition, laws: Laws) -> Iterator[Condition]:

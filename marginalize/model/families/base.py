@@ -13,6 +13,7 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError, unknown
 from marginalize.model.links import POSITIVE, Link, Linked, Range
+from marginalize.model.wording import maths
 from marginalize.symbolic.building import SYMPY_LOCK, apply, names_in, substitute
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
@@ -63,6 +64,12 @@ class Family:
     @property
     def parameters(self) -> dict[str, Basic]:
         return dict(zip(self.keywords, self.values, strict=True))
+
+    @property
+    def title(self) -> str:
+        """The name and the parameters, in words."""
+        listed = " and ".join(f"{keyword} {maths(value)}" for keyword, value in self.parameters.items())
+        return f"{self.name} with {listed}" if listed else self.name
 
     @property
     def names(self) -> frozenset[str]:

@@ -9,6 +9,7 @@ from sympy.logic.boolalg import Boolean
 from marginalize.errors import ModelError
 from marginalize.model.families.base import Family
 from marginalize.model.links import MU, REAL, Linked, Range, read_range
+from marginalize.model.wording import maths
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
@@ -26,6 +27,10 @@ class Custom(Family):
 
     def read(self, keyword: str, value: Any) -> Basic:
         return Tuple(*read_range(value)) if keyword == "range" else to_expr(value)
+
+    @property
+    def title(self) -> str:
+        return f"of mean {maths(self.values[1])} and variance {maths(self.values[0])}"
 
     @property
     def names(self) -> frozenset[str]:

@@ -1,0 +1,64 @@
+"""Random responses from a model."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from marginalize.derivation import Derivation, derive
+from marginalize.derivation.arrays import Floats, doubles
+from marginalize.derivation.points import Point, by_name
+from marginalize.errors import ModelError
+from marginalize.model.effects import effect_names
+from marginalize.symbolic.building import SYMPY_LOCK, names_in
+from marginalize.symbolic.laws import Law
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+
+@lru_cache(maxsize=16)
+def _inputs(model: GLMM) -> list[Derivation]:
+    """Given the effects: whether the link leaves the range, the chance of an extra zero, and what `draw` takes."""
+    with SYMPY_LOCK:
+        outside = model.link.outside(model.predictor, model.family.linked_range)
+        parts = outside, model.given.extra, *model.family.sampler_inputs(model.given.linked)
+    names = model.names.union(model.effects)
+    return [derive(part, requirements=model.requirements, names=names) for part in parts]
+
+
+def simulate(model: GLMM, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
+    """`size` responses, each from a new cluster.
+
+    A value in `at` is a number or has one entry for each response. Effects given there are used, not drawn.
+    """
+    if not isinstance(size, Integral) or size < 1:
+        raise ModelError(f"size must be a whole number from 1, not {size!r}")
+    rng = np.random.default_rng(seed)
+    point = {name: doubles(name, v) for name, v in by_name(at, model.names.union(model.effects)).items()}
+    for name, values in point.items():
+        if values.shape not in ((), (1,), (size,)) or not np.isfinite(values).all():
+            raise ModelError(f"{name} must be one finite number, or {size:,} of them")
+    for law in model.random:
+        point.update(_effects(law, size, point, rng))
+    outside, extra, *inputs = _inputs(model)
+    if count := np.count_nonzero(np.broadcast_to(outside.evaluate(point), size)):
+        raise ModelError(f"the link takes {count:,} of {size:,} means outside the family's range")
+    responses = model.family.draw(rng, *(np.broadcast_to(part.evaluate(point), size) for part in inputs))
+    return np.where(rng.random(size) < extra.evaluate(point), 0.0, responses)
+
+
+def _effects(law: Law, size: int, point: dict[str, Floats], rng: np.random.Generator) -> dict[str, Floats]:
+    names = effect_names([law])
+    if given := point.keys() & names:
+        if len(given) < len(names):
+            raise ModelError(f"the effects {', '.join(names)} share a law: give all of them or none")
+        return {}
+    parameters = {name: point[name] for name in names_in(law) if name in point}
+    if varying := [name for name, values in parameters.items() if values.size > 1]:
+        raise ModelError(f"{varying[0]} is a parameter of the effects' law, so it must be one number")
+    draws = law.sample(size, {name: values.item() for name, values in parameters.items()}, seed=rng)
+    return dict(zip(names, draws.reshape(size, -1).T, strict=True))
