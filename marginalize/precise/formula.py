@@ -1,83 +1,103 @@
-"""First version, being replaced: two precisions and composite quadrature."""
+"""An expression's value at a point, with the precision raised until the digits asked for are right."""
+
+import math
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
 
 import mpmath
 import sympy
+from mpmath.libmp import from_man_exp
+from sympy import Basic, Expr
 
-from marginalize.errors import AccuracyError, UndefinedError
+from marginalize.errors import AccuracyError
+from marginalize.precise import symmetry
+from marginalize.precise.balls import Ball, Imprecise
+from marginalize.precise.constants import is_zero, may_be_zero
+from marginalize.precise.effort import Effort, operation_cost
+from marginalize.precise.expectations import compile_expectation
+from marginalize.precise.graph import Graph, Node
+from marginalize.precise.program import SPARE_BITS, Compiler, Scope
 from marginalize.precise.result import Reference
-from marginalize.symbolic import special
-from marginalize.symbolic.building import SYMPY_LOCK, Held, substitute
+from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.functions import RealFunction
+from marginalize.symbolic.functions import OwenT, Phi2
 
-_N = {"Abs": abs, "Max": max, "Min": min, "polygamma": "psi", "Held": lambda x: x}
+_KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
+_GUARD_BITS = 10  # spent on the errors of many panels and operations
+_ALLOWANCE = 8e6
+# The most bits that cancellation may take: 1 - expit(700)**2 takes a thousand, and a variance there twice that.
+_MOST_LOST = 4096
+_MOST_LOST_ELEMENTARY = 2**16
+_SLOW = (Expectation, OwenT, Phi2, sympy.hyper, sympy.besselk, sympy.zeta, sympy.polygamma, sympy.erfinv)
+_SLOW += (sympy.gamma, sympy.loggamma, sympy.beta, sympy.binomial, sympy.factorial)  # type: ignore[assignment]
 
 
-def build(e):
-    if e.is_Symbol:
-        return lambda c, p: p[e.name]
-    if e.is_Rational:
-        return lambda c, p: c.mpf(e.p) / e.q
-    if e.is_NumberSymbol:
-        return lambda c, p: +getattr(c, {"E": "e", "EulerGamma": "euler"}.get(str(e), str(e)))
-    if e.is_infinite:
-        return lambda c, p: c.inf * (1 if e > 0 else -1)
-    if e in (sympy.true, sympy.false):
-        return lambda c, p: bool(e)
-    if isinstance(e, Expectation):
-        f, laws = e.integrand, []
-        for law in e.laws:
-            paths, units = law.standard()
-            f = substitute(f, paths)
-            laws += units
-        g = build(f)
-        for law in laws:
-            def g(c, p, g=g, n=law.effects[0].name, d=build(law.pdf), s=[build(x) for x in law.support]):
-                a, b = (x(c, p) for x in s)
-                if c.isinf(a) and isinstance(law, sympy.Basic) and type(law).__name__ == "Normal":
-                    a, b = -20, 20
-                cuts = [a, *(x for x in (-10, -6, -3, -1.5, 0, 1.5, 3, 6, 10) if a < x < b), b]
-                return c.quad(lambda t: g(c, {**p, n: t}) * d(c, {**p, n: t}), cuts)
-        return g
-    if isinstance(e, sympy.Piecewise):
-        bs = [(build(v), build(k)) for v, k in e.args]
-        return lambda c, p: next(v for v, k in bs if k(c, p))(c, p)
-    a = [build(x) for x in e.args]
-    name = type(e).__name__
-    if e.is_Relational:
-        return lambda c, p: (lambda x, y: {"<": x < y, "<=": x <= y, ">": x > y, ">=": x >= y, "==": x == y, "!=": x != y}[e.rel_op])(a[0](c, p), a[1](c, p))
-    if name in ("And", "Or"):
-        return lambda c, p: (all if name == "And" else any)(x(c, p) for x in a)
-    if name == "Not":
-        return lambda c, p: not a[0](c, p)
-    if e.is_Add:
-        return lambda c, p: c.fsum(x(c, p) for x in a)
-    if e.is_Mul:
-        return lambda c, p: c.fprod(x(c, p) for x in a)
-    if e.is_Pow:
-        return lambda c, p: a[0](c, p) ** a[1](c, p)
-    if name == "Heaviside":
-        return lambda c, p: a[1](c, p) if a[0](c, p) == 0 else c.mpf(a[0](c, p) > 0)
-    if name == "exp":
-        return lambda c, p: (lambda x: c.exp(x) if x > -1e30 else c.zero)(a[0](c, p))
-    if isinstance(e, RealFunction):
-        return lambda c, p: type(e).numeric(c, *(x(c, p) for x in a))
-    f = _N.get(name, name)
-    return lambda c, p: (getattr(c, f) if isinstance(f, str) else f)(*(x(c, p) for x in a))
+class Attempts:
+    """Scopes of rising precision for one point, within one allowance of effort."""
+
+    def __init__(self, point: Mapping[str, Fraction], bits: int, most_lost: int) -> None:
+        self.point, self.bits, self.most_lost = point, bits, most_lost
+        self.lost = 0
+        self.short = 0  # how many bits the last attempt lacked, where that is known
+
+    def __iter__(self) -> Iterator[Scope]:
+        effort = Effort(_ALLOWANCE * max(1.0, min(operation_cost(self.bits) / 4, 12)))
+        while True:
+            bits, self.short = self.bits + self.lost, 0
+            yield Scope(Graph(bits + SPARE_BITS), self.point, bits, effort, careful=self.lost > 0)
+            if self.lost >= self.most_lost:
+                return
+            step = max(self.short + _GUARD_BITS, self.lost // 4) if self.short else max(self.lost, 64)
+            self.lost = min(self.lost + step, self.most_lost)
+
+    def tried(self) -> str:
+        return f"tried up to {int((self.bits + self.lost) * math.log10(2)):,} digits of working precision"
+
+
+def most_lost(expr: Basic) -> int:
+    return _MOST_LOST if expr.has(*_SLOW) else _MOST_LOST_ELEMENTARY
 
 
 class Formula:
-    def __init__(self, expr):
-        with SYMPY_LOCK:
-            self.f, self.open = build(expr), expr.has(Expectation)
+    """A closed form, or any expression in open expectations, compiled once for all points."""
 
-    def reference(self, point, digits):
-        with special.context(int(digits * 3.33) + (30 if self.open else 1200)) as c:
+    def __init__(self, expr: Expr) -> None:
+        with SYMPY_LOCK:
+            self._expr, self._code = expr, Compiler(compile_expectation).code(expr)
+            self._method = "quadrature" if expr.has(Expectation) else "closed form"
+            self._most_lost = most_lost(expr)
+
+    def reference(self, point: Mapping[str, Fraction], digits: int) -> Reference:
+        wanted = math.ceil(digits * math.log2(10)) + _KEPT_BITS
+        attempts = Attempts(point, wanted + _GUARD_BITS, self._most_lost)
+        problem, may_vanish = "an intermediate value could not be told from a pole or a jump", True
+        for scope in attempts:
             try:
-                v = self.f(c, {k: c.mpf(x.numerator) / x.denominator for k, x in point.items()})
-            except (ZeroDivisionError, ValueError):
-                raise UndefinedError("it divides by zero or meets a pole") from None
-            if not isinstance(v, c.mpf) or not c.isfinite(v):
-                raise UndefinedError("it has no real value")
-            make = mpmath.mp.make_mpf
-            return Reference(make(v._mpf_), make((abs(v) / 10 ** (digits + 1))._mpf_), digits, "quadrature" if self.open else "closed form")
+                value = self._code(scope)
+            except Imprecise:
+                continue
+            except AccuracyError as error:
+                if not attempts.lost:
+                    raise AccuracyError(f"cannot deliver {digits:,} digits: {error}") from None
+                problem += f", and then {error}"
+                break
+            assert not isinstance(value, Node)
+            ball = scope.graph.numbers.ball(value)
+            if is_zero(value) or ball.r << wanted <= abs(ball.m):
+                return self._result(ball, digits)
+            problem = "terms cancel"
+            if not may_be_zero(ball):
+                attempts.short = wanted + int(ball.r.bit_length() - (abs(ball.m) - ball.r).bit_length()) + 1
+            elif may_vanish and symmetry.vanishes(self._expr, point):
+                return self._result(Ball(0, 0, 0, 0), digits)
+            else:
+                bound = mpmath.nstr(_number(ball.top + ball.r, ball.e), 2)
+                problem, may_vanish = f"the value is below {bound} in size and may be exactly zero", False
+        raise AccuracyError(f"cannot deliver {digits:,} digits: {problem}; {attempts.tried()}")
+
+    def _result(self, value: Ball, digits: int) -> Reference:
+        return Reference(_number(value.m, value.e), _number(value.r, value.e), digits, self._method)
+
+
+def _number(mantissa: int, exponent: int) -> mpmath.mpf:
+    return mpmath.mp.make_mpf(from_man_exp(mantissa, int(exponent)))

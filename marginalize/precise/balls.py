@@ -1,0 +1,314 @@
+"""Numbers with a running bound on their error, one at a time or as a block that shares its exponent.
+
+Mantissas are plain integers, in a NumPy object array for a block. A block has one exponent and one error
+bound, so tracking the error costs nothing per element. The price is that its small elements are known
+only as well, in absolute terms, as its largest.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from mpmath import libmp
+from mpmath.libmp import MPZ, from_man_exp
+from mpmath.libmp.libelefun import exp_fixed, ln2_fixed
+
+from marginalize.errors import AccuracyError
+from marginalize.symbolic import special
+
+Raw = tuple[int, Any, int, int]  # mpmath's sign, mantissa, exponent and length of the mantissa
+LN2 = math.log(2)
+_LONGEST_EXPONENT = 12_000  # bits; Python can still print an exponent of this length
+_TABLES_UP_TO = 700  # bits; beyond this mpmath's own exponential is faster
+
+
+class Imprecise(Exception):
+    """The working precision is too low to say anything, as in dividing by a ball that holds zero."""
+
+
+class Ball:
+    """The numbers (m +- r) * 2**e, where `top` is at least the largest |m|."""
+
+    __slots__ = ("e", "m", "r", "top")
+
+    def __init__(self, m: Any, e: int, r: Any, top: Any) -> None:
+        self.m, self.e, self.r, self.top = m, e, r, top
+
+    def __neg__(self) -> "Ball":
+        return Ball(-self.m, self.e, self.r, self.top)
+
+    @property
+    def is_block(self) -> bool:
+        return isinstance(self.m, np.ndarray)
+
+    @property
+    def magnitude(self) -> int:
+        """Every value is below 2**magnitude in size."""
+        return int((self.top + self.r).bit_length()) + self.e
+
+    @property
+    def error_magnitude(self) -> int:
+        return int(self.r.bit_length()) + self.e
+
+    def span(self) -> tuple[Any, Any]:
+        """The least and the greatest mantissa, error included."""
+        low, high = (self.m.min(), self.m.max()) if self.is_block else (self.m, self.m)
+        return low - self.r, high + self.r
+
+    def items(self) -> list[Any]:
+        return self.m.ravel().tolist() if self.is_block else [self.m]
+
+    def shaped(self, items: list[Any]) -> Any:
+        return np.fromiter(items, object, len(items)).reshape(self.m.shape) if self.is_block else items[0]
+
+
+ONE = Ball(MPZ(1), 0, 0, 1)
+
+
+def shifted(m: Any, by: int) -> Any:
+    """floor(m * 2**by), for mantissas shorter than 2**30 bits."""
+    return m << by if by >= 0 else m >> min(-by, 1 << 30)
+
+
+def rounded(m: Any, e: int, r: Any, top: Any, bits: int) -> Ball:
+    excess = (top + r).bit_length() - bits
+    if excess <= 0:
+        return Ball(m, e, r, top)
+    return Ball(m >> excess, e + excess, (r >> excess) + 2, (top >> excess) + 1)
+
+
+def from_fraction(value: Fraction, bits: int) -> Ball:
+    numerator, denominator = MPZ(value.numerator), value.denominator
+    if denominator & (denominator - 1) == 0:
+        return rounded(numerator, 1 - denominator.bit_length(), 0, abs(numerator), bits)
+    shift = bits + denominator.bit_length() - numerator.bit_length()
+    m = shifted(numerator, shift) // denominator
+    return Ball(m, -shift, 2, abs(m))
+
+
+def from_raw(values: Sequence[Raw], like: Ball, bits: int) -> Ball:
+    """mpmath's numbers, each right to `bits` bits, in the shape of `like`."""
+    e = int(max((exponent + length for _, m, exponent, length in values if m), default=0)) - bits
+    items = [shifted(-m if sign else m, exponent - e) if m else m for sign, m, exponent, _ in values]
+    top = max(map(abs, items))
+    return Ball(like.shaped(items), e, 3 if top else 0, top)
+
+
+def widened(x: Ball, r: Any, e: int, bits: int) -> Ball:
+    """x with r * 2**e added to its error."""
+    return total([x, Ball(0, e, r, 0)], bits) if r else x
+
+
+def total(terms: Sequence[Ball], bits: int) -> Ball:
+    e = max((term.magnitude for term in terms if term.top or term.r), default=0) - bits
+    m, r = None, 0
+    for term in terms:
+        by = term.e - e if term.top or term.r else 0
+        if term.r or by < 0:
+            r += shifted(term.r, by) + 2 * (by < 0)
+        part = shifted(term.m, by) if by else term.m
+        m = part if m is None else m + part
+    return Ball(m, e, r, max(m.max(), -m.min()) if isinstance(m, np.ndarray) else abs(m))  # type: ignore[arg-type]
+
+
+def gathered(values: Sequence[Ball], shape: tuple[int, ...], bits: int) -> Ball:
+    """Single numbers as one block."""
+    e = max(value.magnitude for value in values) - bits
+    items = [shifted(value.m, value.e - e) for value in values]
+    error = max(shifted(value.r, value.e - e) for value in values) + 2
+    return Ball(np.fromiter(items, object, len(items)).reshape(shape), e, error, max(map(abs, items)))
+
+
+def times(x: Ball, y: Ball, bits: int) -> Ball:
+    return rounded(x.m * y.m, x.e + y.e, x.r * (y.top + y.r) + y.r * x.top, x.top * y.top, bits)
+
+
+def reciprocal(x: Ball, bits: int) -> Ball:
+    low, high = x.span()
+    least = low if low > 0 else -high
+    if least <= 0:
+        raise Imprecise
+    shift = bits + least.bit_length()
+    unit = MPZ(1) << shift
+    top = unit // least + 1
+    return Ball(unit // x.m, -shift - x.e, top * x.r // least + 2, top)
+
+
+def whole_power(x: Ball, n: int, bits: int) -> Ball:
+    if n < 0:
+        x, n = reciprocal(x, bits), -n
+    result = x
+    for digit in bin(n)[3:]:
+        result = times(result, result, bits)
+        if digit == "1":
+            result = times(result, x, bits)
+    return result
+
+
+def exp(x: Ball, bits: int) -> Ball:
+    """exp(x) = 2**k exp(x - k log 2), with k taken from the largest element."""
+    _, high = x.span()
+    size = int(high.bit_length()) + x.e if high else 0
+    if high < 0 and (size > _LONGEST_EXPONENT or (size > 8 and x.r and x.error_magnitude > -2)):
+        return Ball(0, -(1 << min(size - 1, _LONGEST_EXPONENT)), 1, 0)
+    if size > _LONGEST_EXPONENT and high > 2 * x.r:
+        raise AccuracyError(f"an exponential is too large: its exponent is over 2**{_LONGEST_EXPONENT}")
+    if (x.r and x.error_magnitude > -2) or x.magnitude > _LONGEST_EXPONENT:
+        raise Imprecise
+    point = (bits + 47) // 32 * 32
+    extra = max(size, 0) + 2
+    ln2 = ln2_fixed(point + extra)
+    k = int(shifted(high, x.e + point + extra) // ln2) + 1
+    reduced = Ball(shifted(x.m, x.e + point) - (k * ln2 >> extra), 0, 0, 0)
+    values = _exp_negative(reduced.items(), point, tables=x.is_block and point <= _TABLES_UP_TO)
+    # The values are at most 1, and so is the slope. Tables and series lose under 12 bits.
+    error = shifted(x.r, x.e + point) + (1 << 12)
+    return rounded(x.shaped(values), k - point, error, max(values), bits)
+
+
+def _exp_negative(items: list[Any], point: int, tables: bool) -> list[Any]:
+    """exp of fixed-point numbers that are not positive."""
+    ln2 = ln2_fixed(point)
+    floor = -ln2 * point
+    if not tables:
+        return [exp_fixed(item, point, ln2) if item > floor else 0 for item in items]
+    (first, second, third), (lead, *series) = _exp_tables(point)
+    cut = point - 24
+    mask, values = (MPZ(1) << cut) - 1, []
+    for item in items:
+        if item <= floor:
+            values.append(0)
+            continue
+        twos, rest = divmod(item, ln2)
+        index, rest, value = int(rest >> cut), rest & mask, lead
+        for coefficient in series:
+            value = (value * rest >> point) + coefficient
+        head = first[index >> 16] * second[index >> 8 & 255] >> point
+        values.append((value * third[index & 255] >> point) * head >> (point - twos))
+    return values
+
+
+@lru_cache(maxsize=32)
+def _exp_tables(point: int) -> tuple[list[list[Any]], list[Any]]:
+    """exp(j / 256**level) for three levels, and the Taylor coefficients for what is left, last first."""
+    wide, tables = point + 32, []
+    for level in (8, 16, 24):
+        step, row = exp_fixed(MPZ(1) << (wide - level), wide), [MPZ(1) << wide]
+        for _ in range(255):
+            row.append(row[-1] * step >> wide)
+        tables.append([entry >> 32 for entry in row])
+    terms = next(n for n in range(1, point) if 24 * n + math.log2(math.factorial(n)) >= point - 8)
+    return tables, [(MPZ(1) << point) // math.factorial(n) for n in reversed(range(terms))]
+
+
+def expm1(x: Ball, bits: int) -> Ball:
+    if x.magnitude < -bits:
+        return widened(x, 1, 2 * x.magnitude, bits)
+    bits += max(0, -x.magnitude)
+    return total([exp(x, bits), -ONE], bits)
+
+
+def _each(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
+    e, working = x.e, bits + 6
+    return from_raw([function(from_man_exp(m, e), working) for m in x.items()], x, bits)
+
+
+def log(x: Ball, bits: int) -> Ball:
+    low, _ = x.span()
+    if low <= 0:
+        raise Imprecise
+    return widened(_each(libmp.mpf_log, x, bits), x.r, 1 - low.bit_length(), bits)
+
+
+def log1p(x: Ball, bits: int) -> Ball:
+    if x.magnitude < -bits:
+        return widened(x, 1, 2 * x.magnitude, bits)
+    return log(total([x, ONE], bits + max(0, -x.magnitude)), bits)
+
+
+def real_power(x: Ball, exponent: Ball, bits: int) -> Ball:
+    bits += max(exponent.magnitude, 0) + abs(x.magnitude).bit_length() + 4
+    return exp(times(log(x, bits), exponent, bits), bits)
+
+
+def sqrt(x: Ball, bits: int) -> Ball:
+    low, high = x.span()
+    if low <= 0:
+        raise Imprecise
+    shift = max(2 * bits - high.bit_length(), 0)
+    shift += (x.e - shift) % 2
+    values = [libmp.isqrt(m << shift) for m in x.items()]
+    error = (x.r << shift) // libmp.isqrt(low << shift) + 2
+    return Ball(x.shaped(values), int(x.e - shift) // 2, error, max(values))
+
+
+def _arc(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
+    """A function whose slope is 1/(1 + x**2) in size."""
+    low, high = x.span()
+    least = max(low, -high, 0)
+    flatness = 2 * max(least.bit_length() - 1 + x.e, 0) if least else 0
+    return widened(_each(function, x, bits), x.r, x.e - flatness, bits)
+
+
+def atan(x: Ball, bits: int) -> Ball:
+    return _arc(libmp.mpf_atan, x, bits)
+
+
+def acot(x: Ball, bits: int) -> Ball:
+    """pi/2 - atan(x), which falls from pi to 0."""
+    return _arc(lambda value, working: libmp.mpf_atan2(libmp.fone, value, working), x, bits)
+
+
+def _wave(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
+    if x.magnitude > _LONGEST_EXPONENT or (x.r and x.error_magnitude > 0):
+        return Ball(0, 0, 1, 0)
+    return widened(_each(function, x, bits), x.r, x.e, bits)
+
+
+def sin(x: Ball, bits: int) -> Ball:
+    return _wave(libmp.mpf_sin, x, bits)
+
+
+def cos(x: Ball, bits: int) -> Ball:
+    return _wave(libmp.mpf_cos, x, bits)
+
+
+def expit(x: Ball, bits: int, exponential: Callable[[int], Ball] | None = None) -> Ball:
+    """From exp(x) or exp(-x), whichever stays smaller. `exponential(sign)` may supply exp(sign x)."""
+    low, high = x.span()
+    sign = -1 if high > -low else 1
+    small = exponential(sign) if exponential else exp(x if sign > 0 else -x, bits)
+    share = reciprocal(total([small, ONE], bits), bits)
+    return times(small, share, bits) if sign > 0 else share
+
+
+def normal_cdf(x: Ball, bits: int) -> Ball:
+    """The slope of log Phi is below 1 + |x|, which bounds the effect of the error in x."""
+    low, _ = x.span()
+    if low > 0 and 2 * (low.bit_length() - 1 + x.e) > (2 * bits).bit_length():
+        return Ball(MPZ(1) << bits, -bits, 1, MPZ(1) << bits)
+    steepness = max(x.magnitude, 0) + 1
+    if 2 * steepness > _LONGEST_EXPONENT:
+        raise AccuracyError("the argument of Phi is too large")
+    if x.r and x.error_magnitude + steepness > -2:
+        raise Imprecise
+    with special.context(bits + 2 * steepness + 10) as ctx:
+        value = _each(lambda z, _: special.normal_cdf(ctx, ctx.make_mpf(z))._mpf_, x, bits)
+    return widened(value, x.r, x.e + steepness + value.magnitude + 1, bits)
+
+
+def log_factorial(x: Ball, bits: int) -> Ball:
+    """log Gamma(1 + x) for x > -1/2, where the slope is below 2 + log(2 + |x|)."""
+    value = _each(lambda z, working: libmp.mpf_loggamma(z, working), total([x, ONE], bits), bits)
+    slope = max(x.magnitude, 0) + 4
+    return widened(widened(value, x.r * slope, x.e, bits), 4 * slope, max(x.magnitude, 1) - bits, bits)
+
+
+FUNCTIONS: dict[str, Callable[[Ball, int], Ball]] = {
+    **{f.__name__: f for f in (exp, expm1, log, log1p, atan, acot, sin, cos, log_factorial)},
+    "expit": expit,
+    "Phi": normal_cdf,
+}

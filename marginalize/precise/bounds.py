@@ -1,0 +1,118 @@
+"""Enclosures of a whole graph over a box."""
+
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from math import inf, pi
+
+from marginalize.precise import enclosures, function_bounds
+from marginalize.precise.constants import Number, is_whole, is_zero, midpoint
+from marginalize.precise.enclosures import PAD, Enclosure, constant, rectangle, scaled, total
+from marginalize.precise.graph import Node, ordered
+
+Region = Mapping[int, Enclosure]  # by axis
+Step = Callable[[list[Enclosure], Region], Enclosure]
+Settled = dict[Node, tuple[Fraction, Enclosure]]  # a limit that stands in for a node, and a disc about it
+
+
+def interval(low: float, high: float, imag: float = 0.0) -> Enclosure:
+    """The range of a variable whose ends were rounded to doubles."""
+    return rectangle(low - PAD * abs(low), high + PAD * abs(high), imag)
+
+
+def exponent_form(p: Number) -> tuple[float, int | None]:
+    """An exponent as `enclosures.power` takes it."""
+    size = constant(p)
+    value = size.low if size.low == size.high else (size.sign or 1) * min(max(-size.low, size.high), 1e300)
+    return value, midpoint(p).numerator % 2 if is_whole(p) else None
+
+
+class Bounds:
+    """A graph, prepared for being enclosed over many boxes."""
+
+    def __init__(self, root: Node) -> None:
+        self.nodes = ordered(root)
+        self._place = {node: i for i, node in enumerate(self.nodes)}
+        self._steps = [self._step(node) for node in self.nodes]
+        self.cost = 2 * sum(1 + len(node.args) for node in self.nodes)
+
+    def _step(self, node: Node) -> Step:
+        places = [self._place[arg] for arg in node.args]
+        if node.op == "constant":
+            value = constant(node.data[0])
+            return lambda *_: value
+        if node.op in ("affine", "sum"):
+            offset = [] if is_zero(node.data[0]) else [constant(node.data[0])]
+            factors, axis = [constant(k) for k in node.data[1:]], node.axis
+            if node.op == "affine":
+                return lambda _, region: total([scaled(region[axis], factors[0]), *offset])
+            terms = list(zip(places, factors, strict=True))
+            return lambda known, _: total([scaled(known[i], k) for i, k in terms] + offset)
+        if node.op == "product":
+            return lambda known, _: enclosures.product([known[i] for i in places])
+        first = places[0]
+        if node.op == "power":
+            p, parity = exponent_form(node.data[0])
+            return lambda known, _: enclosures.power(known[first], p, parity)
+        function = function_bounds.FUNCTIONS[node.op]
+        if len(places) == 1:
+            return lambda known, _: function(known[first])
+        return lambda known, _: function(*(known[i] for i in places))
+
+    def real(self, region: Region) -> list[Enclosure]:
+        """An enclosure of each node over a real box; the last is the root's."""
+        known: list[Enclosure] = []
+        for step in self._steps:
+            known.append(step(known, region))
+        return known
+
+    def complex(self, region: Region, axis: int, real: list[Enclosure], settled: Settled) -> float:
+        """A bound on log|root| where the variable `axis` leaves the real line; inf if it may be singular."""
+        known, mask = real.copy(), 1 << axis
+        try:
+            for i in self._needed(settled):
+                node = self.nodes[i]
+                if node in settled:
+                    known[i] = settled[node][1]
+                elif settled or node.axes & mask:
+                    known[i] = self._steps[i](known, region)
+        except enclosures.Singular:
+            return inf
+        return known[-1].ceiling
+
+    def _needed(self, settled: Settled) -> list[int] | range:
+        if not settled:
+            return range(len(self.nodes))
+        needed = {self.nodes[-1]}
+        for node in reversed(self.nodes):
+            if node in needed and node not in settled:
+                needed.update(node.args)
+        return sorted(self._place[node] for node in needed)
+
+    def settled(self, real: list[Enclosure], margin: float) -> Settled:
+        """The nodes that are so close to a limit on a real box that the limit may stand in for them.
+
+        exp(-exp(x)) is nothing at x = 50, yet enormous just off the real line. Each such node gets a disc
+        about its limit, exp(margin) times as wide as its distance from it. If the root is below M over
+        the discs, then by Schwarz's lemma using the limits changes it by less than 4 M exp(-margin).
+        """
+        found: Settled = {}
+
+        def offer(node: Node, limit: int, distance: float, room: float) -> None:
+            if distance + margin < room - 2:
+                disc = enclosures.polar(0, -inf, distance + margin, pi)
+                centre = rectangle(limit, limit)
+                found[node] = Fraction(limit), total([centre, disc]) if limit else disc
+
+        for node in self.nodes:
+            if node.op in ("expm1", "expit", "Phi"):
+                x = real[self._place[node.args[0]]]
+                if node.op == "expm1":
+                    offer(node, -1, x.high, 0.0)
+                elif x.low > 1:
+                    offer(node, 1, -x.low * (min(x.low, 1e100) / 2 if node.op == "Phi" else 1), 0.0)
+            elif node.op == "sum" and (len(node.args) > 1 or not is_zero(node.data[0])):
+                whole = real[self._place[node]].ceiling
+                for k, term in node.terms():
+                    if term.axes and (size := real[self._place[term]].ceiling) + margin < min(whole, 0):
+                        offer(term, 0, size, min(whole, 0) - constant(k).ceiling)
+        return found

@@ -1,0 +1,25 @@
+"""The bound on the work of one call."""
+
+from marginalize.errors import AccuracyError
+
+
+class Effort:
+    """Work counted in operations, never read off a clock, so that a call succeeds or fails reproducibly.
+
+    One unit is about a microsecond on an ordinary core.
+    """
+
+    def __init__(self, allowance: float) -> None:
+        self.left = allowance
+        self.spent = 0.0
+
+    def spend(self, units: float, doing: str) -> None:
+        self.left -= units
+        self.spent += units
+        if self.left < 0:
+            raise AccuracyError(f"the limit on effort was reached while {doing}")
+
+
+def operation_cost(bits: int) -> float:
+    """The units that one function of one number takes at this precision."""
+    return 0.7 + (bits / 300) ** 1.7

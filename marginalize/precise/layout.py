@@ -1,0 +1,190 @@
+"""A cell as patches of finite size, and bounds on what lies beyond them.
+
+Towards infinity the variable is t = size * exp(x), and towards a singular point t = origin + size * exp(-x).
+Either way a power of the distance becomes an exponential in x, which Gauss rules and `asymptotics` handle.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+
+from marginalize.errors import AccuracyError, DivergentError
+from marginalize.precise import asymptotics
+from marginalize.precise.cells import Cell, Cutter
+from marginalize.precise.constants import MINUS_ONE, ONE, Number, midpoint
+from marginalize.precise.cubature import Patch, locate
+from marginalize.precise.effort import Effort
+from marginalize.precise.enclosures import log_sum
+from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
+from marginalize.precise.increments import Near
+from marginalize.precise.majorants import Majorant
+from marginalize.precise.roots import Range
+
+_FAR = 2**20
+_FARTHEST = 10**290
+_DEPTHS = (0.0, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**36)  # how far x may run
+_LEAD, _LOG_LEAD = 4, 1.38  # series are valid from x = 1 on, so they start this factor early
+
+
+@dataclass(eq=False)
+class End:
+    """An infinite or singular end of a range, integrated for x up to `depth`."""
+
+    axis: int
+    origin: Number | None
+    size: Fraction
+    depth: float = 0.0
+
+    def mapped(self, graph: Graph, function: Value, lead: int = 1) -> Node:
+        """The function in terms of x, with the Jacobian."""
+        x = graph.variable(self.axis)
+        if self.origin is None:
+            size, decay = self.size / lead, graph.function("exp", x)
+            moved = graph.substitute(function, {self.axis: graph.scale(size, decay)})
+        else:
+            size, decay = self.size * lead, graph.function("exp", graph.scale(MINUS_ONE, x))
+            moved = Near(graph, self.axis, self.origin, graph.scale(size, decay)).of(function)
+        return graph.node(graph.product(moved, abs(size), decay))
+
+    def deepen(self) -> bool:
+        deeper = [depth for depth in _DEPTHS if depth > self.depth]
+        self.depth = deeper[0] if deeper else self.depth
+        return bool(deeper)
+
+    def require_integrable(self, graph: Graph, function: Value, name: str) -> None:
+        if asymptotics.diverges(_without_waves(graph, self.mapped(graph, function))):
+            side = "upper" if self.size > 0 else "lower"
+            why = (
+                f"its {side} tail in {name} does not fall off fast enough against the density"
+                if self.origin is None
+                else f"it has a pole, inside the support of {name} or at its end"
+            )
+            raise DivergentError(f"the expectation does not exist: the integrand is not integrable, as {why}")
+
+
+def _without_waves(graph: Graph, node: Node) -> Node:
+    """|sin| and |cos| of a growing argument have a positive mean, so as factors they rescue no integral."""
+    limit = asymptotics.Expansion(inf)
+
+    def is_wave(factor: Node) -> bool:
+        if factor.op == "power" and factor.data[0] in (2, 3, 4):
+            factor = factor.args[0]
+        if factor.op not in ("sin", "cos"):
+            return False
+        lead, coefficient = limit.leading(limit.of(factor.args[0]))
+        return asymptotics.trend(lead) > 0 and coefficient.floor > -inf
+
+    node = unscaled(node)
+    return (
+        graph.node(graph.product(*(f for f in node.args if not is_wave(f)))) if node.op == "product" else node
+    )
+
+
+def _divide(axis: int, span: Range) -> tuple[Fraction, Fraction, list[End]]:
+    """The middle part of a range, and the ends beside it."""
+    low, high = (None if end is None else midpoint(end) for end in (span.low, span.high))
+    far = Fraction(max([_FAR, *(4 * math.ceil(abs(end)) for end in (low, high) if end is not None)]))
+    edges, ends = [], []
+    for point, origin, singular, inward in zip(
+        (low, high), (span.low, span.high), span.singular, (1, -1), strict=True
+    ):
+        if point is None:
+            edges.append(-inward * far)
+            ends.append(End(axis, None, edges[-1]))
+        elif singular:
+            size = max(ONE, Fraction(int(abs(point)) // _FAR))
+            while low is not None and high is not None and 8 * size > high - low:
+                size /= 2
+            edges.append(point + inward * size)
+            ends.append(End(axis, origin, inward * size))
+        else:
+            edges.append(point)
+    return edges[0], edges[1], ends
+
+
+def require_existence(graph: Graph, cell: Cell, names: Sequence[str], effort: Effort) -> None:
+    """Raise `DivergentError` if the integral along some line diverges; it then does along lines nearby."""
+    for axis, share in itertools.product(cell.ranges, (Fraction(6181, 10007), Fraction(131, 1009))):
+        others = {i: span.inside(share) for i, span in cell.ranges.items() if i != axis}
+        for part in Cutter(graph, effort).cells(
+            graph.substitute(cell.integrand, others), {axis: cell.ranges[axis]}
+        ):
+            for end in _divide(axis, part.ranges[axis])[2]:
+                end.require_integrable(graph, part.integrand, names[axis])
+        if not others:
+            return
+
+
+class Layout:
+    """The patches of one cell. `reach` is where to cut the middle part first."""
+
+    def __init__(self, graph: Graph, cell: Cell, reach: float, effort: Effort) -> None:
+        self.graph, self.cell, self.reach, self.effort = graph, cell, reach, effort
+        self.parts = {axis: _divide(axis, span) for axis, span in cell.ranges.items()}
+        self.ends = [end for _, _, ends in self.parts.values() for end in ends]
+        self._factors: dict[int, Value] = {}
+        self._masses: dict[int, float] = {}
+        self._tails: dict[tuple[End, float], float] = {}
+
+    def _factor(self, axis: int) -> Value:
+        """This axis's factor in a product that bounds the integrand."""
+        if len(self.parts) == 1:
+            return self.cell.integrand
+        if not self._factors:
+            self._factors = Majorant(self.graph, self.cell).of(self.cell.integrand)
+        return self._factors.get(axis, ONE)
+
+    def own_tail(self, end: End, depth: float) -> float:
+        if (end, depth) not in self._tails:
+            mapped = end.mapped(self.graph, self._factor(end.axis), _LEAD)
+            self.effort.spend(40 * len(ordered(mapped)), "bounding the tails of the integrand")
+            self._tails[end, depth] = asymptotics.Expansion(depth + _LOG_LEAD).log_integral(mapped)
+        return self._tails[end, depth]
+
+    def tail(self, end: End, depth: float) -> float:
+        """A bound on the logarithm of the integral of |f| beyond a depth."""
+        return self.own_tail(end, depth) + sum(self._mass(axis) for axis in self.parts if axis != end.axis)
+
+    def _mass(self, axis: int) -> float:
+        if axis not in self._masses:
+            cell = Cell(self.graph.node(self._factor(axis)), {axis: self.cell.ranges[axis]})
+            line = Layout(self.graph, cell, self.reach, self.effort)
+            line.bound_tails()
+            tails = [line.tail(end, end.depth) for end in line.ends]
+            self._masses[axis] = log_sum([locate(list(line.patches()))[1], *tails])
+        return self._masses[axis]
+
+    def bound_tails(self) -> None:
+        """Go deep enough at each end for the rest to have a finite bound."""
+        for end in self.ends:
+            while not self.own_tail(end, end.depth) < inf:
+                if not end.deepen():
+                    where = "in its tails" if end.origin is None else "near a singular point"
+                    raise AccuracyError(
+                        f"the integrand could not be bounded {where}, so it is not known to exist"
+                    )
+
+    def patches(self) -> Iterator[Patch]:
+        choices = [[None, *(end for end in ends if end.depth)] for _, _, ends in self.parts.values()]
+        for choice in itertools.product(*choices):
+            function, cuts = self.cell.integrand, {}
+            for axis, end in zip(self.parts, choice, strict=True):
+                cuts[axis] = self._cuts(axis) if end is None else [0.0, 4.0, end.depth]
+                function = function if end is None else end.mapped(self.graph, function)
+            yield Patch(function, cuts, self.effort)
+
+    def _cuts(self, axis: int) -> Sequence[float | Fraction]:
+        low, high, _ = self.parts[axis]
+        if max(-low, high) > _FARTHEST:
+            raise AccuracyError(
+                "a kink or singular point of the integrand is too far out to integrate around"
+            )
+        inner = [cut for cut in (-self.reach, 0.0, self.reach) if low < cut < high]
+        return [_light(low), *inner, _light(high)]
+
+
+def _light(x: Fraction) -> float | Fraction:
+    return float(x) if float(x) == x else x

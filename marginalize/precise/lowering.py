@@ -1,0 +1,119 @@
+"""The supported functions in terms of the few that a graph holds."""
+
+from collections.abc import Callable
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO
+from marginalize.precise.graph import Graph, Node, Value, unscaled
+
+Lowering = Callable[..., Value]
+
+
+def _quotient(g: Graph, top: Value, bottom: Value) -> Value:
+    return g.product(top, g.power(bottom, MINUS_ONE))
+
+
+def _negative(g: Graph, x: Value) -> Value:
+    return g.scale(MINUS_ONE, x)
+
+
+def _density(g: Graph, x: Value) -> Value:
+    height = g.numbers.power(g.numbers.times(TWO, g.numbers.named("pi")), -HALF)
+    return g.scale(height, g.function("exp", g.scale(-HALF, g.power(x, TWO))))
+
+
+def _extreme(g: Graph, direction: Fraction, best: Value, *others: Value) -> Value:
+    for other in others:
+        best = g.select(g.scale(direction, g.subtract(other, best)), best, best, other)
+    return best
+
+
+def _asin(g: Graph, x: Value) -> Value:
+    cosine = g.power(g.subtract(ONE, g.power(x, TWO)), HALF)
+    return g.scale(TWO, g.function("atan", _quotient(g, x, g.add(ONE, cosine))))
+
+
+def _asinh(g: Graph, x: Value) -> Value:
+    def right(y: Value) -> Value:
+        square = g.power(y, TWO)
+        return g.function(
+            "log1p", g.add(y, _quotient(g, square, g.add(ONE, g.power(g.add(ONE, square), HALF))))
+        )
+
+    return g.select(x, _negative(g, right(_negative(g, x))), ZERO, right(x))
+
+
+def _gamma(g: Graph, x: Value) -> Value:
+    if not isinstance(x, Node):
+        return g.function("gamma", x)
+    return _quotient(g, g.function("exp", g.function("log_factorial", x)), x)
+
+
+def _factorial(g: Graph, x: Value) -> Value:
+    return (
+        g.function("exp", g.function("log_factorial", x)) if isinstance(x, Node) else _gamma(g, g.add(x, ONE))
+    )
+
+
+def _erfc(g: Graph, x: Value) -> Value:
+    return g.scale(TWO, g.function("Phi", g.scale(-g.numbers.power(TWO, HALF), x)))
+
+
+# For any argument.
+_ALWAYS: dict[str, Lowering] = {
+    "phi": _density,
+    "Abs": lambda g, x: g.select(x, _negative(g, x), ZERO, x) if isinstance(x, Node) else g.numbers.size(x),
+    "sign": lambda g, x: g.select(x, MINUS_ONE, ZERO, ONE),
+    "Heaviside": lambda g, x, at=HALF: g.select(x, ZERO, at, ONE),
+    "Max": lambda g, *args: _extreme(g, ONE, *args),
+    "Min": lambda g, *args: _extreme(g, MINUS_ONE, *args),
+    "Held": lambda g, x: x,
+    "factorial": _factorial,
+}
+# For an argument that varies. A constant one goes to mpmath.
+_VARYING: dict[str, Lowering] = {
+    "tan": lambda g, x: _quotient(g, g.function("sin", x), g.function("cos", x)),
+    "cot": lambda g, x: _quotient(g, g.function("cos", x), g.function("sin", x)),
+    "asin": _asin,
+    "acos": lambda g, x: g.subtract(g.scale(HALF, g.numbers.named("pi")), _asin(g, x)),
+    "sinh": lambda g, x: g.combine([(k / 2, g.function("expm1", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
+    "cosh": lambda g, x: g.combine([(HALF, g.function("exp", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
+    "tanh": lambda g, x: g.combine([(TWO, g.function("expit", g.scale(TWO, x))), (ONE, MINUS_ONE)]),
+    "asinh": _asinh,
+    "atanh": lambda g, x: g.combine([(k / 2, g.function("log1p", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
+    "erf": lambda g, x: g.subtract(ONE, _erfc(g, x)),
+    "erfc": _erfc,
+    "gamma": _gamma,
+    "loggamma": lambda g, x: g.subtract(g.function("log_factorial", x), g.function("log", x)),
+    "beta": lambda g, a, b: _quotient(g, g.product(_gamma(g, a), _gamma(g, b)), _gamma(g, g.add(a, b))),
+    "binomial": lambda g, n, k: _quotient(
+        g, _factorial(g, n), g.product(_factorial(g, k), _factorial(g, g.subtract(n, k)))
+    ),
+}
+_DIRECT = ("exp", "expm1", "log", "log1p", "expit", "Phi", "atan", "acot", "sin", "cos")
+
+
+def applied(g: Graph, name: str, *args: Value) -> Value:
+    if name in _ALWAYS:
+        return _ALWAYS[name](g, *args)
+    if name in _DIRECT or not any(isinstance(arg, Node) for arg in args):
+        return g.function(name, *args)
+    if name not in _VARYING:
+        raise AccuracyError(f"quadrature cannot bound {name.split()[0]} of a random effect")
+    return _VARYING[name](g, *args)
+
+
+def careful_log(g: Graph, x: Value) -> Value:
+    """The logarithm of a probability by way of its complement where that is small. This adds a kink."""
+    plain = g.function("log", x)
+    if not isinstance(x, Node) or not x.is_univariate:
+        return plain
+    node = unscaled(x)
+    if x.op == "Phi":
+        guard, rest = x.args[0], g.function("Phi", _negative(g, x.args[0]))
+    elif node.op == "expm1" and node is not x and x.data[1] == -1:
+        guard, rest = g.subtract(MINUS_ONE, node.args[0]), g.function("exp", node.args[0])
+    else:
+        return plain
+    return g.select(guard, plain, plain, g.function("log1p", _negative(g, rest)))

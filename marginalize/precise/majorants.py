@@ -1,0 +1,140 @@
+"""A bound on a function of several variables by a product of functions of one, for its tails."""
+
+import math
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.bounds import Bounds
+from marginalize.precise.cells import Cell
+from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO, Number, is_zero, sign
+from marginalize.precise.enclosures import HUGE, constant, scaled
+from marginalize.precise.graph import Graph, Node, Value, unscaled
+
+Factors = dict[int, Value]  # by axis; a missing one is 1
+
+
+class Majorant:
+    """|node|**p <= the product of |factor| over the axes, everywhere in a cell."""
+
+    def __init__(self, graph: Graph, cell: Cell) -> None:
+        self.graph, self.first = graph, min(cell.ranges)
+        self.region = {axis: span.enclosure() for axis, span in cell.ranges.items()}
+
+    def of(self, value: Value, p: Number = ONE) -> Factors:
+        graph, node = self.graph, self.graph.node(value)
+        if node.axes.bit_count() < 2:
+            bounded = node.op in ("sin", "cos") and sign(p) > 0
+            return {} if bounded else {max(node.axis, self.first): graph.power(self._absolute(node), p)}
+        if unscaled(node) is not node:
+            return self._product([self.of(node.data[1], p), self.of(node.args[0], p)])
+        if node.op == "product":
+            return self._product([self.of(arg, p) for arg in node.args])
+        if node.op == "power":
+            return self.of(node.args[0], graph.numbers.times(p, node.data[0]))
+        if node.op == "exp":
+            return self._exponential(graph.node(graph.scale(p, node.args[0])))
+        z = Bounds(node).real(self.region)[-1]
+        size = z.ceiling if sign(p) > 0 else z.floor
+        if abs(size) < HUGE / 10:
+            return self.of(
+                graph.function("exp", Fraction(math.ceil(size) if sign(p) > 0 else math.floor(size))), p
+            )
+        parts = self._above(node) if sign(p) > 0 else self._reciprocal_above(node)
+        bound = self._sum([self.of(part) for part in parts])
+        return {axis: graph.power(factor, p if sign(p) > 0 else -p) for axis, factor in bound.items()}
+
+    def _absolute(self, node: Node) -> Value:
+        value = node if node.axes else node.data[0]
+        negative = self.graph.scale(MINUS_ONE, value)
+        if side := Bounds(node).real(self.region)[-1].sign:
+            return value if side > 0 else negative
+        return self.graph.select(value, negative, ZERO, value)
+
+    def _product(self, bounds: list[Factors]) -> Factors:
+        axes = {axis for bound in bounds for axis in bound}
+        return {axis: self.graph.product(*(bound.get(axis, ONE) for bound in bounds)) for axis in axes}
+
+    def _sum(self, bounds: list[Factors]) -> Factors:
+        """a1 a2 + b1 b2 <= (a1 + b1)(a2 + b2)."""
+        axes = {axis for bound in bounds for axis in bound} | {self.first}
+        return {axis: self.graph.add(*(bound.get(axis, ONE) for bound in bounds)) for axis in axes}
+
+    def _exponential(self, exponent: Node) -> Factors:
+        graph = self.graph
+        offset, terms = (
+            (exponent.data[0], exponent.terms()) if exponent.op == "sum" else (ZERO, [(ONE, exponent)])
+        )
+        parts: dict[int, list[Value]] = {self.first: [offset]}
+        for k, term in terms:
+            if term.is_univariate:
+                parts.setdefault(term.axis, []).append(graph.scale(k, term))
+            elif (high := scaled(Bounds(term).real(self.region)[-1], constant(k)).high) < HUGE:
+                parts[self.first].append(Fraction(math.ceil(high)))
+            else:
+                # A product of n positive numbers is at most the mean of their n-th powers.
+                bound = self.of(term)
+                share = graph.numbers.times(k, Fraction(sign(k), len(bound)))
+                for axis, factor in bound.items():
+                    parts.setdefault(axis, []).append(
+                        graph.scale(share, graph.power(factor, Fraction(len(bound))))
+                    )
+        return {axis: graph.function("exp", graph.add(*values)) for axis, values in parts.items()}
+
+    def _above(self, node: Node) -> list[Value]:
+        """Functions whose sizes add up to at least |node|."""
+        x = node.args[0]
+        if node.op == "sum":
+            offset = [] if is_zero(node.data[0]) else [node.data[0]]
+            return [*offset, *(self.graph.scale(k, term) for k, term in node.terms())]
+        if node.op == "select":
+            return [node.args[1], node.args[3]]
+        if node.op == "expm1":
+            return [ONE, self.graph.function("exp", x)]
+        if node.op == "log_factorial" and self._is_positive(x):
+            return [ONE, self.graph.power(x, TWO)]
+        if node.op in ("log", "log1p"):
+            return self._logarithm(x if node.op == "log" else self.graph.add(x, ONE))
+        raise _unbounded()
+
+    def _reciprocal_above(self, node: Node) -> list[Value]:
+        """Functions whose sizes add up to at least 1/|node|."""
+        graph, x = self.graph, node.args[0]
+        if node.op == "expit":
+            return [ONE, graph.function("exp", graph.scale(MINUS_ONE, x))]
+        if node.op in ("expm1", "log1p", "atan"):
+            return [TWO, graph.product(TWO, graph.power(x, MINUS_ONE))]
+        if node.op == "acot":
+            return [TWO, x]
+        if node.op == "Phi":
+            growth = graph.scale(Fraction(3), graph.function("exp", graph.scale(HALF, graph.power(x, TWO))))
+            return [growth, graph.product(x, growth)]
+        if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
+            return [graph.power(terms[0], MINUS_ONE)]
+        raise _unbounded()
+
+    def _logarithm(self, value: Value) -> list[Value]:
+        """Functions whose sizes add up to at least |log|value||."""
+        graph, node = self.graph, self.graph.node(value)
+        if node.axes.bit_count() < 2:
+            return [graph.function("log", self._absolute(node))]
+        x = node.args[0]
+        if node.op in ("exp", "expit", "acot", "Phi"):
+            return [Fraction(3), graph.power(x, TWO) if node.op == "Phi" else x]
+        if node.op == "power":
+            return [graph.scale(node.data[0], part) for part in self._logarithm(x)]
+        if node.op == "expm1":
+            return [ONE, *self._logarithm(x), *([] if self._is_positive(graph.scale(MINUS_ONE, x)) else [x])]
+        if node.op == "product" or unscaled(node) is not node:
+            return [part for factor in (*node.data[1:], *node.args) for part in self._logarithm(factor)]
+        if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
+            return [Fraction(len(terms)), *(part for term in terms for part in self._logarithm(term))]
+        raise _unbounded()
+
+    def _is_positive(self, value: Value) -> bool:
+        return Bounds(self.graph.node(value)).real(self.region)[-1].low >= 0
+
+
+def _unbounded() -> AccuracyError:
+    return AccuracyError(
+        "the tails of the integrand could not be bounded in several dimensions, so it is not known to exist"
+    )

@@ -1,0 +1,126 @@
+"""The integral of a graph over a product of ranges: existence, kinks, mass, tails, then cubature."""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.balls import LN2
+from marginalize.precise.cells import Cell, Cutter, Oblique, Ranges, guard_of
+from marginalize.precise.constants import ONE, ZERO, Number, log_size, may_be_zero
+from marginalize.precise.cubature import Cubature, locate
+from marginalize.precise.effort import Effort
+from marginalize.precise.graph import Graph, Node, Value, ordered
+from marginalize.precise.layout import Layout, require_existence
+from marginalize.precise.roots import Range
+
+# Bounds are logarithms in doubles, which must still be right to a fraction of 1.
+_LARGEST_LOG = 1e12
+_SHEARED_REACH = 2**48
+
+
+class Quadrature:
+    """Integrates to about `bits` bits of the integrand's mass. The result's error covers everything."""
+
+    def __init__(self, graph: Graph, names: Sequence[str], bits: int, effort: Effort) -> None:
+        self.graph, self.names, self.bits, self.effort = graph, names, bits, effort
+        # Where a standard normal density has become negligible.
+        self.reach = float(math.ceil(math.sqrt(2 * LN2 * bits)) + 1)
+
+    def integral(self, integrand: Value, ranges: Ranges, heavy: Sequence[int] = ()) -> Number:
+        """`heavy` names the axes whose tails may be heavier than normal."""
+        try:
+            cells, errors = list(Cutter(self.graph, self.effort).cells(integrand, ranges)), []
+        except Oblique:
+            cells, errors = self._sheared(self.graph.node(integrand), ranges, heavy)
+        if not cells:
+            return ZERO
+        layouts = self._layouts(cells)
+        while True:
+            patches = [patch for layout in layouts for patch in layout.patches()]
+            size, _ = locate(patches)
+            tolerance = size - self.bits * LN2
+            ends = [(layout, end) for layout in layouts for end in layout.ends]
+            tails = [layout.tail(end, end.depth) for layout, end in ends]
+            open_ends = [end for (_, end), tail in zip(ends, tails, strict=True) if not tail <= tolerance]
+            if not open_ends:
+                break
+            if sum(end.deepen() for end in open_ends) < len(open_ends):
+                raise AccuracyError("the tails of the integrand fall off too slowly to be cut off")
+        if not abs(size) < _LARGEST_LOG:
+            raise AccuracyError(
+                f"the integral lies outside the range exp(+-{_LARGEST_LOG:.0e}) of quadrature"
+            )
+        cubature = Cubature(self.graph.numbers, self.bits, tolerance, self.effort)
+        cubature.errors += tails + errors
+        return cubature.total([part for patch in patches for part in cubature.parts(patch)])
+
+    def _layouts(self, cells: Sequence[Cell]) -> list[Layout]:
+        """Tails with finite bounds show that the integral exists. Failing that, look for divergence."""
+        layouts = [Layout(self.graph, cell, self.reach, self.effort) for cell in cells]
+        try:
+            for layout in layouts:
+                layout.bound_tails()
+        except AccuracyError:
+            for cell in cells:
+                require_existence(self.graph, cell, self.names, self.effort)
+            raise
+        return layouts
+
+    def _sheared(
+        self, integrand: Node, ranges: Ranges, heavy: Sequence[int]
+    ) -> tuple[list[Cell], list[float]]:
+        """Make each linear form that has a kink a variable of its own.
+
+        The new variables have no product density, so they get finite ranges, and what lies beyond those is
+        bounded in the old variables.
+        """
+        graph, cutter = self.graph, Cutter(self.graph, self.effort)
+        require_existence(graph, Cell(integrand, ranges), self.names, self.effort)
+        layouts = self._layouts(list(Cutter(graph, self.effort, lenient=True).cells(integrand, ranges)))
+        guards = [guard for node in ordered(integrand) if (guard := guard_of(graph, node)) is not None]
+        taken = {f.axis for guard in guards for f in cutter.unclear(guard, ranges) if f.is_univariate}
+        stretch = 0.0
+        while True:
+            try:
+                cells = list(cutter.cells(integrand, ranges))
+                break
+            except Oblique as oblique:
+                form = next((node for node in ordered(oblique.guard) if _is_linear_form(node)), None)
+            slopes = {term.axis: term.data[1] for term in form.args} if form else {}
+            free = [i for i in slopes if i not in taken and ranges[i] == Range(None, None)]
+            if not free:
+                raise AccuracyError(
+                    "the integrand has kinks or singular points along a curve, or along more linear forms "
+                    "of the effects than quadrature can follow: `estimate()` gives a quasi-Monte Carlo value"
+                )
+            axis = max(free, key=lambda i: (i in heavy, log_size(slopes[i])))
+            ratios = {i: graph.numbers.divide(k, slopes[axis]) for i, k in slopes.items() if i != axis}
+            integrand = self._shear(integrand, axis, ratios)
+            stretch += math.log(len(slopes)) + max(0.0, *map(log_size, ratios.values()))
+            ranges = ranges | {axis: Range(Fraction(-_SHEARED_REACH), Fraction(_SHEARED_REACH))}
+            taken.add(axis)
+        errors = []
+        for layout in layouts:
+            for end in (end for end in layout.ends if end.origin is None):
+                depth = math.log(_SHEARED_REACH) - stretch - log_size(end.size)
+                errors.append(layout.tail(end, depth) if depth > 0 else math.inf)
+        if not all(error < math.inf for error in errors):
+            raise AccuracyError("the effects in a kink of the integrand differ too much in scale")
+        return cells, errors
+
+    def _shear(self, integrand: Node, axis: int, ratios: dict[int, Number]) -> Node:
+        graph = self.graph
+        old = graph.combine(
+            [(ONE, graph.variable(axis)), *((-k, graph.variable(i)) for i, k in ratios.items())]
+        )
+
+        def without_residue(node: Node, _: Callable[[Node], Value]) -> Value | None:
+            """Irrational slopes cancel only to within rounding."""
+            return node.data[0] if node.op == "affine" and may_be_zero(node.data[1]) else None
+
+        return graph.node(graph.rewritten(graph.substitute(integrand, {axis: old}), without_residue))
+
+
+def _is_linear_form(node: Node) -> bool:
+    return node.op == "sum" and all(term.op == "affine" for term in node.args)

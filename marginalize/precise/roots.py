@@ -1,0 +1,186 @@
+"""Where a function of one variable is zero: the kinks and the singular points of an integrand."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+
+from marginalize.errors import AccuracyError, UndefinedError
+from marginalize.precise import balls
+from marginalize.precise.asymptotics import Expansion
+from marginalize.precise.balls import Imprecise
+from marginalize.precise.bounds import Bounds, interval
+from marginalize.precise.constants import HALF, MINUS_ONE, ONE, Number, is_zero, may_be_zero, midpoint, sign
+from marginalize.precise.cubature import halves
+from marginalize.precise.effort import Effort
+from marginalize.precise.enclosures import Enclosure, constant, meet, polar, rectangle
+from marginalize.precise.graph import Graph, Node, Value, unscaled
+
+_POSITIVE = ("exp", "expit", "Phi", "acot")
+_SAME_ZEROS = ("expm1", "log1p", "atan")
+# An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
+_OSCILLATION_REACH = 48.0
+
+
+@dataclass(frozen=True)
+class Range:
+    """An interval of one variable. None is an infinite end; the integrand may be singular at a marked one."""
+
+    low: Number | None
+    high: Number | None
+    singular: tuple[bool, bool] = (False, False)
+
+    def enclosure(self) -> Enclosure:
+        """The open interval."""
+        low = -inf if self.low is None else constant(self.low).low
+        high = inf if self.high is None else constant(self.high).high
+        whole = interval(low, high)
+        if is_zero(self.low) or is_zero(self.high):
+            return meet(whole, polar(1 if is_zero(self.low) else -1, -inf, inf))
+        return whole
+
+    def inside(self, share: Fraction = Fraction(6181, 10007)) -> Fraction:
+        """An unremarkable interior point."""
+        if self.low is None:
+            high = ONE if self.high is None else midpoint(self.high)
+            return high - share * max(1, abs(high))
+        low = midpoint(self.low)
+        return low + share * (max(1, abs(low)) if self.high is None else midpoint(self.high) - low)
+
+
+def value_at(graph: Graph, node: Value, point: dict[int, Number]) -> Number:
+    value = graph.substitute(node, point)
+    assert not isinstance(value, Node)
+    return value
+
+
+def factors(graph: Graph, guard: Value) -> Iterator[Node]:
+    """Simpler functions whose zeros and poles are those of the guard."""
+    if not isinstance(guard, Node) or not guard.axes:
+        return
+    node = unscaled(guard)
+    parts: list[Value] = list(node.args)
+    if node.op == "log":
+        parts = [graph.add(node.args[0], MINUS_ONE)]
+    elif node.op == "sum" and len(node.args) == 1 and not may_be_zero(node.data[0]):
+        term, level = node.args[0], -graph.numbers.divide(node.data[0], node.data[1])
+        if term.op == "exp":
+            parts = [graph.subtract(term.args[0], graph.function("log", level))] if sign(level) > 0 else []
+        elif term.op == "power" and term.data[0] == 2:
+            roots = [graph.numbers.power(level, HALF)] if sign(level) > 0 else []
+            parts = [graph.combine([(ONE, term.args[0]), (k, r)]) for r in roots for k in (ONE, MINUS_ONE)]
+        else:
+            yield node
+            return
+    elif node.op not in ("product", "power", *_SAME_ZEROS):
+        if node.op not in _POSITIVE:
+            yield node
+        return
+    for part in parts:
+        yield from factors(graph, part)
+
+
+@dataclass
+class Zeros:
+    """The zeros of a function in a range, ends included, and the part of the range where all are known."""
+
+    points: list[Number]
+    known: tuple[float, float] = (-inf, inf)
+    touches: bool = False  # it also comes within rounding of zero somewhere without changing sign
+
+
+def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
+    """For an affine function its root, wherever it is. For others, bisection on enclosures finds them all."""
+    if node.op == "affine":
+        return Zeros([-graph.numbers.divide(*node.data)])
+    whole = span.enclosure()
+    low = whole.low if span.low is not None else -_reach(graph, node, MINUS_ONE)
+    high = whole.high if span.high is not None else _reach(graph, node, ONE)
+    found = Zeros([])
+    if low == -inf:
+        low = min(high, 0) - _OSCILLATION_REACH
+        found.known = low, inf
+    if high == inf:
+        high = max(low, 0) + _OSCILLATION_REACH
+        found.known = found.known[0], high
+    ends = [end for end in (span.low, span.high) if end is not None and _vanishes(graph, node, end)]
+    found.points += ends
+    for left, right in _clusters(node, low, high, effort):
+        if any(left <= constant(end).high and constant(end).low <= right for end in ends):
+            continue
+        if (root := _refine(graph, node, Fraction(left), Fraction(right), effort)) is None:
+            found.touches = True
+        else:
+            found.points.append(root)
+    return found
+
+
+def _vanishes(graph: Graph, node: Node, point: Number) -> bool:
+    try:
+        return may_be_zero(value_at(graph, node, {node.axis: point}))
+    except (UndefinedError, Imprecise):
+        return True
+
+
+def _reach(graph: Graph, node: Node, direction: Fraction) -> float:
+    """A distance beyond which the function keeps its sign, or inf."""
+    outward = graph.scale(direction, graph.function("exp", graph.variable(node.axis)))
+    far = graph.node(graph.substitute(node, {node.axis: outward}))
+    for start in (4.0, 16.0, 64.0, 256.0, 660.0):
+        expansion = Expansion(start)
+        if expansion.leading(expansion.of(far))[1].sign:
+            return 2.75**start
+    return inf
+
+
+def _clusters(node: Node, low: float, high: float, effort: Effort) -> list[tuple[float, float]]:
+    """The short intervals where doubles cannot tell the function from zero."""
+    bounds = Bounds(node)
+
+    def is_clear(left: float, right: float) -> bool:
+        effort.spend(20 * bounds.cost, "searching for the kinks and singular points of the integrand")
+        return bounds.real({node.axis: rectangle(left, right)})[-1].sign != 0
+
+    clusters: list[tuple[float, float]] = []
+    stack = [(low, high)] if low < high else []
+    while stack:
+        left, right = stack.pop()
+        if is_clear(left, right):
+            continue
+        short = right - left < 1e-4 * (1 + abs(left))
+        blurred = short and not any(is_clear(x, x) for x in (left, right))
+        if not blurred and right - left > 2**-70 and (parts := halves((left, right))):
+            stack += [(float(a), float(b)) for a, b in reversed(parts)]
+        elif clusters and left - clusters[-1][1] <= 4 * (right - left):
+            clusters[-1] = clusters[-1][0], right
+        else:
+            clusters.append((left, right))
+    return clusters
+
+
+def _refine(graph: Graph, node: Node, left: Fraction, right: Fraction, effort: Effort) -> Number | None:
+    """The secant iteration, confirmed by a change of sign. None if the ends have the same sign."""
+
+    def at(x: Fraction) -> Number:
+        effort.spend(300, "refining a kink or singular point of the integrand")
+        return value_at(graph, node, {node.axis: x})
+
+    points = [(x, at(x)) for x in (2 * left - right, 2 * right - left)]
+    if sign(points[0][1]) == sign(points[1][1]):
+        return None
+    grain = max(ONE, Fraction(int(abs(left)))) / 2 ** (graph.numbers.bits - 24)
+    for _ in range(40):
+        (x, f), (y, g) = points[-2:]
+        if may_be_zero(g) or abs(y - x) <= grain:
+            if is_zero(g):
+                return y
+            if sign(at(y - 4 * grain)) != sign(at(y + 4 * grain)):
+                slack = graph.numbers.ball(4 * grain)
+                return balls.widened(graph.numbers.ball(y), slack.top + slack.r, slack.e, graph.numbers.bits)
+            break
+        step = midpoint(graph.numbers.divide(g, graph.numbers.add(g, -f))) * (y - x)
+        z = round((y - step) / grain) * grain
+        points.append((z, at(z)))
+    raise AccuracyError(
+        "the integrand has a kink or singular point at a multiple root that cannot be located"
+    )
