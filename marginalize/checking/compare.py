@@ -21,8 +21,8 @@ from marginalize.derivation.points import Point
 from marginalize.errors import ModelError, unknown
 
 DIGITS = 20  # enough to measure a thousandth of a double's last place
-_RADII = (0.2, 0.08, 0.03, 0.01)  # of the rounds of search, as shares of each range
-_CENTRES = 4  # worst points searched around in each round
+_RADII = (0.2, 0.1, 0.05, 0.03, 0.015, 0.005)  # of the rounds of search, as shares of each range
+_CENTRES = (0, 0, 1, 2)  # the ranks of the worst points that each round searches around
 _REGION_ROUNDS = 3
 _SHARE = 16  # each later round has this many times fewer points than the grid
 _TYPES = ("float16", "float32", "float64")
@@ -80,7 +80,9 @@ def check(
         derivation.require_resolves(tolerance)
         values, faults = candidate(grid)
         return replace(report, rows=derivation.rows, values=values, faults=faults, sampled=len(grid))
-    search = _Search(candidate, derivation, domain, rng, max(points // _SHARE, _CENTRES), executor, progress)
+    search = _Search(
+        candidate, derivation, domain, rng, max(points // _SHARE, len(_CENTRES)), executor, progress
+    )
     report = search.extend(report, grid)
     report = replace(report, sampled=len(report.rows))
     return search.confirm_region(search.climb(search.screen(report, screen))) if domain.ranges else report
@@ -171,8 +173,10 @@ class _Search:
     def climb(self, report: Report) -> Report:
         """Look ever closer around the worst points."""
         for radius in _RADII:
-            worst = report.points[np.argsort(-report.excess, kind="stable")[:_CENTRES]]
-            report = self.extend(report, self.domain.around(worst, self.count // _CENTRES, radius, self.rng))
+            worst = report.points[np.argsort(-report.excess, kind="stable").take(_CENTRES, mode="wrap")]
+            report = self.extend(
+                report, self.domain.around(worst, self.count // len(worst), radius, self.rng)
+            )
         return report
 
     def confirm_region(self, report: Report) -> Report:

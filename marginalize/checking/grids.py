@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.arrays import _doubles as doubles
+from marginalize.derivation.arrays import doubles
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import ModelError
 
@@ -66,7 +66,7 @@ class Domain:
         for point in points:
             for column, (low, high) in self.ranges.items():
                 step, value = radius * (2 * rng.random() - 1), float(point[column])
-                moved = value + step * high - step * low if rng.random() < 0.5 else value * math.exp(4 * step)
+                moved = value + step * high - step * low if rng.random() < 0.5 else value * math.exp(2 * step)
                 point[column] = _shorten(moved, low, high)
         return points
 

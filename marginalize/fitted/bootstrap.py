@@ -1,0 +1,203 @@
+"""The parametric bootstrap: simulate from a fit, refit, and keep the estimates as draws."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginalize import parallel
+from marginalize.errors import AccuracyError, MarginalizeError, ModelError, unknown
+from marginalize.fitted import rows
+from marginalize.fitted.rows import Floats
+from marginalize.model import GLMM, families
+from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.laws import Law
+
+if TYPE_CHECKING:
+    from marginalize.fitted.fit import Fit
+    from marginalize.fitted.likelihood.observations import Observations
+
+MAX_DRAWS = 1_000_000
+Outcome = list[float] | str  # the estimates, or why there are none
+
+
+def bootstrap(
+    fit: Fit,
+    data: Any,
+    *,
+    response: str,
+    group: str | Mapping[str, str],
+    trials: str | None = None,
+    refit: Callable[[Any], Any] | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+    executor: Executor | None = None,
+    jobs: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    """The same fit, with intervals from refits to `draws` data sets that are simulated from it.
+
+    `data` are those of the fit. `group` is the column of the grouping factor, or maps each effect to its
+    column. `trials` is the column of binomial trials, for a fit that describes a single trial.
+
+    `refit` is given the data with a new `response` column, and returns a `Fit` or a mapping of estimates. It
+    runs in this process unless an `executor` or `jobs` is given. Without it, the refit is `fit_model`'s.
+    A refit that raises is counted in `failed`; if more than half do, that is an `AccuracyError`.
+    """
+    from marginalize.fitted.likelihood import observations, structure
+
+    if not isinstance(draws, Integral) or not 2 <= draws <= MAX_DRAWS:
+        raise ModelError(f"draws must be a whole number from 2 to {MAX_DRAWS:,}, not {draws!r}")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r}")
+    if refit is not None and not callable(refit):
+        raise ModelError(f"refit must be a function of the data, not {type(refit).__name__}")
+    model = fit.model if trials is None else _with_trials(fit.model, trials)
+    factors = _factors(model, group)
+    names = sorted(model.names.difference(fit.estimates))
+    columns = observations.read_columns(data, [*names, response], factors)
+    covariates = rows.encode(columns, names, fit.levels)
+    observed = observations.response_in(columns, response)
+    if model.family.is_binary and observed.max() > 1:
+        raise ModelError(
+            f"{response} holds counts, but the fit describes one trial: name their column in trials="
+        )
+    observations.require_valid(model, covariates, observed)
+    groupings = [observations.grouping(columns, factor) for factor in factors]
+    for law, (codes, _) in zip(model.random, groupings, strict=True):
+        observations.require_constant(covariates, names_in(law), codes)
+    simulator = _Simulator(model, fit.estimates, covariates, [codes for codes, _ in groupings], int(seed))
+    if refit is None:
+        if len(set(factors)) != 1:
+            raise ModelError("the built-in refit takes one grouping factor: pass your own as refit=")
+        structure.structure_of(model, fit.parameters)  # refuses a model that no refit could take
+        attempt = partial(
+            _built_in, simulator, observations.Observations(covariates, observed, *groupings[0])
+        )
+    else:
+        if response not in columns:
+            raise ModelError(f"refit needs a numeric column to be replaced: add {response} to the data")
+        attempt = partial(_users, simulator, refit, data if hasattr(data, "assign") else columns, response)
+        jobs = (
+            jobs or 1
+        )  # it may write files or hold state, so only its author can say that it runs in parallel
+    outcomes = parallel.run(
+        attempt, range(draws), executor=executor, jobs=jobs, progress=progress, label="refits"
+    )
+    reasons = Counter(outcome for outcome in outcomes if isinstance(outcome, str))
+    failed, found = reasons.total(), np.array([outcome for outcome in outcomes if isinstance(outcome, list)])
+    summary = (
+        f"{failed:,} of {draws:,} refits failed, most often with: {reasons.most_common(1)[0][0]}"
+        if failed
+        else ""
+    )
+    if failed > len(found) or len(found) < 2:
+        raise AccuracyError(summary)
+    return fit.with_draws(
+        dict(zip(fit.parameters, found.T, strict=True)),
+        failed=failed,
+        draws_are="parametric bootstrap",
+        notes=[summary] if failed else [],
+    )
+
+
+def _with_trials(model: GLMM, trials: str) -> GLMM:
+    if not model.family.is_binary or not isinstance(trials, str):
+        raise ModelError("trials is the name of a column, and goes with a fit of single Bernoulli trials")
+    family = families.Binomial(symbol(trials))
+    return GLMM(model.predictor, link=model.link, family=family, random=model.random, zero=model.zero)
+
+
+def _factors(model: GLMM, group: str | Mapping[str, str]) -> list[str]:
+    """The grouping column of each law."""
+    if not isinstance(group, Mapping):
+        if len(model.random) > 1:
+            raise ModelError(
+                f"the model has several laws, so say which column each effect goes with: "
+                f"group={dict.fromkeys(model.effects, group)}, if it is the same for all"
+            )
+        return [group]
+    for effect in group:
+        if effect not in model.effects:
+            raise unknown("effect", effect, model.effects)
+    factors = []
+    for law in model.random:
+        own = {group[effect.name] for effect in law.effects if effect.name in group}
+        if len(own) != 1:
+            raise ModelError(f"group must give one column for {', '.join(map(str, law.effects))}")
+        factors.append(own.pop())
+    return factors
+
+
+@dataclass(frozen=True, eq=False)
+class _Simulator:
+    """Responses for the rows of the data. A replicate depends only on the seed and on its own number."""
+
+    model: GLMM
+    estimates: Mapping[str, float]
+    covariates: Mapping[str, Floats]
+    groups: list[NDArray[np.intp]]  # for each law
+    seed: int
+
+    def __call__(self, replicate: int) -> Floats:
+        rng = np.random.default_rng([self.seed, replicate])
+        at = {**self.covariates, **self.estimates}
+        for law, codes in zip(self.model.random, self.groups, strict=True):
+            effects = self._effects(law, codes, rng)[codes]
+            at |= {effect.name: column for effect, column in zip(law.effects, effects.T, strict=True)}
+        return np.asarray(self.model.simulate(len(self.groups[0]), at, seed=rng), dtype=np.float64)
+
+    def _effects(self, law: Law, codes: NDArray[np.intp], rng: np.random.Generator) -> Floats:
+        """A row of effects for each group, from the law at that group's covariates."""
+        first = np.unique(codes, return_index=True)[1]
+        names = sorted(names_in(law) & self.covariates.keys())
+        settings = (
+            np.array([self.covariates[name][first] for name in names]).reshape(len(names), len(first)).T
+        )
+        effects = np.empty((len(first), len(law.effects)))
+        for setting in np.unique(settings, axis=0):
+            alike = (settings == setting).all(axis=1)
+            at = {name: self.estimates[name] for name in names_in(law) & self.estimates.keys()}
+            at |= dict(zip(names, setting.tolist(), strict=True))
+            effects[alike] = law.sample(int(alike.sum()), at, seed=rng).reshape(-1, len(law.effects))
+        return effects
+
+
+def _built_in(simulator: _Simulator, data: Observations, replicate: int) -> Outcome:
+    from marginalize.fitted.likelihood.fitting import estimate
+
+    start = simulator.estimates
+    try:
+        peak = estimate(simulator.model, tuple(start), replace(data, response=simulator(replicate)), start)
+    except MarginalizeError as error:
+        return str(error)
+    return list(map(float, peak.estimates))
+
+
+def _users(
+    simulator: _Simulator, refit: Callable[[Any], Any], data: Any, response: str, replicate: int
+) -> Outcome:
+    fresh = data.copy() if hasattr(data, "assign") else {name: column.copy() for name, column in data.items()}
+    fresh[response] = simulator(replicate)
+    try:
+        result = refit(fresh)
+    except Exception as error:
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    estimates = getattr(result, "estimates", result)
+    try:
+        values = [float(estimates[name]) for name in simulator.estimates]
+    except (LookupError, TypeError, ValueError):
+        raise ModelError(
+            f"refit must return a Fit, or a number for each of {', '.join(simulator.estimates)}; "
+            f"it returned {str(estimates)[:80]}"
+        ) from None
+    return values if all(map(math.isfinite, values)) else "an estimate was not a finite number"

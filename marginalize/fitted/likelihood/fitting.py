@@ -1,0 +1,106 @@
+"""`fit_model`: from a model and data to a `Fit`."""
+
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from marginalize.derivation.points import Point, by_name
+from marginalize.errors import ModelError
+from marginalize.fitted import rows
+from marginalize.fitted.fit import Fit
+from marginalize.fitted.likelihood import observations
+from marginalize.fitted.likelihood.maximum import Maximum, maximise
+from marginalize.fitted.likelihood.observations import Observations
+from marginalize.fitted.likelihood.quadrature import Likelihood
+from marginalize.fitted.likelihood.start import starting_values
+from marginalize.fitted.likelihood.structure import structure_of
+from marginalize.model import GLMM
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.numbers import point_number
+
+TOLERANCE = 1e-6
+
+
+def fit_model(
+    model: GLMM,
+    data: Any,
+    *,
+    response: str,
+    group: str,
+    start: Point | None = None,
+    tolerance: float = TOLERANCE,
+) -> Fit:
+    """Fit a model with up to three normal effects of one grouping factor, by maximum likelihood.
+
+    `data` is a DataFrame, a mapping of columns or a path. The model's names that are columns are covariates,
+    and `arm[b]` is 1 where the column arm is "b"; the `response` may be such an indicator too. All other
+    names, and any in `start`, are parameters. `tolerance` is the error allowed in `fit.loglik`.
+    If no maximum is found and confirmed, that is an `AccuracyError`.
+    """
+    if not isinstance(model, GLMM):
+        raise ModelError(f"fit_model needs a GLMM, not {type(model).__name__}")
+    if not isinstance(tolerance, Real) or not 0 < float(tolerance) <= 0.01:
+        raise ModelError(f"the tolerance must be above 0 and at most 0.01, not {tolerance!r}")
+    given = {name: float(point_number(value)) for name, value in by_name(start, model.names).items()}
+    others = sorted(model.names.difference(given))
+    columns = observations.read_columns(data, [*others, response], [group])
+    levels = observations.levels_in(columns, others)
+    known = [name for name in others if name in columns or name in rows.factor_of(levels)]
+    if response in known:
+        raise ModelError(f"{response} is the response, so it cannot also be a name in the model")
+    for keyword, value in model.family.parameters.items():
+        if keyword != "n" and keyword in known and str(value) == keyword:
+            raise ModelError(
+                f"{keyword} is both a column and the {model.family.name} family's own parameter: rename one, "
+                f"or give start={{{keyword!r}: 1}} to estimate it"
+            )
+    covariates = rows.encode(columns, known, levels)
+    found = Observations(
+        covariates,
+        observations.response_in(columns, response),
+        *observations.grouping(columns, group),
+    )
+    # The predictor's parameters come first, as in any table of estimates.
+    parameters = tuple(
+        sorted(model.names.difference(known), key=lambda n: (n not in names_in(model.predictor), n))
+    )
+    observations.require_valid(model, covariates, found.response)
+    peak = estimate(model, parameters, found, given, tolerance)
+    return Fit(
+        model,
+        dict(zip(parameters, peak.estimates.tolist(), strict=True)),
+        peak.cov,
+        loglik=peak.log_likelihood,
+        ranges={name: (covariates[name].min(), covariates[name].max()) for name in known if name in columns},
+        levels=levels,
+        source=f"maximum likelihood, {len(found.response):,} rows in {len(found.labels):,} groups, "
+        f"up to {peak.nodes} nodes for each effect",
+        notes=[_boundary_note(model.effects[index]) for index in peak.at_zero],
+    )
+
+
+def estimate(
+    model: GLMM,
+    parameters: tuple[str, ...],
+    data: Observations,
+    start: Mapping[str, float],
+    tolerance: float = TOLERANCE,
+) -> Maximum:
+    """The maximum of the likelihood, for data that are valid under the model."""
+    if not parameters:
+        raise ModelError("the model has no parameter to estimate: all its names are columns of the data")
+    if len(data.labels) < 2:
+        raise ModelError("a fit needs at least two groups")
+    observations.require_constant(data.covariates, names_in(*model.random), data.group)
+    likelihood = Likelihood(structure_of(model, parameters), data)
+    with np.errstate(all="ignore"):  # trial steps overflow; whatever is kept is tested for being finite
+        return maximise(likelihood, starting_values(likelihood, model, start), tolerance)
+
+
+def _boundary_note(effect: str) -> str:
+    return (
+        f"the estimate is on the boundary: {effect} has variance zero, or none beyond what it shares with "
+        "earlier effects. Standard errors take that as known; a bootstrap does not"
+    )

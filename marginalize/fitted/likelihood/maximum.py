@@ -1,0 +1,104 @@
+"""Finding the maximum, and making sure that it is one."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from marginalize.errors import AccuracyError
+from marginalize.fitted.likelihood.batches import Indices
+from marginalize.fitted.likelihood.newton import Expansion, ascend
+from marginalize.fitted.likelihood.nodes import COUNTS, finest_level
+from marginalize.fitted.likelihood.quadrature import Likelihood
+from marginalize.fitted.likelihood.scale import Scale
+from marginalize.fitted.rows import Floats
+
+_ROUGH = 1e-3  # error in each group's log likelihood while the maximum is still far
+_ROUNDS, _STEPS = 12, 12
+_CONFIRMATIONS = 3
+_AGREEMENT = 1e-4  # between two rules: of estimates, in standard errors, and of their covariance, relative
+
+
+@dataclass(frozen=True, eq=False)
+class Maximum:
+    """The estimates on the user's scale. `at_zero` lists the effects with no variance of their own."""
+
+    estimates: Floats
+    cov: Floats
+    log_likelihood: float
+    nodes: int
+    at_zero: tuple[int, ...]
+
+
+def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum:
+    """Climb with coarse rules and then with fine ones, and confirm with finer ones still.
+
+    The confirmation is one Newton step further on. So it fails both where the quadrature is too coarse, and
+    where the likelihood only flattens out on the way to infinity: there each step changes the curvature.
+    """
+    scale, groups = likelihood.structure.scale, len(likelihood.data.labels)
+    levels, point = np.ones(groups, np.intp), start
+    for error, within in ((max(_ROUGH * groups, tolerance), 0.05), (tolerance, _AGREEMENT / 10)):
+        levels = likelihood.refined(point, levels, error)
+        for _ in range(_ROUNDS):
+            here = _climb(likelihood, likelihood.expansion(point, levels), levels, within, error)
+            point = here.point
+            if error > tolerance and here.distance <= within:
+                break
+            levels, used = likelihood.refined(point, levels, error), levels
+            if np.array_equal(levels, used) and (error > tolerance or here.distance < 1):
+                break
+    for _ in range(_CONFIRMATIONS):
+        if not here.is_finite or not here.is_peaked:
+            break
+        levels = np.minimum(levels + 1, finest_level(likelihood.dimension))
+        finer = likelihood.expansion(here.point + here.step, levels)
+        if not finer.is_finite:
+            break
+        change = finer.change_from(here)
+        if finer.is_peaked and max(finer.distance, change.max(), here.distance) <= _AGREEMENT:
+            return _on_users_scale(scale, finer, COUNTS[levels.max()])
+        here = _climb(likelihood, finer, levels, _AGREEMENT / 10, tolerance)
+    else:
+        raise _no_maximum(scale, change)
+    raise _no_maximum(scale, here.flattest if here.is_finite else np.ones(len(start)))
+
+
+def _climb(
+    likelihood: Likelihood, here: Expansion, levels: Indices, within: float, error: float
+) -> Expansion:
+    scale = likelihood.structure.scale
+    return ascend(
+        partial(likelihood.expansion, levels=levels),
+        partial(likelihood.value, levels=levels),
+        here,
+        logged=np.isin(scale.names, list(scale.logged)),
+        steps=_STEPS,
+        within=within,
+        slack=min(error, 0.1) + 1e-13 * abs(here.value),
+    )
+
+
+def _no_maximum(scale: Scale, blame: Floats) -> AccuracyError:
+    names = [name for name, share in zip(scale.names, blame, strict=True) if share >= blame.max() / 10]
+    return AccuracyError(
+        f"the fit did not converge: the likelihood has no clear maximum in {', '.join(names)}. An estimate "
+        "may be infinite (as under separation), or the data cannot tell parameters apart; every name in the "
+        f"model that is not a column counts as a parameter, here {', '.join(scale.names)}"
+    )
+
+
+def _on_users_scale(scale: Scale, peak: Expansion, nodes: int) -> Maximum:
+    """An entry of L that is zero to within the fit's accuracy becomes exactly zero, and is held there."""
+    point = peak.point + peak.step
+    tiny = dict(zip(scale.names, abs(point) <= _AGREEMENT * np.sqrt(peak.covariance.diagonal()), strict=True))
+    held = {name for name in scale.spreads if tiny[name]}
+    at_zero = {scale.spreads[name] for name in held}
+    held |= {
+        entry.name for entry in scale.entries if tiny[entry.name] and {entry.row, entry.column} & at_zero
+    }
+    free = ~np.isin(scale.names, list(held))
+    estimates, jacobian = scale.natural(point * free + 0.0)
+    jacobian *= free
+    cov = jacobian @ peak.covariance @ jacobian.T
+    return Maximum(estimates, (cov + cov.T) / 2, peak.value, nodes, tuple(sorted(at_zero)))

@@ -1,0 +1,96 @@
+"""Newton's method for a maximum, in terms that do not depend on the parameters' units."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marginalize.fitted.rows import Floats
+
+_SINGULAR = 1e-11  # an eigenvalue of the information scaled to a unit diagonal: below it, rounding dominates
+_HALVINGS = 40
+_LARGEST_LOG_STEP = 2.0  # a likelihood is often flat in a large dispersion, and a leap there is not undone
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """A function to second order at a point."""
+
+    point: Floats
+    value: float
+    gradient: Floats
+    hessian: Floats
+
+    @cached_property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.value + self.gradient.sum() + self.hessian.sum()))
+
+    @cached_property
+    def _spectrum(self) -> tuple[Floats, Floats, Floats]:
+        units = np.sqrt(abs(self.hessian.diagonal()))
+        units[units == 0] = 1
+        values, vectors = np.linalg.eigh(-self.hessian / units / units[:, None])
+        return values, vectors, units
+
+    @property
+    def is_peaked(self) -> bool:
+        return bool(self._spectrum[0][0] > _SINGULAR)
+
+    @property
+    def flattest(self) -> Floats:
+        """Each parameter's share in the direction of least curvature."""
+        return self._spectrum[1][:, 0] ** 2
+
+    @cached_property
+    def covariance(self) -> Floats:
+        """The inverse of minus the Hessian, with its eigenvalues made positive so that a step goes uphill."""
+        values, vectors, units = self._spectrum
+        root = vectors / units[:, None] / np.sqrt(np.maximum(abs(values), _SINGULAR))
+        return root @ root.T
+
+    @cached_property
+    def step(self) -> Floats:
+        return self.covariance @ self.gradient
+
+    @property
+    def distance(self) -> float:
+        """The length of the step in standard errors, which bounds that of each parameter."""
+        return float(np.sqrt(abs(self.gradient @ self.step)))
+
+    def change_from(self, other: "Expansion") -> Floats:
+        """For each parameter, the largest change in its covariances, relative to the standard errors."""
+        errors = np.sqrt(self.covariance.diagonal())
+        return (abs(self.covariance - other.covariance) / errors / errors[:, None]).max(axis=1)
+
+
+def ascend(
+    expand: Callable[[Floats], Expansion],
+    value: Callable[[Floats], float],
+    here: Expansion,
+    *,
+    logged: NDArray[np.bool_],
+    steps: int,
+    within: float,
+    slack: float,
+) -> Expansion:
+    """Take up to `steps` damped steps, until the maximum seems `within` so many standard errors.
+
+    A step may lose `slack`, the error in the values. The caller judges whether the end is a maximum.
+    """
+    for _ in range(steps):
+        if not here.is_finite or here.distance <= within:
+            break
+        step = here.step / max(1, abs(here.step[logged]).max(initial=0) / _LARGEST_LOG_STEP)
+        floor = here.value - slack
+        for halvings in range(_HALVINGS):
+            point = here.point + step / 2**halvings
+            if halvings and not value(point) >= floor:
+                continue
+            if (there := expand(point)).is_finite and there.value >= floor:
+                break
+        else:
+            break
+        here = there
+    return here
