@@ -89,6 +89,8 @@ def power(z: Box, exponent: Box) -> Box:
         return Box(Interval(square.lo - z.height * z.height, square.hi), 2 * z.real.largest * z.height)
     if z.real.lo > ZERO:
         return exp(exponent * log(z))
+    if k.lo > ZERO and z.largest.is_zero():
+        return z
     if whole and z.real.hi < ZERO:
         return power(-z, exponent) if intervals.is_even(k) else -power(-z, exponent)
     if not (whole and k.lo >= ZERO):
@@ -135,6 +137,18 @@ def normal_cdf(z: Box) -> Box:
     return _by_slope(intervals.normal_cdf(z.real), z, intervals.exp(exponent).hi * HALF)
 
 
+def log_normal_cdf(z: Box) -> Box:
+    """On the left, Phi(z) = exp(-z**2/2) R(z), where R is the integral of exp(z t) phi(t) over t > 0.
+
+    R rises along the real line, and |R'(z)| <= R'(x) <= R(x) min(1, 1/|x|).
+    """
+    if z.real.hi > ZERO:
+        return log1p(-normal_cdf(-z)) if z.real.lo > ZERO else log(normal_cdf(z))
+    ratio = Interval(*(intervals.normal_cdf_at(x) * (x * x * HALF).exp() for x in (z.real.lo, z.real.hi)))
+    square = power(z, _UNIT + _UNIT) * Box(Interval(-HALF, -HALF))
+    return square + log(_by_slope(ratio, z, ratio.hi / max(ONE, z.real.least)))
+
+
 def _clearance(z: Box) -> Ball:
     """A lower bound on |1 + z**2|, positive only if the box misses the cuts from i and -i outwards."""
     near, gap = z.real.least, max(ZERO, (1 - z.height).lower())
@@ -178,6 +192,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "expit": expit,
     "softplus": softplus,
     "Phi": normal_cdf,
+    "log_Phi": log_normal_cdf,
     "atan": atan,
     "asin": asin,
     "asinh": asinh,

@@ -49,6 +49,7 @@ _FUNCTIONS: dict[str, Callable[..., Ball]] = {
         )
     },
     "Phi": intervals.normal_cdf_at,
+    "log_Phi": intervals.log_normal_cdf_at,
     "phi": lambda x: (-x * x * HALF).exp() * (2 * arb.pi()).rsqrt(),
     "expit": intervals.expit_at,
     "softplus": intervals.softplus_at,

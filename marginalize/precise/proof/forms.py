@@ -1,15 +1,20 @@
 """Exact rewrites into forms that do not cancel, so that their enclosures stay narrow."""
 
+from collections.abc import Callable
+from typing import Any
+
 import sympy
 from sympy import Expr, S, Symbol, exp, log
 
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
 
-expm1, log1p, softplus = (sympy.Function(name, real=True) for name in ("expm1", "log1p", "softplus"))
+expm1, log1p, softplus, log_Phi = (
+    sympy.Function(name, real=True) for name in ("expm1", "log1p", "softplus", "log_Phi")
+)
 
 # f(x), with 1 - f(x)
-_COMPLEMENTS = {
+_COMPLEMENTS: dict[Any, Callable[[Expr], Expr]] = {
     expit: lambda x: expit(-x),
     Phi: lambda x: Phi(-x),
     exp: lambda x: -expm1(x),
@@ -67,6 +72,8 @@ def _logarithm(expr: Expr) -> Expr:
     (inner,) = expr.args
     if isinstance(inner, expit):
         return -softplus(-inner.args[0])
+    if isinstance(inner, Phi):
+        return log_Phi(inner.args[0])
     if split := _one_plus_exp(inner):
         return log(split[0]) + softplus(split[1])
     constant, rest = inner.as_coeff_Add()

@@ -11,7 +11,7 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.precise.proof import intervals
 from marginalize.precise.proof.balls import NoProof
-from marginalize.precise.proof.forms import expm1, line, log1p
+from marginalize.precise.proof.forms import expm1, line, log1p, steady
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit, phi
 
@@ -56,7 +56,8 @@ class Graph:
         self._t = t
         self._nodes: dict[Expr, Node] = {t: VARIABLE}
         self.constants: dict[Node, Expr] = {}
-        self.slopes: list[Node] = []  # of the parts that are linear in t
+        self.slopes: list[Node] = []  # of the terms that are linear in t
+        self.lines: set[Node] = {VARIABLE}  # the nodes that are linear in t
         self.root = self._node(expr)
         self.nodes = _reachable(self.root)
         self.has_switch = any(node.op in SWITCHES for node in self.nodes)
@@ -71,6 +72,8 @@ class Graph:
     def _node(self, expr: Expr) -> Node:
         if expr not in self._nodes:
             self._nodes[expr] = self._lower(expr)
+            if line(expr, self._t):
+                self.lines.add(self._nodes[expr])
         return self._nodes[expr]
 
     def _apply(self, op: str, *args: Expr) -> Node:
@@ -131,6 +134,8 @@ class Graph:
             return self._apply("exp", exponent) if self._varies(exponent) else self._node(exp(exponent))
         if self._varies(exponent):
             return Node("exp", (Node("mul", (self._node(exponent), self._node(log(base)))),))
+        if isinstance(base, expit | Phi) and not (exponent.is_Integer and exponent > 0):
+            return self._apply("exp", exponent * steady(log(base)))  # the logarithm has the wider reach
         return self._node(base) if exponent == 1 else self._apply("power", base, exponent)
 
     def _switch(self, expr: Expr) -> Node | None:

@@ -52,10 +52,22 @@ def of_expectation(node: Expectation) -> Integral:
     (law,), t = laws, sympy.Dummy("t", real=True)
     effect = {law.effects[0].name: t}
     integrand, density = substitute(substitute(node.integrand, paths), effect), substitute(law.pdf, effect)
+    low, high = law.support
+    if low.is_infinite and high.is_infinite and len(roots := _singular_roots(integrand, t)) == 1:
+        halves = (_on_the_line(integrand * density, t, *ends) for ends in ((low, *roots), (*roots, high)))
+        return Integral(Graph(sympy.Add(*map(steady, halves)), t))
     if density == phi(t):
         integrand = steady(integrand)
         return Integral(Graph(integrand * density, t), beside_normal=Graph(integrand, t))
-    return Integral(Graph(steady(_on_the_line(integrand * density, t, *law.support)), t))
+    return Integral(Graph(steady(_on_the_line(integrand * density, t, low, high)), t))
+
+
+def _singular_roots(expr: Expr, t: Symbol) -> set[Expr]:
+    """Where a linear x vanishes in log|x|, or in a power of |x| that may be negative."""
+    bases = [part.args[0] for part in expr.atoms(sympy.log)]
+    bases += [part.base for part in expr.atoms(sympy.Pow) if not part.exp.is_positive]
+    lines = [line(base.args[0], t) for base in bases if isinstance(base, sympy.Abs)]
+    return {-found[0] / found[1] for found in lines if found and found[1] != 0}
 
 
 def _on_the_line(expr: Expr, t: Symbol, low: Expr, high: Expr) -> Expr:

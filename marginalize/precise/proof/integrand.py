@@ -1,12 +1,13 @@
 """An integrand with numbers for its constants: its values, and its bounds on intervals, boxes and tails."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import accumulate, repeat
 from typing import Any
 
 from marginalize.precise.proof import boxes, intervals, tails
-from marginalize.precise.proof.balls import INFINITY, ZERO, Ball, Effort, NoBound, arb, power
+from marginalize.precise.proof.balls import INFINITY, ONE, ZERO, Ball, Effort, NoBound, arb, power
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.graph import SWITCHES, VARIABLE, Graph, Node
 from marginalize.precise.proof.intervals import UNIT, Interval
@@ -22,12 +23,19 @@ _AT_A_POINT: dict[str, Callable[..., Ball]] = {
     "expit": intervals.expit_at,
     "softplus": intervals.softplus_at,
     "Phi": intervals.normal_cdf_at,
+    "log_Phi": intervals.log_normal_cdf_at,
     **{
         name: getattr(arb, name)
         for name in ("exp", "expm1", "log", "log1p", "atan", "asin", "asinh", "sin", "cos", "gamma")
     },
 }
 _AT_POINTS = {name: lambda *args, f=f: list(map(f, *args)) for name, f in _AT_A_POINT.items()}
+# f(x) from exp(x) or exp(-x): the sign, and the way from those values to f's.
+_FROM_EXP: dict[str, tuple[int, Callable[[Iterable[Ball]], list[Ball]]]] = {
+    "exp": (1, list),
+    "expit": (-1, lambda powers: [ONE / (ONE + y) for y in powers]),
+    "softplus": (1, lambda powers: list(map(arb.log1p, powers))),
+}
 
 
 @dataclass(frozen=True)
@@ -53,10 +61,28 @@ class Integrand:
 
     def at(self, points: list[Ball], fixed: Mapping[Node, Ball], branches: Mapping[Node, Any]) -> list[Ball]:
         """The values on the given branches, with the nodes in `fixed` held at those numbers."""
-        self._effort.spend(len(points) * (len(self.graph.nodes) - len(self.constants)))
-        known = {node: [ball] * len(points) for node, ball in {**self.constants, **fixed}.items()}
-        known[VARIABLE] = points
+        known = self._columns(len(points), fixed) | {VARIABLE: points}
         return _evaluate(self.graph.root, known, _AT_POINTS, branches)
+
+    def on_grid(self, h: Ball, n: int) -> list[Ball]:
+        """The values at kh for |k| <= n, where there is no switch. exp of a line takes one product a point."""
+        known = self._columns(2 * n + 1, {})
+        ends = {node: [ball] * 2 for node, ball in self.constants.items()} | {VARIABLE: [-h * n, h * n]}
+        for node in self.graph.nodes:
+            if node.op in _FROM_EXP and node.args[0] in self.graph.lines:
+                first, last = _evaluate(node.args[0], ends, _AT_POINTS, {})
+                sign, finish = _FROM_EXP[node.op]
+                ratio = (sign * (last - first) / (2 * n)).exp()
+                known[node] = finish(
+                    accumulate(repeat(ratio, 2 * n), operator.mul, initial=(sign * first).exp())
+                )
+        if self.graph.root not in known:
+            known[VARIABLE] = list(accumulate(repeat(h, 2 * n), initial=-h * n))
+        return _evaluate(self.graph.root, known, _AT_POINTS, {})
+
+    def _columns(self, size: int, fixed: Mapping[Node, Ball]) -> dict[Node, list[Ball]]:
+        self._effort.spend(size * (len(self.graph.nodes) - len(self.constants)))
+        return {node: [ball] * size for node, ball in {**self.constants, **fixed}.items()}
 
     def survey(self, span: Interval) -> Survey:
         self._effort.spend(_INTERVAL_COST * len(self.graph.nodes))

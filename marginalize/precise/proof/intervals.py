@@ -107,10 +107,15 @@ def normal_cdf_at(x: Ball) -> Ball:
     return (-x * HALF.sqrt()).erfc() * HALF
 
 
+def log_normal_cdf_at(x: Ball) -> Ball:
+    return (-normal_cdf_at(-x)).log1p() if x > ZERO else normal_cdf_at(x).log()
+
+
 exp = _rising(arb.exp, ZERO, INFINITY)
 expm1 = _rising(arb.expm1, -ONE, INFINITY)
 expit = _rising(expit_at, ZERO, ONE)
 normal_cdf = _rising(normal_cdf_at, ZERO, ONE)
+log_normal_cdf = _rising(log_normal_cdf_at, -INFINITY, ZERO)
 
 
 def softplus(x: Interval) -> Interval:
@@ -200,6 +205,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "expit": expit,
     "softplus": softplus,
     "Phi": normal_cdf,
+    "log_Phi": log_normal_cdf,
     "atan": atan,
     "asin": asin,
     "asinh": asinh,

@@ -90,28 +90,33 @@ class _Panels:
         if not a < middle < b or (not bounded and b - a < self._share):
             raise NoProof("the integrand could not be bounded near one value of the effect")
         if survey and not survey.is_smooth:
-            return self._around_kink(a, b) or [middle]
+            return self._around_kink(a, b, survey.ranges[self._f.graph.root].largest) or [middle]
         return [middle]
 
-    def _around_kink(self, a: Ball, b: Ball) -> list[Ball]:
+    def _around_kink(self, a: Ball, b: Ball, largest: Ball) -> list[Ball]:
         """Close in on the place where a switch changes, for as long as one half is free of such places."""
 
         def smooth(left: Ball, right: Ball) -> bool:
             survey = self._survey(left, right)
             return bool(survey and survey.is_smooth)
 
-        left, right = a, b
-        for _ in range(self._bits + _SPARE_BITS):
-            middle = ((left + right) * HALF).mid()
-            if not left < middle < right:
+        lefts, rights = [a], [b]
+        while (rights[-1] - lefts[-1]) * largest > self._scale * self._share:
+            middle = ((lefts[-1] + rights[-1]) * HALF).mid()
+            if not lefts[-1] < middle < rights[-1] or len(lefts) + len(rights) > self._bits:
                 break
-            if smooth(left, middle):
-                left = middle
-            elif smooth(middle, right):
-                right = middle
+            if smooth(lefts[-1], middle):
+                lefts.append(middle)
+            elif smooth(middle, rights[-1]):
+                rights.append(middle)
             else:
                 break
-        return [edge for edge in (left, right) if a < edge < b]
+        # The halves on one side make one panel, unless a test that holds t twice is too vague on the whole.
+        if smooth(a, lefts[-1]):
+            del lefts[1:-1]
+        if smooth(rights[-1], b):
+            del rights[1:-1]
+        return [*lefts[1:], *rights[:0:-1]]
 
     def _gauss(self, a: Ball, b: Ball, survey: Survey) -> Ball | None:
         """The panel's integral, or None if no rule of a reasonable degree is provably good enough.

@@ -19,7 +19,7 @@ from marginalize.precise.result import Reference
 from marginalize.symbolic.building import SYMPY_LOCK
 
 _SPARE_BITS = 8  # beyond the digits asked for, so that the printed last digit is nearly always the nearest
-_ROUNDING_BITS = 24  # what rounding may cost in a sum of some thousand terms
+_ROUNDING_BITS = 16  # what rounding may cost in a sum of some thousand terms
 _MAX_CANCELLATION = 2**14  # bits
 _MAX_BLIND_ROUNDS = 4  # doublings of the precision while the ball is not even finite
 _EFFORT = 2e7  # operations on small balls, which take a few seconds; more digits are allowed more

@@ -155,6 +155,10 @@ def normal_cdf(x: Growth) -> Growth:
     return (density * power(x.bounded(UNIT) + -x, x.bounded(-UNIT))).scaled(Interval(ONE, arb(3)))
 
 
+def log_normal_cdf(x: Growth) -> Growth:
+    return log1p(-normal_cdf(-x)) if x.factor.lo > ZERO else log(normal_cdf(x))
+
+
 def asinh(x: Growth) -> Growth:
     """Its absolute value is below log(1 + 2|x|)."""
     return log1p(abs(x).scaled(UNIT + UNIT)).scaled(Interval(-ONE, ONE))
@@ -180,6 +184,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "expit": expit,
     "softplus": softplus,
     "Phi": normal_cdf,
+    "log_Phi": log_normal_cdf,
     "asinh": asinh,
     **{name: _by_range(name) for name in ("atan", "asin", "sin", "cos", "gamma")},
     "abs": lambda test, *_: abs(test),

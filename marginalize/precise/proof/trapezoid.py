@@ -2,11 +2,13 @@
 
 import math
 import operator
+from collections.abc import Iterator
+from itertools import accumulate, repeat
 
-from marginalize.precise.proof.balls import HALF, ONE, ZERO, Ball, NoBound, arb, two_to
+from marginalize.precise.proof.balls import HALF, INFINITY, ONE, ZERO, Ball, NoBound, arb, two_to
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.integrand import Integrand
-from marginalize.precise.proof.intervals import UNIT, Interval
+from marginalize.precise.proof.intervals import Interval
 from marginalize.precise.proof.tails import Growth
 
 # Half-widths to try, in the predictor's units: inside expit's poles at pi, inside pi/2 where exp(-exp(x))
@@ -26,7 +28,7 @@ def by_trapezoid(f: Integrand, bits: int) -> Ball | None:
     """
     if f.graph.has_switch:
         return None
-    guess = sum(map(abs, f.at([-ONE, HALF, ONE], {}, {}))).mid() / 8
+    guess = sum(map(abs, f.at([-ONE, HALF, ONE], {}, {})), ZERO).mid() / 8
     if not (guess.is_finite() and guess > ZERO):
         return None
     plan = _plan(f, bits, float(guess.log()))
@@ -34,19 +36,31 @@ def by_trapezoid(f: Integrand, bits: int) -> Ball | None:
         return None
     h, n, d, largest = plan
     edge, peak = (n + HALF) * h, (2 * arb.pi()).rsqrt()
+    allowed, at_edge = guess * two_to(-bits), peak * (-edge * edge * HALF).exp()
     try:
-        density = Growth(edge, UNIT * Interval.of(peak), rate=Interval(-HALF, -HALF), order=arb(2))
-        error = sum((f.growth(side) * density).mass() for side in (-edge, edge))
+        # A bounded integrand, such as a probability, is spared the slower bounds on its growth.
+        error = 2 * _bound(f) * at_edge / edge
+        if not 2 * error < allowed:
+            density = Growth(edge, Interval.of(peak), rate=Interval(-HALF, -HALF), order=arb(2))
+            error = sum((f.growth(side) * density).mass() for side in (-edge, edge))
     except NoBound:
         return None
     error += 2 * largest * (d * d * HALF).exp() / (2 * arb.pi() * d / h).expm1()
-    error += 4 * largest * peak * (-edge * edge * HALF).exp() * h / arb.pi()
-    if not error < guess * two_to(-bits):
+    error += 4 * largest * at_edge * h / arb.pi()
+    if not error < allowed:
         return None
-    values = f.at([h * k for k in range(-n, n + 1)], {}, {})
+    values = f.on_grid(h, n)
     pairs = map(operator.add, values[n + 1 :], values[n - 1 :: -1])
     total = values[n] + sum(map(operator.mul, _gaussians(h, n), pairs))
     return total * h * peak + arb(0, error.upper())
+
+
+def _bound(f: Integrand) -> Ball:
+    """A bound on |f| over the whole line; infinite if none is found."""
+    try:
+        return f.survey(Interval(-INFINITY, INFINITY)).ranges[f.graph.root].largest
+    except NoBound:
+        return INFINITY
 
 
 def _plan(f: Integrand, bits: int, log_guess: float) -> tuple[Ball, int, Ball, Ball] | None:
@@ -78,12 +92,7 @@ def _plan(f: Integrand, bits: int, log_guess: float) -> tuple[Ball, int, Ball, B
     return None
 
 
-def _gaussians(h: Ball, n: int) -> list[Ball]:
+def _gaussians(h: Ball, n: int) -> Iterator[Ball]:
     """exp(-(kh)**2/2) for k from 1 to n, by two products each."""
     ratio = (-h * h * HALF).exp()
-    weight, change, weights = ONE, ratio * ratio, []
-    for _ in range(n):
-        weight *= ratio
-        ratio *= change
-        weights.append(weight)
-    return weights
+    return accumulate(accumulate(repeat(ratio * ratio, n - 1), operator.mul, initial=ratio), operator.mul)

@@ -1,0 +1,207 @@
+"""Randomised quasi-Monte Carlo estimates, for more dimensions than quadrature takes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from numbers import Integral
+
+import numpy as np
+from sympy import Basic, Expr, Rational, S
+
+from marginalize import fast
+from marginalize.errors import AccuracyError, ModelError
+from marginalize.precise import Formula
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.laws import Elliptical, Law, Mixture
+from marginalize.symbolic.laws.base import Floats, floats
+
+SCRAMBLINGS = 32  # with these, 95% of estimates lie within 2.04 standard errors
+MIN_SAMPLES, MAX_SAMPLES = 2**10, 2**30
+_BLOCK = 2**13  # draws held in memory at once
+_SOBOL_BITS = 32
+_MAX_SHARE = 0.05  # of the total deviation, in one draw; a normal sample of the least size has 0.004
+_DOUBLE_DIGITS = 17
+_EXISTENCE_DIGITS = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A random estimate. Unlike a `Reference`, it may be off by more than its stated error."""
+
+    value: float
+    standard_error: float
+    samples: int
+    method: str
+
+    def __str__(self) -> str:
+        if not self.samples:
+            return f"{self.value!r} ({self.method})"
+        # Down to the second digit of the standard error.
+        digits = 2 + math.log10(max(abs(self.value) / self.standard_error, 1)) if self.standard_error else 16
+        return (
+            f"about {self.value:#.{min(round(digits), 16)}g}, standard error {self.standard_error:.1e} "
+            f"({self.method}, {self.samples:,} samples)"
+        )
+
+    __repr__ = __str__
+
+    def __float__(self) -> float:
+        return self.value
+
+
+def estimate(expr: Expr, point: Mapping[str, Fraction], *, samples: int, seed: int) -> Estimate:
+    """The expression with each expectation replaced by its mean over scrambled Sobol' points.
+
+    Each scrambling gives an unbiased mean, independent of the others. The standard error is the jackknife's
+    over scramblings, so it also serves ratios and differences of expectations, which share their points.
+    """
+    if not _is_whole(samples) or not MIN_SAMPLES <= samples <= MAX_SAMPLES:
+        raise ModelError(
+            f"samples must be a whole number from {MIN_SAMPLES:,} to {MAX_SAMPLES:,}, not {samples!r}"
+        )
+    if not _is_whole(seed) or seed < 0:
+        raise ModelError(f"seed must be a whole number that is not negative, not {seed!r}")
+    with SYMPY_LOCK:
+        outer, nodes = _separate(substitute(expr, {name: Rational(x) for name, x in point.items()}))
+        formula = Formula(outer)
+    size = 1 << math.ceil(math.log2(samples / SCRAMBLINGS))  # Sobol' points are balanced in powers of two
+    means = {name: _means(node, size, int(seed)) for name, node in nodes.items()}
+
+    def value_from(kept: slice | Floats) -> float:
+        at = {name: Fraction(math.fsum(own[kept])) / len(own[kept]) for name, own in means.items()}
+        exact = formula.reference(at, _DOUBLE_DIGITS).value
+        if exact and not np.finfo(float).tiny <= abs(exact) <= np.finfo(float).max:
+            raise AccuracyError("the estimate is outside the range of doubles")
+        return float(exact)
+
+    value = value_from(slice(None))
+    if not nodes:
+        return Estimate(value, 0.0, 0, "closed form, nothing to sample")
+    shifts = [value_from(np.arange(SCRAMBLINGS) != left) - value for left in range(SCRAMBLINGS)]
+    centre = math.fsum(shifts) / SCRAMBLINGS
+    error = math.hypot(*(shift - centre for shift in shifts)) * math.sqrt(1 - 1 / SCRAMBLINGS)
+    return Estimate(value, max(error, math.ulp(value)), size * SCRAMBLINGS, "quasi-Monte Carlo")
+
+
+def _is_whole(number: object) -> bool:
+    return isinstance(number, Integral) and not isinstance(number, bool)
+
+
+def _separate(expr: Expr) -> tuple[Expr, dict[str, Expectation]]:
+    """The expression with a name in place of each outermost expectation that has nothing free."""
+    names: dict[Expectation, str] = {}
+
+    def named(part: Basic) -> Basic:
+        if isinstance(part, Expectation):
+            if part.free_symbols:
+                return part
+            return symbol(names.setdefault(part, f"mean {len(names)}"))
+        return part.func(*map(named, part.args)) if part.has(Expectation) else part
+
+    return named(expr), {name: node for node, name in names.items()}
+
+
+def _means(node: Expectation, size: int, seed: int) -> Floats:
+    """The mean over `size` points, for each scrambling."""
+    from scipy.stats import qmc
+
+    dimension = sum(law.uniforms for law in node.laws)
+    if dimension > qmc.Sobol.MAXDIM:
+        raise ModelError(f"{dimension:,} dimensions are too many: the limit is {qmc.Sobol.MAXDIM:,}")
+    with SYMPY_LOCK:
+        integrand, inner = _separate(node.integrand)
+        function = _compile(integrand)
+    constants = {name: _means(own, size, seed) for name, own in inner.items()}
+    typical = {name: Rational(own.mean()) for name, own in constants.items()}
+    _require_existence(integrand, node.laws, typical)
+
+    means, centre, largest, total, varied = np.zeros(SCRAMBLINGS), None, 0.0, 0.0, False
+    for index, stream in enumerate(np.random.default_rng(seed).spawn(SCRAMBLINGS)):
+        sobol = qmc.Sobol(dimension, bits=_SOBOL_BITS, rng=stream)
+        for _ in range(math.ceil(size / _BLOCK)):
+            # The midpoint of its cell: a coordinate of zero would be drawn as minus infinity.
+            effects = _draw(node.laws, sobol.random(min(size, _BLOCK)) + 0.5 ** (_SOBOL_BITS + 1))
+            values = function(effects | {name: np.asarray(own[index]) for name, own in constants.items()})
+            if not np.isfinite(values).all():
+                raise AccuracyError("the integrand is undefined, or too large for a double, at some draws")
+            centre = np.median(values) if centre is None else centre
+            deviations = np.abs(values - centre)
+            largest, total = max(largest, deviations.max()), total + deviations.sum()
+            varied = varied or any(np.ptp(own) for own in effects.values())
+            means[index] += values.mean() * min(_BLOCK / size, 1)
+    if varied and not np.ptp(means):
+        raise AccuracyError(
+            "every scrambling gives the same mean, so there is no standard error: "
+            "what matters may be rarer than one in the number of samples"
+        )
+    if largest > _MAX_SHARE * total:
+        raise AccuracyError(
+            f"one draw makes up {largest / total:.0%} of the variation, so a standard error would mislead: "
+            "the tail is too heavy for this number of samples, or the expectation does not exist"
+        )
+    return means
+
+
+def _compile(integrand: Expr) -> Callable[[Mapping[str, Floats]], Floats]:
+    """An inner expectation that depends on the effects takes quadrature: sampling it would bias the mean."""
+    if integrand.has(Expectation):
+        evaluator = fast.Evaluator(integrand, [])
+
+        def by_quadrature(arrays: Mapping[str, Floats]) -> Floats:
+            values, pending = evaluator(arrays)
+            if len(pending):
+                raise AccuracyError("an inner expectation could not be evaluated at every draw")
+            return values
+
+        return by_quadrature
+    function = fast.to_numpy(fast.stable(integrand))
+    return lambda arrays: np.broadcast_arrays(function(arrays), *arrays.values())[0]
+
+
+def _draw(laws: tuple[Law, ...], uniform: Floats) -> dict[str, Floats]:
+    blocks = np.split(uniform, np.cumsum([law.uniforms for law in laws])[:-1], axis=1)
+    return {
+        effect.name: column
+        for law, block in zip(laws, blocks, strict=True)
+        for effect, column in zip(law.effects, law.draw(block).T, strict=True)
+    }
+
+
+def _require_existence(integrand: Expr, laws: tuple[Law, ...], constants: Mapping[str, Expr]) -> None:
+    """Raise if quadrature finds a pole, a complex value or a heavy tail along a line through a random draw.
+
+    Samples alone cannot see a pole twenty standard deviations out. If the integral along almost every such
+    line is infinite, so is the whole.
+    """
+    if integrand.has(Expectation):
+        return
+    rng = np.random.default_rng(0)
+    draw = _draw(laws, rng.uniform(0.2, 0.8, (1, sum(law.uniforms for law in laws))))
+    held = {name: Rational(own[0]) for name, own in draw.items()} | dict(constants)
+    for paths, law in _lines(laws, rng):
+        with suppress(AccuracyError):
+            with SYMPY_LOCK:
+                along = substitute(integrand, held | paths)
+                formula = Formula(Expectation(along, law) if names_in(along) else S.Zero)
+            formula.reference({}, _EXISTENCE_DIGITS)
+
+
+def _lines(laws: tuple[Law, ...], rng: np.random.Generator) -> Iterator[tuple[dict[str, Expr], Law]]:
+    """For each law, its effects as functions of one variable, and the law of that variable."""
+    from scipy.special import ndtr
+
+    for law in laws:
+        t = law.effects[0]
+        if isinstance(law, Elliptical) and len(law.effects) > 1:
+            direction, offset = rng.normal(size=(2, len(law.effects)))
+            direction /= np.linalg.norm(direction)
+            offset -= (offset @ direction) * direction
+            slopes, shifts = law.correlate(ndtr(np.array([direction, offset])))
+            entries = zip(law.effects, floats(law.centre) + shifts, slopes, strict=True)
+            paths = {effect.name: Rational(start) + Rational(slope) * t for effect, start, slope in entries}
+            yield paths, law.like([t], [S.Zero], [[S.One]])
+        elif not isinstance(law, Mixture):
+            yield {t.name: t}, law
