@@ -13,7 +13,7 @@ from mpmath.libmp import to_str
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import AccuracyError, ModelError, unknown
 from marginalize.render import console, documents, fragments, prose
-from marginalize.render.documents import QUANTITY, Check, Entry, ExactPoint
+from marginalize.render.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.render.outline import Outline
 from marginalize.render.writers import Latex, Markdown, Plain
 from marginalize.symbolic.building import SYMPY_LOCK
@@ -262,15 +262,15 @@ def _check(derivation: Derivation, point: ExactPoint, digits: int) -> Check:
     first = _value(derivation, point, digits)
     if derivation.result != derivation.unsolved.result:
         second = _value(derivation, point, digits, "quadrature")
-        hows = "the formula", "quadrature of the definition"
+        hows = "Formula", "Quadrature"
     else:
         digits = min(digits, _DOUBLE_DIGITS)
         # By way of `subs`, both sides see the decimals that are printed.
         second = Decimal(float(derivation.subs(point).evaluate()))
-        hows = "multiple-precision quadrature", "double-precision quadrature"
+        hows = "Multiple precision", "Double precision"
     context = _context(digits + _GUARD_DIGITS)
     if context.subtract(first, second).copy_abs() > first.copy_abs().scaleb(-digits, context):
         raise AccuracyError(
-            f"the numerical check failed: {hows[0]} gives {first}, but {hows[1]} gives {second}"
+            f"the numerical check failed: {hows[0].lower()} gives {first}, but {hows[1].lower()} gives {second}"
         )
-    return Check(point, ((_rounded(first, digits), hows[0]), (_rounded(second, digits), hows[1])), digits)
+    return Check(point, (_rounded(first, digits), _rounded(second, digits)), hows, digits)

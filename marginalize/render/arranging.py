@@ -3,7 +3,6 @@
 Every order is decided by names and structure alone, so the output is the same on every run.
 """
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +11,7 @@ import sympy
 from sympy import Add, Basic, Expr, Mul, Rational, S, Symbol
 
 from marginalize.render.names import is_greek, natural, split
-from marginalize.symbolic.building import Held, names_in
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Density, Elliptical, Law, Mixture
 
@@ -26,13 +25,15 @@ class Style:
     effects: frozenset[str] = frozenset()
     parameters: frozenset[str] = frozenset()  # known to be no covariates
     named: frozenset[str] = frozenset()  # defined quantities, such as eta and v
+    integrals: frozenset[str] = frozenset()  # the names that stand for expectations
+    constant_last: bool = False  # as in the gamma function of k + 1
     decimals: bool = False  # whether the model was typed in decimals
     typed: frozenset[Expr] = frozenset()  # the terms and the weights that the user typed
     radicands: tuple[Rational, ...] = ()  # numbers such as 1 + v, whose roots SymPy takes apart
 
     def is_covariate(self, name: str) -> bool:
         """A guess from the name, which affects order alone: x, z, t and words, unless they are known better."""
-        if name in self.effects or name in self.parameters or name in self.named or is_greek(name):
+        if is_greek(name) or any(name in known for known in (self.effects, self.parameters, self.named)):
             return False
         stem = split(name)[0]
         return len(stem) > 1 or stem in "xzt"
@@ -90,7 +91,13 @@ def _as_decimal(number: Rational, rest: Expr, style: Style) -> bool:
         return True
     if number == S.Half and rest != 1:
         # The half in v/2 comes from the mathematics, the one in 0.5 x from the user.
-        return bool({rest / 2, -rest / 2} & style.typed) or (S.Half in style.typed and rest.is_Function)
+        is_data = _is_monomial(rest) and all(
+            style.is_covariate(n) or n in style.effects for n in names_in(rest)
+        )
+        if not (
+            is_data or {rest / 2, -rest / 2} & style.typed or (S.Half in style.typed and rest.is_Function)
+        ):
+            return False
     return style.decimals and not rest.has(S.Pi)
 
 
@@ -103,7 +110,7 @@ class Quotient:
     bottom: tuple[Power, ...]
 
 
-def quotient(term: Expr, style: Style, exact: bool = False) -> Quotient:
+def _quotient(term: Expr, style: Style, exact: bool = False) -> Quotient:
     """`exact` keeps fractions, as in an exponent."""
     number, rest = term.as_coeff_Mul(rational=True)
     negative, number = bool(number < 0), abs(number)
@@ -143,7 +150,7 @@ def _tidy_roots(number: Rational, powers: list[Power], style: Style) -> tuple[Ra
             and decimal(coefficient)
         ]
         if forms:
-            number, radicand, side = min(forms, key=lambda f: (f[0] != 1, f[1] not in style.radicands))
+            number, radicand, side = min(forms, key=lambda f: (f[0] != 1, f[1] not in style.radicands, f[2]))
     if (S.Pi, side) in powers:
         powers.remove((S.Pi, side))
         radicand *= S.Pi
@@ -166,23 +173,30 @@ def _structure(node: Basic) -> tuple[Any, ...]:
 
 
 def _factor_key(power: Power, style: Style) -> tuple[Any, ...]:
+    """Numbers, parameters, effects, covariates, predictors, sums, exponentials, functions, expectations."""
     base, exponent = power
     if isinstance(base, Symbol):
         name = base.name
-        rank = (
-            5 if style.is_covariate(name) else 4 if name in style.effects else 3 if name in style.named else 2
-        )
-    elif (
-        base.is_Rational
-        or isinstance(base, Held | sympy.NumberSymbol)
-        or base == base.as_coeff_Mul()[0] * S.Pi
-    ):
-        rank = 1 if exponent.is_Rational else 6
+        tests = [name in style.effects, style.is_covariate(name), name in style.named or _is_predictor(name)]
+        rank = 9 if name in style.integrals else 2 + tests.index(True) if any(tests) else 1
+        rank = 5 if exponent == S.Half else rank
+    elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Expectation):
+        rank = 0
+    elif base.has(Expectation):
+        rank = 9
     elif base.is_Function:
-        rank = 8 if isinstance(base, sympy.exp) else 9
+        rank = 6 if isinstance(base, sympy.exp) else 7
     else:
-        rank = 10 if base.has(Expectation) else 9.5 if base.atoms(sympy.Function) else 7
-    return rank, _structure(base), _structure(exponent)
+        rank = 8 if base.atoms(sympy.Function) else 5
+    return rank, size(base), _structure(base), _structure(exponent)
+
+
+def _is_predictor(name: str) -> bool:
+    return split(name)[0] in ("eta", "zeta", "mu")
+
+
+def size(node: Basic) -> int:
+    return 1 + sum(map(size, node.args))
 
 
 def _is_monomial(term: Expr) -> bool:
@@ -192,49 +206,55 @@ def _is_monomial(term: Expr) -> bool:
 
 
 def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
+    """A predictor, the constant, monomials, named quantities, effects, and then all else by size."""
     number, rest = term.as_coeff_Mul(rational=True)
-    powers = [factor.as_base_exp() for factor in Mul.make_args(rest)]
-    symbols = {base.name: power for base, power in powers if base.is_Symbol and power.is_Rational}
-    names = sorted(names_in(rest), key=natural)
-    effects = [natural(name) for name in names if name in style.effects]
-    coefficients = [natural(name) for name in symbols if re.fullmatch("beta|b", split(name)[0])]
     if rest == 1:
-        kind = 1
-    elif not _is_monomial(rest):
-        kind = 4 if rest.has(Expectation) else 3
+        return (9 if style.constant_last else 1,)
+    if not _is_monomial(rest) or names_in(rest) & style.integrals:
+        return 5 + rest.has(Expectation), bool(number < 0), size(rest), _structure(rest)
+    powers = {base.name: power for base, power in rest.as_powers_dict().items() if base.is_Symbol}
+    names = sorted(powers, key=natural)
+    if style.effects.intersection(names):
+        kind = 4
+    elif len(names) == 1 and _is_predictor(names[0]):
+        kind = 0
     else:
-        kind = 0 if len(symbols) == 1 and split(names[0])[0] in ("eta", "mu") and not effects else 2
+        kind = 3 if style.named.intersection(names) else 2
+    varying = [power for name, power in powers.items() if style.is_covariate(name) or name in style.effects]
+    coefficients = [natural(name) for name in names if split(name)[0] in ("beta", "b")]
+    degree = sum(varying) if varying or kind == 4 else 0
     return (
-        bool(effects) and kind < 3,
         kind,
-        sorted(coefficients) if kind == 2 else [],
-        sum(power for name, power in symbols.items() if style.is_covariate(name) or name in style.effects),
-        sum(symbols.values()) if kind == 2 and not any(map(style.is_covariate, symbols)) else 0,
-        bool(number < 0) and kind > 2,
-        [natural(name) for name in names] if kind < 3 else [],
+        coefficients,
+        degree,
+        0 if varying else sum(powers.values()),
+        list(map(natural, names)),
         _structure(rest),
     )
 
 
 def terms(expr: Expr, style: Style) -> list[Expr]:
-    """The terms of a sum: eta first, then by degree in the covariates, and the effects last."""
+    """The terms of a sum in order. A predictor starts with its intercept, and others with a plus if they can."""
     ordered = sorted(Add.make_args(expr), key=lambda term: _term_key(term, style))
-
-    def is_negative(term: Expr) -> bool:
-        return bool(term.as_coeff_Mul()[0] < 0)
-
-    def is_fitted(term: Expr) -> bool:
-        return (
-            abs(term.as_coeff_Mul()[0]) != 1
-            and any(map(style.is_covariate, names_in(term)))
-            and _is_monomial(term)
+    numbers = [term.as_coeff_Mul()[0] for term in ordered]
+    is_predictor = ordered[0].is_Rational and (
+        style.typed.issuperset(ordered)
+        or any(
+            abs(n) != 1 and _is_monomial(t) and any(map(style.is_covariate, names_in(t)))
+            for n, t in zip(numbers, ordered, strict=True)
         )
-
-    # A fitted predictor starts with its intercept, whatever the sign. Other sums start with a plus if they can.
-    if is_negative(ordered[0]) and not (ordered[0].is_Rational and any(map(is_fitted, ordered))):
-        first = next((i for i, term in enumerate(ordered) if not is_negative(term)), 0)
-        ordered.insert(0, ordered.pop(first))
+    )
+    if numbers[0] < 0 and not is_predictor:
+        ordered.insert(0, ordered.pop(next((i for i, number in enumerate(numbers) if number > 0), 0)))
     return ordered
+
+
+def written(expr: Expr, style: Style, exact: bool = False) -> list[Quotient]:
+    """The terms of a sum as they are written. The half in 1/2 + atan(eta)/pi is no decimal."""
+    is_polynomial = all(map(_is_monomial, Add.make_args(expr)))
+    return [
+        _quotient(term, style, exact or (term == S.Half and not is_polynomial)) for term in terms(expr, style)
+    ]
 
 
 def in_order(parts: Iterable[Basic]) -> list[Basic]:

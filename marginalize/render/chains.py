@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Basic, Derivative, Expr
 
-from marginalize.render.arranging import Style, in_order, terms
+from marginalize.render.arranging import Style, in_order, size, terms
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.record import Definition, Step
 
@@ -19,6 +19,7 @@ class Line:
     value: Expr
     reasons: tuple[str, ...] = ()
     variables: tuple[Definition, ...] = ()  # the new effects, in terms of the old ones
+    is_verdict: bool = False  # it changes nothing, and says why an integral is left
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> 
 
 
 def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage:
-    expectations = outermost(start, style)
+    expectations = sorted(outermost(start, style), key=size)
     if len(expectations) < 2:
         lines, unused = _replay(Line(start), steps)
         return Stage(start, (), _ending(lines, end, unused))
@@ -78,22 +79,22 @@ def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage
 
 
 def _replay(first: Line, steps: Sequence[Step]) -> tuple[list[Line], list[Step]]:
-    """The lines from `first` on, and the steps that found nothing to act on."""
+    """The lines from `first` on, and the steps that found nothing to act on.
+
+    Bookkeeping gets no line: its effect shows in the next one.
+    """
     lines, value, waiting = [first], first.value, list(steps)
     while ready := _ready(value, waiting):
         quiet = [step for step in ready if step.bookkeeping]
-        # A step that changes nothing says why an integral is left, which belongs at the end.
-        active = [step for step in ready if step.before != step.after] or ready
-        taken = quiet or [step for step in active if step.rule == active[0].rule]
-        value = value.xreplace({step.before: step.after for step in reversed(taken)})
+        active = [step for step in ready if step.before != step.after]
+        taken = quiet or [step for step in active if step.rule == active[0].rule] or ready
+        value = value.xreplace({step.before: step.after for step in taken})
         waiting = [step for step in waiting if step not in taken]
         if not quiet:
             reasons = dict.fromkeys(step.reason for step in taken)
             variables = dict.fromkeys(d for step in taken for d in step.definitions if is_variable(d, step))
-            lines.append(Line(value, tuple(reasons), tuple(variables)))
-        elif len(lines) > 1:
-            lines[-1] = replace(lines[-1], value=value)
-    return lines if lines[-1].value == value else [*lines, Line(value)], waiting
+            lines.append(Line(value, tuple(reasons), tuple(variables), is_verdict=not active))
+    return list(_ending(lines, value, ())), waiting
 
 
 def _ready(value: Expr, waiting: Sequence[Step]) -> list[Step]:
@@ -108,9 +109,10 @@ def _ready(value: Expr, waiting: Sequence[Step]) -> list[Step]:
 
 def _ending(lines: list[Line], end: Expr, unused: Sequence[Step]) -> tuple[Line, ...]:
     """The lines with `end` as the last, which takes over the reasons of the steps that were not replayed."""
-    reasons = tuple(dict.fromkeys(step.reason for step in unused if not step.bookkeeping))
-    if lines[-1].value == end and not reasons:
-        return tuple(lines)
-    if len(lines) > 1 and not reasons:
-        return (*lines[:-1], replace(lines[-1], value=end))
-    return (*lines, Line(end, reasons))
+    told = [step for step in unused if not step.bookkeeping]
+    if told:
+        reasons = tuple(dict.fromkeys(step.reason for step in told))
+        return (*lines, Line(end, reasons, is_verdict=all(step.before == step.after for step in told)))
+    if len(lines) == 1 and lines[0].value != end:
+        return lines[0], Line(end)
+    return (*lines[:-1], replace(lines[-1], value=end))

@@ -57,6 +57,8 @@ def _closing(writer: Plain, shown: Sequence[Basic], integrals: bool = True) -> I
     if names := [*outline.integrals * integrals, *outline.definitions(shown)]:
         yield "where"
         yield from (f"  {name.symbol.name} = {writer.maths(name.value)}" for name in names)
+    if outline.divergence:
+        yield prose.how(writer)
     if outline.conditions:
         yield "provided that"
     for condition in outline.conditions:

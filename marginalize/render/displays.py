@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 from marginalize.render.lines import break_lines, unbroken
 from marginalize.render.widths import width
 
 _LEFT_SHARE = 0.27  # of the line: a wider left side gets a row of its own
 _INDENT = 3.0  # ems: \qquad, and the space that an operator gains at the start of a row
-_GAP = 2.0  # ems before the column of reasons
 
 
 def room(line: float) -> float:
@@ -26,17 +27,15 @@ class Row:
     reason: str = ""
 
 
-def aligned(rows: Sequence[Row], line: float) -> list[str]:
-    """Reasons stand in a column if all of them fit there, and otherwise each under its equation."""
+def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
+    """With `tags` amsmath sets each reason flush right, under its row if need be. Else they form a column."""
     lefts = [width(row.left) for row in rows]
-    hanging = max(lefts) > _LEFT_SHARE * line
-    if hanging and len(rows) == 1 and lefts[0] + width(rows[0].right) <= line:
-        hanging = False
-    column = max((left for left in lefts if not hanging or left <= _LEFT_SHARE * line), default=0.0)
+    # A wide left side may stay in the column if nothing then has to break.
+    is_roomy = max(lefts) + max(width(row.right) for row in rows) + 0.5 <= line * (
+        1 if len(rows) == 1 else 0.8
+    )
+    column = max((left for left in lefts if is_roomy or left <= _LEFT_SHARE * line), default=0.0)
     rest = line - column - 0.5
-    wide = [left for left in lefts if left > column]
-    widest = max([*wide, *(width(row.right) + bool(wide) for row in rows)])
-    beside = widest + _GAP + max(width(row.reason) for row in rows) <= rest
     lines, indent = [], ""
     for row, left in zip(rows, lefts, strict=True):
         start = unbroken(row.left) + " " * bool(row.left)
@@ -48,15 +47,21 @@ def aligned(rows: Sequence[Row], line: float) -> list[str]:
             start = ""
         first, *others = break_lines(row.right, rest - width(indent), rest - _INDENT)
         lines += [f"{start}&{indent}{first}", *(rf"&\qquad {other}" for other in others)]
-        if row.reason and beside:
-            lines[-1] += f" && {_one_text(unbroken(row.reason))}"
-        elif row.reason:
-            lines += [
-                rf"&\qquad {_one_text(part)}" for part in break_lines(row.reason, *[rest - _INDENT] * 2)
-            ]
+        if row.reason:
+            space = line - 2 if tags else line / 2
+            reasons = [_as_text(part) for part in break_lines(row.reason, space, space)]
+            first, *others = (rf"\tag*{{{text}}}" if tags else rf"&& \text{{{text}}}" for text in reasons)
+            lines[-1] += f" {first}"
+            lines += [f"& {other}" for other in others]
     return lines
 
 
-def _one_text(latex: str) -> str:
-    r"""Each word has its own \text so that a line can break after it. An author wants to see one."""
-    return re.sub(r"(?:\\text\{[^{}]*\})+", lambda run: run[0].replace(r"}\text{", ""), latex)
+def _as_text(latex: str) -> str:
+    r"""Maths with words in \text, turned inside out: words with maths between dollar signs."""
+    pieces, depth = [], 0
+    for token in re.findall(r"\\text\{[^{}]*\}|\\.|.", latex):
+        is_word = depth == 0 and token.startswith(r"\text{")
+        pieces.append((is_word, token[6:-1] if is_word else token))
+        depth += (token == "{") - (token == "}")
+    runs = ((is_word, "".join(text for _, text in run)) for is_word, run in groupby(pieces, itemgetter(0)))
+    return "".join(text if is_word else f"${text}$" for is_word, text in runs).strip()

@@ -1,6 +1,6 @@
 """The rows of a record's displays: its model, its steps, its result and its conditions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from operator import itemgetter
@@ -12,7 +12,8 @@ from marginalize.render.chains import Line
 from marginalize.render.displays import Row
 from marginalize.render.lines import SPACE
 from marginalize.render.maths import Box
-from marginalize.render.outline import Named, unsigned
+from marginalize.render.outline import Chain, Named, unsigned
+from marginalize.render.widths import width
 from marginalize.render.writers import Latex
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.expectation import Expectation
@@ -25,31 +26,41 @@ def left_side(writer: Latex) -> str:
     return writer.notation(notation) if notation else writer.printer(writer.outline.problem)
 
 
-def steps(writer: Latex) -> list[Row]:
-    outline = writer.outline
+def steps(writer: Latex, known: set[Expr] | None = None) -> list[Row]:
+    """Each chain of equalities, with its reasons. `known` gathers what a document has derived by now."""
     rows = []
-    for chain in outline.chains:
-        printer = writer.printer  # a new effect's name is local to its chain
-        shown: list[tuple[str, list[str | Box]]] = []
-        for line in chain.lines:
-            new = _new_laws(line.value, printer.stated)
-            printer = replace(printer, stated=printer.stated.union(new))
-            shown.append((printer(line.value), [*line.reasons, *_introduced(writer, line, new)]))
-        if chain.left is None and outline.is_open:
-            # The integrals take the place of a last line that has nothing else to show.
-            is_spare = len(shown) > 1 and (outline.integrals or shown[-1][0] == shown[-2][0])
-            why = shown.pop()[1] if is_spare else []
-            shown.append((replace(printer, integrals=True)(outline.result), why))
+    introduced: set[Hashable] = set()
+    for chain in writer.outline.chains:
+        first, last = chain.lines[0], chain.lines[-1]
+        if known is not None and isinstance(first.value, Expectation) and not last.value.has(Expectation):
+            if first.value in known and chain.left is not None:
+                chain = replace(chain, lines=(first, Line(last.value, ("as above",))))
+            known.add(first.value)
+        shown = list(_lines(writer, chain, introduced))
         shown = [(latex, [r for _, why in run for r in why]) for latex, run in groupby(shown, itemgetter(0))]
         if chain.left is not None:
-            left = printer(chain.left)
+            left = writer.printer(chain.left)
+            if len(shown) == 2 and width(both := f"{shown[0][0]} = {shown[1][0]}") < writer.printer.room:
+                shown = [(both, shown[0][1] + shown[1][1])]
         else:
-            left = left_side(writer) if outline.subject.notation or not shown[1:] else shown.pop(0)[0]
+            left = left_side(writer) if writer.outline.subject.notation or not shown[1:] else shown.pop(0)[0]
         for latex, why in shown:
             pieces = [part for reason in dict.fromkeys(why) for part in ("; ", reason)][1:]
             rows.append(Row(left, f"= {latex}", writer.remark(["(", *pieces, ")"]) if pieces else ""))
             left = ""
     return rows
+
+
+def _lines(writer: Latex, chain: Chain, introduced: set[Hashable]) -> Iterator[tuple[str, list[str | Box]]]:
+    """Each line's LaTeX and reasons. Why a new effect has its law is said once."""
+    printer = writer.printer  # a new effect's name is local to its chain
+    for line in chain.lines:
+        new = _new_laws(line.value, printer.stated)
+        printer = replace(printer, stated=printer.stated.union(new))
+        reasons = () if line.variables and line.reasons in introduced else line.reasons
+        introduced.add(line.reasons)
+        value = writer.outline.result if line.is_verdict and chain.left is None else line.value
+        yield replace(printer, integrals=line.is_verdict)(value), [*reasons, *_introduced(writer, line, new)]
 
 
 def _introduced(writer: Latex, line: Line, new: Sequence[Law]) -> list[Box]:
@@ -95,8 +106,10 @@ def laws(writer: Latex) -> list[Row]:
 
 
 def provisos(writer: Latex) -> list[Row]:
+    if writer.outline.divergence:
+        return [Row(r"\text{but}", r"\ \text{it does not exist}")]
     return [
-        Row(r"\text{and}" if i else r"\text{provided}", rf"\quad {writer.printer(condition.holds)}")
+        Row(r"\text{and}" if i else r"\text{provided}", rf"\ {writer.printer(condition.holds)}")
         for i, condition in enumerate(writer.outline.conditions)
     ]
 

@@ -51,8 +51,17 @@ SIGNS = {
     },
     **{sign: f"{{}}^{{{mark}}}" for sign, mark in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿᵀ", "0123456789+-nT", strict=True)},
     **{sign: f"{{}}_{{{mark}}}" for sign, mark in zip("₀₁₂₃₄₅₆₇₈₉ᵢⱼₖ", "0123456789ijk", strict=True)},
-    "−": "-", "′": "{}'", "°": r"{}^{\circ}", "½": r"\tfrac{1}{2}", "ο": "o",
-    "<": "<", ">": ">", "|": r"\vert ", "\\": r"\backslash ", "~": r"\sim ", "^": r"\hat{\ }",
+    "−": "-",
+    "′": "{}'",
+    "°": r"{}^{\circ}",
+    "½": r"\tfrac{1}{2}",
+    "ο": "o",
+    "<": "<",
+    ">": ">",
+    "|": r"\vert ",
+    "\\": r"\backslash ",
+    "~": r"\sim ",
+    "^": r"\hat{\ }",
 }
 _QUOTED = {char: "\\" + char for char in "#$%&_{}"}
 _ACCENTS = {
@@ -121,12 +130,12 @@ def in_maths(char: str) -> str:
 
 
 def upright(text: str) -> str:
-    """For maths mode, as upright text. Notebooks read no escapes inside \\text, so those stand outside it."""
-    runs = re.findall(r"[A-Za-z0-9 ,.;:()/'=+?]+|.", printable(text).replace("’", "'"))
+    r"""For maths mode, as upright text. Notebooks read no escapes inside \text, so those stand outside it."""
+    parts = re.split(r"([A-Za-z0-9 ,.;:()/'=+?-]+)", printable(text).replace("’", "'"))
     return "".join(
-        rf"\text{{{run}}}" if re.match(r"[A-Za-z0-9 ,.;:()/'=+?-]", run) else rf"\mathrm{{{in_maths(run)}}}"
-        for run in runs
-    ).replace(r"}\text{-}\text{", "-")
+        rf"\text{{{part}}}" if i % 2 else "".join(SIGNS.get(c) or rf"\mathrm{{{in_maths(c)}}}" for c in part)
+        for i, part in enumerate(parts)
+    )
 
 
 def in_markdown(text: str) -> str:

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from sympy import Basic
+
 from marginalize.render import equations, prose
 from marginalize.render.displays import Row
 from marginalize.render.lines import unbroken
-from marginalize.render.outline import unsigned
+from marginalize.render.outline import Named, unsigned
 from marginalize.render.writers import Latex
 
 
@@ -18,16 +20,22 @@ def inline(writer: Latex) -> str:
 def formula(writer: Latex) -> str:
     """The result, and what its names stand for."""
     outline = writer.outline
-    return _with_names(writer, equations.result(writer), outline.in_result, not outline.subject.notation)
+    return _with_names(
+        writer, equations.result(writer), outline.in_result, outline.integrals, not outline.subject.notation
+    )
 
 
 def steps(writer: Latex) -> str:
-    return _with_names(writer, equations.steps(writer), writer.outline.in_steps, True)
+    return _with_names(
+        writer, equations.steps(writer), writer.outline.in_steps, writer.outline.integrals_in_steps, True
+    )
 
 
-def _with_names(writer: Latex, rows: list[Row], shown: list[object], with_laws: bool) -> str:
+def _with_names(
+    writer: Latex, rows: list[Row], shown: list[Basic], integrals: list[Named], with_laws: bool
+) -> str:
     outline = writer.outline
-    names = equations.defined(writer, [*outline.integrals, *outline.definitions(shown)])
+    names = equations.defined(writer, [*integrals, *outline.definitions(shown)])
     if with_laws or (outline.is_open and any(law.pdf is None for law in outline.laws)):
         names += equations.laws(writer)
     return writer.display(equations.punctuated([*rows, *equations.where(names), *equations.provisos(writer)]))

@@ -1,8 +1,10 @@
 """How laws are written. A law that is not named here follows from its class name, parameters and density."""
 
+from collections.abc import Collection
+
 from sympy import Basic, Expr, S, Tuple
 
-from marginalize.symbolic.laws import Law, Normal, StudentT
+from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
 
 
 def notation(law: Law) -> tuple[str, list[tuple[str, Basic]]]:
@@ -22,3 +24,22 @@ def density(law: Law) -> Expr | None:
     """The density of a single effect, where it has a formula and the law is not a point mass."""
     pdf = law.pdf
     return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf
+
+
+def is_stated(law: Law, stated: Collection[Law]) -> bool:
+    """Whether the law is one of those stated, or the margin of one."""
+    return law in stated or any(_is_margin(law, whole) for whole in stated)
+
+
+def _is_margin(law: Law, whole: Law) -> bool:
+    if (
+        not isinstance(law, Elliptical)
+        or not isinstance(whole, type(law))
+        or set(law.effects) - set(whole.effects)
+    ):
+        return False
+    kept = [whole.effects.index(effect) for effect in law.effects]
+    margin = whole.like(
+        law.effects, [whole.centre[i] for i in kept], [[whole.matrix[i][j] for j in kept] for i in kept]
+    )
+    return margin == law.like(law.effects, law.centre, law.matrix)

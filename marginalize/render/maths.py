@@ -4,14 +4,14 @@ Brackets get explicit sizes, because a line cannot break between \left and \righ
 cannot break at all, such as a built-up fraction or a root, is used only where it fits the `room`.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import sympy
-from sympy import Basic, Expr, S, Symbol, Tuple
+from sympy import Add, Basic, Expr, S, Symbol, Tuple, erfinv
 
 from marginalize.render import laws
-from marginalize.render.arranging import Power, Style, decimal, in_order, indicated, quotient, terms
+from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, written
 from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
 from marginalize.render.names import literal, symbolic
 from marginalize.render.widths import width
@@ -22,28 +22,40 @@ from marginalize.symbolic.functions import phi
 from marginalize.symbolic.laws import Law
 
 _CONSTANTS = {
-    S.Pi: r"\pi", S.Exp1: r"\mathrm{e}", S.EulerGamma: r"\gamma_{\mathrm{E}}",
-
-        S.Infinity: r"\infty",
-        S.NegativeInfinity: r"-\infty",
-        S.true: r"\text{true}",
-        S.false: r"\text{false}"
-    ,
+    S.Pi: r"\pi",
+    S.Exp1: r"\mathrm{e}",
+    S.EulerGamma: r"\gamma_{\mathrm{E}}",
+    S.Infinity: r"\infty",
+    S.NegativeInfinity: r"-\infty",
+    S.true: r"\text{true}",
+    S.false: r"\text{false}",
 }
 _FUNCTIONS = {
     **{
         name: "\\" + name
         for name in ("exp", "log", "sin", "cos", "tan", "cot", "sinh", "cosh", "tanh", "zeta")
     },
-    "asin": r"\arcsin", "acos": r"\arccos", "atan": r"\arctan", "Max": r"\max", "Min": r"\min",
-    "gamma": r"\Gamma", "loggamma": r"\log\Gamma", "beta": r"\mathrm{B}", "DiracDelta": r"\delta",
-    "sign": r"\operatorname{sgn}", "erfinv": r"\operatorname{erf}^{-1}", "Heaviside": "H",
+    "asin": r"\arcsin",
+    "acos": r"\arccos",
+    "atan": r"\arctan",
+    "Max": r"\max",
+    "Min": r"\min",
+    "gamma": r"\Gamma",
+    "loggamma": r"\log\Gamma",
+    "beta": r"\mathrm{B}",
+    "DiracDelta": r"\delta",
+    "sign": r"\operatorname{sgn}",
+    "erfinv": r"\operatorname{erf}^{-1}",
+    "Heaviside": "H",
+    "quantile": r"\Phi^{-1}",
 }
+_QUANTILE = sympy.Function("quantile")
 _RELATIONS = {"==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge", "<": "<", ">": ">"}
 _BRACKETS = (("(", ")"), (r"\{", r"\}"), ("[", "]"))
 _SIZES = ("", "big", "Big", "bigg", "Bigg")
 _FRACTION = 3  # the height of a built-up fraction, as an index of _SIZES
 _DIGITS_IN_CHUNK = 20
+_MAX_COLUMNS = 10  # amsmath's limit for a matrix
 
 
 @dataclass(frozen=True)
@@ -71,6 +83,19 @@ def bracketed(box: Box, pair: tuple[str, str] | None = None) -> Box:
     return Box(latex, box.height, box.nesting + 1)
 
 
+def _with_quantile(term: Expr) -> Expr:
+    """sqrt(2) erfinv(2 p - 1) is the normal quantile of p."""
+    factors = sympy.Mul.make_args(term)
+    inverses = [factor for factor in factors if isinstance(factor, erfinv)]
+    if len(inverses) != 1 or sympy.sqrt(2) not in factors:
+        return term
+    return term.xreplace({inverses[0]: _QUANTILE((inverses[0].args[0] + 1) / 2) / sympy.sqrt(2)})
+
+
+def _over(top: Box, bottom: Box) -> Box:
+    return Box(unbroken(rf"\frac{{{top.latex}}}{{{bottom.latex}}}"), _FRACTION)
+
+
 def digits(text: str, exponent: int = 0) -> str:
     """A decimal number, times a power of ten."""
     chunks = LAST_RESORT.join(text[i : i + _DIGITS_IN_CHUNK] for i in range(0, len(text), _DIGITS_IN_CHUNK))
@@ -86,6 +111,7 @@ class Printer:
     stated: frozenset[Law] = frozenset()  # the laws that a reader knows from the names of their effects
     inline: bool = False  # slashes for fractions, as in running text and in scripts
     integrals: bool = False  # expectations as integrals
+    _seen: dict[Hashable, Box] = field(default_factory=dict)  # a part is tried in several layouts
 
     def __call__(self, node: Basic) -> str:
         return self.box(node).latex
@@ -98,13 +124,21 @@ class Printer:
 
     def box(self, node: Basic, inner: bool = False, exact: bool = False) -> Box:
         """`inner` is for an argument, where a short fraction takes a slash."""
+        key = node, inner, exact, self.style, self.room, self.stated, self.inline, self.integrals
+        if key not in self._seen:
+            self._seen[key] = self._box(node, inner, exact)
+        return self._seen[key]
+
+    def _box(self, node: Basic, inner: bool, exact: bool) -> Box:
         if node in _CONSTANTS:
             return Box(_CONSTANTS[node])
         if isinstance(node, Symbol):
             latex = self.symbols.get(node.name) or symbolic(node.name)
             return Box(latex, nesting=int(latex.endswith(")")))
         if node.is_Add or node.is_Mul or node.is_Pow or node.is_Rational:
-            return self._sum(node, inner, exact)
+            return self._sum(
+                Add(*map(_with_quantile, Add.make_args(node))) if node.has(erfinv) else node, inner, exact
+            )
         if isinstance(node, Held):
             return self.box(node.args[0], inner)
         if isinstance(node, Expectation):
@@ -114,56 +148,68 @@ class Printer:
         if isinstance(node, Tuple):
             return self._array(node)
         if isinstance(node, sympy.Derivative):
-            by = "".join(rf"\partial {unbroken(self(name))}" for name in node.variables)
-            return row(self._over(Box(r"\partial"), Box(by)), bracketed(self.box(node.expr)))
+            by = Box(" ".join(rf"\partial {self(name)}" for name in node.variables))
+            order = rf"\partial^{{{len(node.variables)}}}" if node.variables[1:] else r"\partial"
+            inside = self.box(node.expr)
+            top, after = (
+                (row(order, " ", inside), "") if node.expr.is_Symbol else (Box(order), bracketed(inside))
+            )
+            return row(row(top, "/", by) if self.inline or not self.fits(by) else _over(top, by), after)
         if isinstance(node, Expr):
             return self._function(node)
         return self._statement(node)
 
     def _sum(self, expr: Expr, inner: bool, exact: bool) -> Box:
+        quotients = written(expr, self.style, exact)
+        boxes = [self._term(term, inner) for term in quotients]
+        if inner and any(box.height >= _FRACTION for box in boxes):
+            boxes = [self._term(term, False) for term in quotients]
         parts: list[Box | str] = []
-        for term in terms(expr, self.style):
-            written = quotient(term, self.style, exact)
-            sign = "-" if written.negative else "+"
-            parts += [
-                f" {SPACE}{sign} " if parts else sign.strip("+"),
-                self._term(written.top, written.bottom, inner),
-            ]
+        for term, box in zip(quotients, boxes, strict=True):
+            sign = "-" if term.negative else "+"
+            parts += [f" {SPACE}{sign} " if parts else sign.strip("+"), box]
         return row(*parts)
 
-    def _term(self, top: Sequence[Power], bottom: Sequence[Power], inner: bool) -> Box:
-        alone = len(top) == 1 and top[0][1] == 1
-        above = [self._power(power) for power in top]
+    def _term(self, term: Quotient, inner: bool) -> Box:
+        top, bottom = term.top, term.bottom
         if not bottom:
-            return self._product(top, above)
-        below = self._product(bottom, [self._power(power) for power in bottom])
-        is_small = len(bottom) == 1 and bottom[0][0].is_Atom and bottom[0][1] == 1
-        if not self.inline and not (inner and is_small and all(base.is_Atom for base, _ in top)):
-            bare = self.box(bottom[0][0]) if len(bottom) == 1 and bottom[0][1] == 1 else below
-            # Tall or wide factors follow the fraction, unless they are divided by their like.
-            kept = next((i for i, box in enumerate(above) if box.height >= _FRACTION), len(top))
-            if bare.height >= _FRACTION:
-                kept = len(top)
-            for count in (kept, sum(base.is_Atom for base, _ in top[:kept]))[: 1 + (bare.height < _FRACTION)]:
-                numerator = self._product(top[:count], above[:count]) if count else Box("1")
-                fraction = self._over(self.box(top[0][0]) if alone and count else numerator, bare)
-                if self.fits(fraction):
-                    rest = [rf"{PRODUCT}\,", self._product(top[count:], above[count:])] if top[count:] else []
-                    return row(fraction, *rest)
+            return self._product(top)
+        is_short = len(bottom) == 1 and bottom[0][1] == 1 and all(base.is_Atom for base, _ in (*top, *bottom))
+        if not self.inline and not (inner and is_short) and (built := self._fraction(top, bottom)):
+            return built
+        above, below = self._product(top), self._product(bottom)
         below = bracketed(below) if len(bottom) > 1 else below
-        whole = row(self._product(top, above), below)
-        size = _SIZES[whole.height] if whole.height > 1 else ""
-        return row(
-            self._product(top, above), SPACE * (not self.fits(whole)) + (rf"\{size}/" if size else "/"), below
-        )
+        whole = row(above, below)
+        slash = rf"\{_SIZES[whole.height]}/" if whole.height > 1 else "/"
+        return row(above, SPACE * (not self.fits(whole)) + slash, below)
 
-    def _over(self, top: Box, bottom: Box) -> Box:
-        if self.inline:
-            return row(top, "/", bottom)
-        height = _FRACTION + (max(top.height, bottom.height) > 1)
-        return Box(unbroken(rf"\frac{{{top.latex}}}{{{bottom.latex}}}"), height)
+    def _fraction(self, top: Sequence[Power], bottom: Sequence[Power]) -> Box | None:
+        """A built-up fraction, if one fits. Over a plain denominator, functions and tall factors follow it."""
+        counts = [len(top)]
+        if not any(base.atoms(sympy.Function, Expectation) for base, _ in bottom):
+            is_number = all(base.is_Atom or base.is_number for base, _ in bottom)
+            follows = [
+                base.has(Expectation)
+                or (is_number and base.is_Function)
+                or self._power((base, power)).height >= _FRACTION
+                for base, power in top
+            ]
+            counts = [[*follows, True].index(True), [*(base.is_Atom for base, _ in top), False].index(False)]
+        for count in counts:
+            fraction = _over(self._side(top[:count]), self._side(bottom))
+            if self.fits(fraction):
+                return row(fraction, rf"{PRODUCT}\,", self._product(top[count:])) if top[count:] else fraction
+        return None
 
-    def _product(self, powers: Sequence[Power], boxes: Sequence[Box]) -> Box:
+    def _side(self, powers: Sequence[Power]) -> Box:
+        """A numerator or a denominator. Fractions within it take a slash, as TeX would shrink them."""
+        flat = replace(self, inline=True)
+        if len(powers) == 1 and powers[0][1] == 1 and not powers[0][0].is_Rational:
+            return flat.box(powers[0][0])
+        return flat._product(powers) if powers else Box("1")
+
+    def _product(self, powers: Sequence[Power]) -> Box:
+        boxes = [self._power(power) for power in powers]
         parts: list[Box | str] = [boxes[0]]
         for (before, _), (base, _), left, right in zip(powers, powers[1:], boxes, boxes[1:], strict=False):
             if right.latex[0].isdigit():
@@ -180,8 +226,8 @@ class Printer:
     def _power(self, power: Power) -> Box:
         base, exponent = power
         base = base.args[0] if isinstance(base, Held) else base
-        if base.is_Rational and base >= 0 and (written := decimal(base)):
-            box, is_single = Box(digits(*written)), not written[1] or exponent == 1
+        if base.is_Rational and base >= 0 and (number := decimal(base)):
+            box, is_single = Box(digits(*number)), not number[1] or exponent == 1
         else:
             box = self.box(base, inner=exponent != 1)
             is_single = not (base.is_Add or base.is_Mul or base.is_Pow or base.is_Rational)
@@ -193,7 +239,8 @@ class Printer:
             elif isinstance(base, Expectation):
                 is_single = True
         if exponent == S.Half:
-            root = Box(unbroken(rf"\sqrt{{{box.latex}}}"), max(box.height, 1))
+            under = self._side([(base, S.One)])
+            root = Box(unbroken(rf"\sqrt{{{under.latex}}}"), max(under.height, 1))
             if self.fits(root):
                 return root
         box = box if is_single else bracketed(box)
@@ -219,7 +266,10 @@ class Printer:
             lists = [joined(self.box(a, True) for a in part) if part else Box("{-}") for part in args[:2]]
             name = f"{{}}_{{{len(args[0])}}}F_{{{len(args[1])}}}"
             return row(name, bracketed(joined([*lists, self.box(args[2], True)], f";{SPACE} ")))
-        boxes = [self.box(arg, inner=True) for arg in args]
+        own = replace(
+            self, style=replace(self.style, constant_last=kind in ("gamma", "loggamma", "polygamma"))
+        )
+        boxes = [own.box(arg, inner=True) for arg in args]
         if kind == "Abs":
             return replace(bracketed(boxes[0], ("|", "|")), nesting=boxes[0].nesting)
         if kind == "factorial":
@@ -265,13 +315,13 @@ class Printer:
         )
 
     def _array(self, node: Tuple) -> Box:
-        flat = replace(self, inline=True)
-        if not self.inline and all(
-            isinstance(line, Tuple) and not line.atoms(Tuple) - {line} for line in node
-        ):
-            body = r" \\ ".join(" & ".join(map(flat, line)) for line in node)
-            matrix = Box(unbroken(rf"\begin{{pmatrix}} {body} \end{{pmatrix}}"), _FRACTION + (len(node) > 2))
-            if self.fits(matrix) and len(node[0]) <= 10:  # amsmath's limit on columns
+        if all(isinstance(line, Tuple) and not line.atoms(Tuple) - {line} for line in node):
+            body = r" \\ ".join(" & ".join(map(self.script, line)) for line in node)
+            if self.inline:
+                matrix = Box(rf"\bigl(\begin{{smallmatrix}} {body} \end{{smallmatrix}}\bigr)", 1)
+            else:
+                matrix = Box(rf"\begin{{pmatrix}} {body} \end{{pmatrix}}", _FRACTION + (len(node) > 2))
+            if self.fits(matrix) and len(node[0]) <= _MAX_COLUMNS and len(node) <= (2 if self.inline else 20):
                 return matrix
         return bracketed(joined(self.box(entry, inner=True) for entry in node))
 
@@ -290,10 +340,11 @@ class Printer:
         listed = joined(map(self.box, effects))
         return listed if len(effects) == 1 else bracketed(listed)
 
-    def law(self, law: Law) -> Box:
+    def law(self, law: Law, labels: bool = True) -> Box:
         name, shown = laws.notation(law)
         parts = [
-            row(rf"{literal(key)} = " if key else "", self.box(value, inner=True)) for key, value in shown
+            row(rf"{literal(key)} = " if key and labels else "", self.box(value, inner=True))
+            for key, value in shown
         ]
         return row(self.effects(law.effects), rf" {SPACE}\sim {name}", bracketed(joined(parts)))
 
@@ -301,7 +352,9 @@ class Printer:
         flat = replace(self, inline=True)
         below = joined(
             (
-                joined(map(flat.box, law.effects), ",") if law in self.stated else flat.law(law)
+                joined(map(flat.box, law.effects), ",")
+                if laws.is_stated(law, self.stated)
+                else flat.law(law, False)
                 for law in node.laws
             ),
             f",{SPACE}",
@@ -310,7 +363,7 @@ class Printer:
         if width(below.latex) <= self.room / 2:
             name = rf"\mathrm{{E}}_{{{unbroken(below.latex)}}}"
         else:
-            unknown = [self.law(law) for law in node.laws if law not in self.stated]
+            unknown = [self.law(law) for law in node.laws if not laws.is_stated(law, self.stated)]
             name, body = r"\mathrm{E}", joined([body, *unknown], f";\\ {SPACE}")
         return row(
             name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), _BRACKETS[2])
@@ -319,7 +372,7 @@ class Printer:
     def _integral(self, node: Expectation) -> Box:
         densities = [laws.density(law) for law in node.laws]
         if any(
-            density is None and law not in self.stated
+            density is None and not laws.is_stated(law, self.stated)
             for law, density in zip(node.laws, densities, strict=True)
         ):
             return self._expectation(node)

@@ -1,5 +1,6 @@
 """What a report says about a record, in any format: its names, its chains of equalities, its conditions."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,18 +10,20 @@ import sympy
 from sympy import Basic, Derivative, Expr, Rational, Symbol
 from sympy.logic.boolalg import Boolean
 
-from marginalize.render.arranging import Style, style_of
+from marginalize.render.arranging import Style, in_order, style_of
 from marginalize.render.chains import Line, Stage, is_variable, outermost, stages
 from marginalize.render.names import natural
 from marginalize.render.recognising import Recogniser
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expectation import Expectation, fresh_name
+from marginalize.symbolic.functions import RealFunction
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.parameters import ROUNDING
 from marginalize.symbolic.record import Definition, Record
 
 Node = TypeVar("Node", bound=Basic)
+_REPEATS = 3
 _MAX_ARGUMENTS = 3  # as in eta(x, z, t); with more covariates the name stands alone
 
 
@@ -46,7 +49,7 @@ def unsigned(node: Node) -> Node:
 
 
 class Outline:
-    """A record with its named quantities put in. Nothing is worked out until it is asked for."""
+    """A record with its named quantities put in."""
 
     def __init__(self, record: Record) -> None:
         self.record, self.subject = record, record.subject
@@ -69,12 +72,16 @@ class Outline:
         style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
         self._taken = set(self.names)
         self._definitions = self._define(style)
-        self.style: Style = replace(style, named=frozenset(d.symbol.name for d in self._definitions))
         self._recognise = Recogniser({d.symbol: d.value for d in self._definitions})
+        self._arguments: dict[Expr, Expr] = {}
+        self._name_arguments(style)
+        style = replace(style, named=frozenset(d.symbol.name for d in self._definitions))
+        self.integrals = self._name_integrals(style)
+        self.style: Style = replace(style, integrals=frozenset(i.symbol.name for i in self.integrals))
 
     def named(self, node: Node) -> Node:
         """The expression in terms of the named quantities."""
-        return self._recognise(unsigned(node))
+        return self._recognise(unsigned(node)).xreplace(self._arguments)
 
     @cached_property
     def laws(self) -> tuple[Law, ...]:
@@ -111,9 +118,33 @@ class Outline:
             found.append(Named(next(symbols[definition.name]), value, definition.meaning, arguments))
         return found
 
+    def _name_arguments(self, style: Style) -> None:
+        """Name each quotient, such as eta/sqrt(1 + v), that the result feeds to its functions again and again."""
+        uses = Counter(
+            -arg if arg.as_coeff_Mul()[0] < 0 else arg
+            for node in sympy.preorder_traversal(self.named(self.record.result))
+            if isinstance(node, RealFunction)
+            for arg in node.args
+            if arg.is_Mul and sympy.denom(arg).atoms(sympy.Add) and not names_in(arg) & style.effects
+        )
+        values = in_order(value for value, count in uses.items() if count >= _REPEATS)
+        for name, value in zip(self._fresh("h", len(values)), values, strict=True):
+            self._definitions.append(Named(name, value))
+            self._arguments |= {value: name, -value: -name}
+
+    def _name_integrals(self, style: Style) -> list[Named]:
+        """Names for the result's open expectations, unless it has one that can stand in its place."""
+        result = self.named(self.record.result)
+        nodes = outermost(result, style)
+        factors = [factor for term in sympy.Add.make_args(result) for factor in sympy.Mul.make_args(term)]
+        if len(nodes) == 1 and result.count(nodes[0]) == factors.count(nodes[0]) == 1:
+            return []
+        return [Named(name, node) for name, node in zip(self._fresh("I", len(nodes)), nodes, strict=True)]
+
     def definitions(self, shown: Iterable[Basic]) -> list[Named]:
         """The named quantities that the expressions use."""
         used = names_in(*shown)
+        used |= names_in(*(d.value for d in self._definitions if d.symbol.name in used))
         return [definition for definition in self._definitions if definition.symbol.name in used]
 
     @property
@@ -124,16 +155,6 @@ class Outline:
     def symbols(self) -> set[str]:
         """Every name whose LaTeX a user may set."""
         return self.names | self.style.named
-
-    @cached_property
-    def integrals(self) -> list[Named]:
-        """Names for the result's open expectations, unless it has one that can stand in its place."""
-        result = self.named(self.record.result)
-        nodes = outermost(result, self.style)
-        factors = [factor for term in sympy.Add.make_args(result) for factor in sympy.Mul.make_args(term)]
-        if len(nodes) == 1 and result.count(nodes[0]) == factors.count(nodes[0]) == 1:
-            return []
-        return [Named(name, node) for name, node in zip(self._fresh("I", len(nodes)), nodes, strict=True)]
 
     @cached_property
     def result(self) -> Expr:
@@ -163,8 +184,13 @@ class Outline:
         parts = {lines[0].value: name for name, lines in zip(symbols, first.parts, strict=False)}
         chains = [Chain(parts[lines[0].value], lines) for lines in first.parts]
         left = symbols[-1] if derivatives else None
-        chains.append(Chain(left, (Line(first.start.xreplace(parts)), *first.lines[1:])))
+        # Where some parts stay integrals, putting them back in would only repeat them.
+        is_finished = parts and not derivatives and self.is_open
+        chains.append(
+            Chain(left, (Line(first.start.xreplace(parts)), *(() if is_finished else first.lines[1:])))
+        )
         for stage in derivatives:
+            chains = [Chain(c.left, tuple(line for line in c.lines if not line.is_verdict)) for c in chains]
             left = Derivative(left, stage.by)
             is_last = stage is derivatives[-1]
             chains.append(Chain(None, (Line(left), *stage.lines)) if is_last else Chain(left, stage.lines))
@@ -174,9 +200,13 @@ class Outline:
         ]
 
     @property
+    def integrals_in_steps(self) -> list[Named]:
+        return self.integrals if self.chains[-1].lines[-1].is_verdict else []
+
+    @property
     def in_steps(self) -> list[Basic]:
         """Every expression that the steps show."""
-        return [*(line.value for chain in self.chains for line in chain.lines), *self.in_result]
+        return [*(line.value for c in self.chains for line in c.lines), *(c.holds for c in self.conditions)]
 
     @property
     def in_result(self) -> list[Basic]:
@@ -186,7 +216,11 @@ class Outline:
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        return [replace(condition, holds=self.named(condition.holds)) for condition in self.record.conditions]
+        return [
+            replace(condition, holds=self.named(condition.holds))
+            for condition in self.record.conditions
+            if condition.holds is not sympy.false
+        ]
 
     @cached_property
     def assumptions(self) -> list[Boolean]:
@@ -204,6 +238,11 @@ class Outline:
     @property
     def integrates(self) -> bool:
         return self.written_problem.has(Expectation)
+
+    @property
+    def divergence(self) -> str | None:
+        """Why the quantity exists for no values at all, if that is so."""
+        return next((c.reason for c in self.record.conditions if c.holds is sympy.false), None)
 
     @property
     def is_open(self) -> bool:

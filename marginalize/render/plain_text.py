@@ -3,9 +3,9 @@
 import re
 
 import sympy
-from sympy import Basic, Expr, S, Symbol, Tuple
+from sympy import Basic, S, Symbol, Tuple
 
-from marginalize.render.arranging import Power, Style, decimal, in_order, indicated, quotient, terms
+from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, written
 from marginalize.render.escaping import printable
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
@@ -25,7 +25,7 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
         is_bare = re.fullmatch(r"[^\W\d][\w.]*", node.name) and node.name not in ("pi", "True", "False")
         return node.name if is_bare else f"`{printable(node.name)}`"
     if node.is_Add or node.is_Mul or node.is_Pow or node.is_Rational:
-        first, *rest = (_term(term, style, exact) for term in terms(node, style))
+        first, *rest = (_term(term, style) for term in written(node, style, exact))
         return first + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in rest)
     if isinstance(node, Held):
         return formula(node.args[0], style)
@@ -57,8 +57,7 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
     return f"{type(node).__name__}({listed(args[:1] if is_plain_step else args)})"
 
 
-def _term(term: Expr, style: Style, exact: bool) -> str:
-    parts = quotient(term, style, exact)
+def _term(parts: Quotient, style: Style) -> str:
     top, bottom = ("*".join(_power(power, style) for power in side) for side in (parts.top, parts.bottom))
     below = f"/({bottom})" if len(parts.bottom) > 1 else f"/{bottom}" if bottom else ""
     return "-" * parts.negative + top + below
@@ -66,8 +65,8 @@ def _term(term: Expr, style: Style, exact: bool) -> str:
 
 def _power(power: Power, style: Style) -> str:
     base, exponent = power
-    if base.is_Rational and base >= 0 and (written := decimal(base)):
-        text = written[0] + (f"e{written[1]}" if written[1] else "")
+    if base.is_Rational and base >= 0 and (number := decimal(base)):
+        text = number[0] + (f"e{number[1]}" if number[1] else "")
     else:
         text = formula(base, style)
     if exponent == S.Half:

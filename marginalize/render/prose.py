@@ -15,9 +15,10 @@ _GLOSSARY: dict[type, str] = {
     Phi: "the standard normal distribution function",
     phi: "the standard normal density",
     Phi2: "the standard bivariate normal distribution function, whose last argument is the correlation",
-    OwenT: "Owen's T function",
+    OwenT: "Owen's function",
     expit: "the inverse of the logit",
     sympy.beta: "the beta function",
+    sympy.DiracDelta: "the Dirac delta",
     sympy.zeta: "the zeta function",
 }
 _TARGETS = {
@@ -44,9 +45,13 @@ def model(writer: Plain) -> str:
     subject = writer.outline.subject
     if subject.predictor is None:
         return ""
-    response = f"the response is {writer.phrase(subject.family)}" if subject.family else "the model is"
-    link = f"{writer.phrase(subject.link)} link and " if subject.link else ""
-    return f"Given the random effects, {response}, with {link}predictor"
+    family = (
+        f"Given the random effects, the response is {writer.phrase(subject.family)}. "
+        if subject.family
+        else ""
+    )
+    link = f"link is {writer.phrase(subject.link)} and the " if subject.link else ""
+    return f"{family}The {link}predictor is"
 
 
 def target(writer: Plain) -> str:
@@ -80,7 +85,7 @@ def units(writer: Plain, given: dict[str, str]) -> str:
 def methods(writer: Plain) -> str:
     """Which target was computed, under what model, and how."""
     outline, subject = writer.outline, writer.outline.subject
-    what = writer.phrase(subject.title)
+    what = writer.title
     if subject.predictor is None:
         sentences = [f"We computed the {what} {writer.maths(outline.written_problem)}."]
     else:
@@ -90,7 +95,9 @@ def methods(writer: Plain) -> str:
         independent = ", independently" * (len(outline.laws) > 1)
         sentences.append(f"We took {listed(map(writer.maths, outline.laws))}{independent}.")
     sentences += [*map(writer.phrase, subject.notes), how(writer)]
-    if conditions := [writer.maths(condition.holds) for condition in outline.record.conditions]:
+    if conditions := [
+        writer.maths(condition.holds) for condition in outline.record.conditions if not outline.divergence
+    ]:
         sentences.append(f"The result requires {listed(conditions)}.")
     return " ".join(filter(None, sentences))
 
@@ -98,6 +105,8 @@ def methods(writer: Plain) -> str:
 def how(writer: Plain) -> str:
     outline = writer.outline
     nodes = outermost(outline.record.result, outline.style)
+    if outline.divergence:
+        return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
         return "No integration is needed."
     if not nodes:

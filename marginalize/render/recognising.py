@@ -48,7 +48,7 @@ class Recogniser:
     _seen: dict[Basic, Basic] = field(default_factory=dict)
 
     def __call__(self, node: Basic) -> Basic:
-        if not self.values or not node.args:
+        if not node.args:
             return node
         if node not in self._seen:
             self._seen[node] = self._rewrite(node)

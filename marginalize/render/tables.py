@@ -17,10 +17,7 @@ class Column:
     cells: tuple[str, ...]
 
     def width(self) -> float:
-        return max(
-            width(cell.replace(r"\allowbreak", "").replace("$", "").replace(" (", r"\ ("))
-            for cell in (self.head, *self.cells)
-        )
+        return max(width(rf"\text{{{cell}}}") for cell in (self.head, *self.cells))
 
 
 def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Iterator[str]:
@@ -45,9 +42,7 @@ def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Ite
         )
         for start in range(0, count, _ROWS):
             rows = [r"\hline", head, r"\hline", *body[start : start + _ROWS], r"\hline"]
-            lines = [
-                r"\begin{center}",
-                r"\renewcommand{\arraystretch}{1.2}",
-                rf"\begin{{tabular}}{{{kinds}}}",
-            ]
-            yield "\n".join([*lines, *(f"  {row}" for row in rows), r"\end{tabular}", r"\end{center}"])
+            # As a display, a table stays on the page of the sentence before it.
+            yield "\n".join(
+                [rf"\[\begin{{tabular}}{{{kinds}}}", *(f"  {row}" for row in rows), r"\end{tabular}\]"]
+            )

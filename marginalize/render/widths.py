@@ -24,16 +24,16 @@ _FIXED = {
     **dict.fromkeys("()[]", 0.39),
     **dict.fromkeys([".", "'", "|", r"\vert", r"\lvert", r"\rvert", "!"], 0.3),
     **dict.fromkeys([r"\{", r"\}", r"\_"], 0.5),
-
-        r"\,": 0.17,
-        r"\;": 0.28,
-        "\\ ": 0.34,
-        r"\!": 0.0,
-        r"\quad": 1.0,
-        r"\qquad": 2.0,
-        ",": 0.45,
-        ";": 0.45
-    ,
+    r"\,": 0.17,
+    r"\;": 0.28,
+    "\\ ": 0.34,
+    r"\!": 0.0,
+    r"\allowbreak": 0.0,
+    r"\phantom": 0.0,
+    r"\quad": 1.0,
+    r"\qquad": 2.0,
+    ",": 0.45,
+    ";": 0.45,
     **dict.fromkeys([r"\left", r"\right"], 0.6),
     **dict.fromkeys([r"\int", r"\iint", r"\sum", r"\prod", r"\infty", r"\to"], 1.5),
 }
@@ -64,6 +64,8 @@ def _run(tokens: Iterator[str], font: str, script: bool) -> float:
             rows[-1].append(0.0)
         elif token == "\\\\":
             rows.append([0.0])
+        elif token == "$":
+            font = "maths" if font == "text" else "text"
         elif token in "^_":
             own = _SCRIPT ** (not script) * _atom(next(tokens, ""), tokens, font, True) + 0.05
             rows[-1][-1] += max(own - scripts, 0)
@@ -82,7 +84,7 @@ def _atom(token: str, tokens: Iterator[str], font: str, script: bool) -> float:
     if token == "{":
         return _run(tokens, font, script)
     if token.startswith(r"\begin"):
-        return _run(tokens, font, script) + 2.0
+        return _SCRIPT * _run(tokens, font, True) if "small" in token else _run(tokens, font, script) + 2.0
     if token in (r"\frac", r"\tfrac", r"\binom"):
         return max(argument(), argument()) + (1.5 if token == r"\binom" else 0.24)
     if token == r"\sqrt":

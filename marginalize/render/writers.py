@@ -18,8 +18,10 @@ from marginalize.render.plain_text import formula
 from marginalize.render.widths import width
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.parsing import parse
+from marginalize.symbolic.record import Target
 
 _INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
+_RELATIONS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
 _LONG_WORD = 24  # characters
 
 
@@ -43,24 +45,16 @@ class Plain:
 
     def phrase(self, text: str) -> str:
         """The package's own text, in which maths stands between backticks."""
-        return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
+        return self.text(text.replace("`", ""))
 
-    def _pieces(self, text: str) -> Iterator[str | Basic]:
-        for i, piece in enumerate(text.split("`")):
-            yield self._read(piece) if i % 2 else piece
-
-    def _read(self, source: str) -> str | Basic:
-        if source in self.outline.names:
-            return symbol(source)
-        try:
-            read = parse(source)
-        except ModelError:
-            return source  # notation such as z′Gz, which is no expression
-        return self.outline.named(read if (statement := indicated(read)) is None else statement)
+    @property
+    def title(self) -> str:
+        return self.phrase(self.outline.subject.title.replace(Target.ZERO, "at `b = 0`"))
 
 
 class Latex(Plain):
     shows_laws = False
+    has_tags = True
 
     def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
         super().__init__(outline)
@@ -92,6 +86,22 @@ class Latex(Plain):
 
     def function(self, function: type) -> str:
         return self.inline(self.printer.function_name(function))
+
+    def phrase(self, text: str) -> str:
+        return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
+
+    def _pieces(self, text: str) -> Iterator[str | Basic]:
+        for i, piece in enumerate(text.split("`")):
+            yield self._read(piece) if i % 2 else piece
+
+    def _read(self, source: str) -> str | Basic:
+        if source in self.outline.names:
+            return symbol(source)
+        try:
+            read = parse(source.translate(_RELATIONS).replace(" = ", " == "))
+        except ModelError:
+            return source  # notation such as z′Gz, which is no expression
+        return self.outline.named(read if (statement := indicated(read)) is None else statement)
 
     def notation(self, source: str) -> str:
         """The package's own LaTeX, in which names and expressions stand between backticks."""
@@ -130,7 +140,7 @@ class Latex(Plain):
         return escaping.upright(word)
 
     def display(self, rows: Sequence[Row]) -> str:
-        body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line))
+        body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line, self.has_tags))
         return self._environment(body)
 
     def _environment(self, body: str) -> str:
@@ -148,6 +158,8 @@ class Latex(Plain):
 
 
 class Markdown(Latex):
+    has_tags = False  # the aligned environment takes none
+
     def text(self, text: str) -> str:
         return escaping.in_markdown(text)
 
