@@ -2,5 +2,6 @@
 
 from marginalize.fitted.fit import Fit
 from marginalize.fitted.fit_file import read_fit
+from marginalize.fitted.likelihood import fit_model
 
-__all__ = ["Fit", "read_fit"]
+__all__ = ["Fit", "fit_model", "read_fit"]

@@ -12,6 +12,7 @@ from sympy import Expr
 from marginalize.errors import ModelError
 from marginalize.fitted import estimates as given
 from marginalize.fitted import plots, results, rows
+from marginalize.fitted.bootstrap import bootstrap
 from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
@@ -43,6 +44,7 @@ class Fit:
     ranges: Mapping[str, tuple[float, float]]
     levels: Mapping[str, tuple[str, ...]]
     restrictions: Mapping[str, Expr]
+    loglik: float | None
     units: str | None
     source: str
     notes: tuple[str, ...]  # caveats, which every table repeats
@@ -61,6 +63,7 @@ class Fit:
         ranges: Any = None,
         levels: Any = None,
         restrictions: Mapping[str, Any] | None = None,
+        loglik: float | None = None,
         units: str | None = None,
         source: str = "",
         notes: Iterable[str] = (),
@@ -89,6 +92,7 @@ class Fit:
             estimated=estimates is not None,
             levels=given.read_levels(levels),
             restrictions={name: to_expr(value) for name, value in (restrictions or {}).items()},
+            loglik=loglik,
             units=units,
             source=source,
             notes=(notes,) if isinstance(notes, str) else tuple(notes),
@@ -123,10 +127,12 @@ class Fit:
         """Rows as values for the model's symbols, factors included: `fit.mean().evaluate(fit.encode(rows))`."""
         return rows.encode(self.read(data), sorted(self.model.names.difference(self.estimates)), self.levels)
 
-    def with_draws(self, draws: Any, *, failed: int = 0, draws_are: str = "given draws") -> "Fit":
+    def with_draws(
+        self, draws: Any, *, failed: int = 0, draws_are: str = "given draws", notes: Iterable[str] = ()
+    ) -> "Fit":
         """The same estimates, with intervals from a table of posterior or bootstrap draws."""
         kept = {name: value for name, value in self.__getstate__().items() if name != "estimated"}
-        changed = {"draws": draws, "failed": failed, "draws_are": draws_are}
+        changed = {"draws": draws, "failed": failed, "draws_are": draws_are, "notes": (*self.notes, *notes)}
         return Fit(**{**kept, **changed, "estimates": self.estimates if self.estimated else None})
 
     @staticmethod
@@ -141,6 +147,7 @@ class Fit:
     predict_slope = results.predict_slope
     predict_icc = results.predict_icc
     plot = plots.plot
+    bootstrap = bootstrap
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (hasattr(GLMM, name) or name in GLMM.__annotations__):
@@ -168,4 +175,6 @@ class Fit:
             lines.append(f"  covariate {name}: {', '.join(self.levels.get(name, [seen]))}")
         if self.model.effects:
             lines.append(f"  effects: {', '.join(self.model.effects)}")
+        if self.loglik is not None:
+            lines.append(f"  log-likelihood: {self.loglik:.5f}")
         return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])

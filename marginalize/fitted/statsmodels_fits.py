@@ -121,6 +121,8 @@ def _linear(result: Any) -> Fit:
     free = result.freepat
     if result.cov_pen is not None or model.fe_pen is not None or (free and not np.all(free.fe_params)):
         raise ModelError("a MixedLM with penalties or with coefficients held fixed is not supported")
+    if np.linalg.matrix_rank(model.exog / np.abs(model.exog).max(axis=0).clip(1e-300)) < model.k_fe:
+        raise ModelError("the columns of the design are collinear, so the coefficients are not identified")
     built = _Builder(model, model.exog_names[: model.k_fe], result.fe_params)
     size = model.k_re
     pattern = np.tril(np.ones((size, size)) if free is None else free.cov_re) != 0

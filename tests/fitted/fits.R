@@ -32,7 +32,7 @@ case <- function(name, fit, random = list(~1), eta = predict(fit, new, re.form =
   write_fit(fit, paste0(name, ".json"))
   blocks <- if (inherits(fit, "glmmTMB")) VarCorr(fit)$cond else VarCorr(fit)
   variance <- spread(blocks, random)
-  want <- data.frame(eta, variance, mean = times * average(inverse, eta, variance), se)
+  want <- data.frame(variance, sigma = sigma(fit), mean = times * average(inverse, eta, variance), se)
   write.csv(format(want, digits = 17), paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
 }))
 refused <- function(name, fit) {
@@ -63,9 +63,12 @@ case("singular", glmer(noise > 0 ~ x + (1 | g), d, binomial))
 case("singular-slope", lmer(noise ~ x + (x | g), d), list(~x))
 case("lmer-ml", lmer(y ~ x + (x | g), d, REML = FALSE), list(~x))
 case("tmb-ml", glmmTMB(y ~ x + (x | g), d), list(~x))
-case("tmb-reml", glmmTMB(y ~ x + (x | g) + (1 | h), d, REML = TRUE), list(~x, ~1))
-case("tmb-structures", glmmTMB(y ~ x + cs(0 + o | g) + diag(x | h), d), list(~0 + o, ~x))
-case("tmb-ar1", glmmTMB(y ~ x + ar1(0 + o | g), d), list(~0 + o))
+# With REML, glmmTMB 1.1.5's predict(re.form = NA) estimates the coefficients again, without the effects.
+case("tmb-reml", fit <- glmmTMB(y ~ x + (x | g) + (1 | h), d, REML = TRUE), list(~x, ~1),
+     eta = cbind(1, new$x) %*% fixef(fit)$cond)
+d$z <- d$y + rnorm(60)[interaction(d$g, d$o)] + 0.3 * d$x * rnorm(6)[d$h]
+case("tmb-structures", glmmTMB(z ~ x + cs(0 + o | g) + diag(x | h), d), list(~0 + o, ~x))
+case("tmb-ar1", glmmTMB(z ~ x + ar1(0 + o | g), d), list(~0 + o))
 case("tmb-mapped", glmmTMB(k ~ x + (1 | g), d, poisson, map = list(theta = factor(NA)), start = list(theta = 0)))
 case("tmb-fixed-only", fit <- glmmTMB(w ~ poly(x, 2), d, Gamma("log"), dispformula = ~s), list(),
      se = predict(fit, new, type = "response", se.fit = TRUE)$se.fit)

@@ -1,0 +1,100 @@
+"""The picture, and the commands `predict` and `r-exporter`."""
+
+import csv
+import io
+
+import numpy as np
+import pytest
+from scipy.special import expit, ndtri
+
+import marginalize as mg
+from marginalize.cli.main import main
+
+pytest.importorskip("pandas")
+
+
+@pytest.fixture
+def pyplot():
+    pytest.importorskip("matplotlib").use("agg")
+    from matplotlib import pyplot
+
+    yield pyplot
+    pyplot.close("all")
+
+
+def test_the_plot_draws_what_the_tables_hold(toenail, pyplot):
+    figure = toenail.plot("time", by="treatment", span=(0, 24), clusters=2)
+    panel = figure.axes[0]
+    population, zero, *clusters = (line.get_ydata()[0] for line in panel.lines)
+    assert (round(population, 3), round(zero, 3)) == (0.356, 0.166)
+    np.testing.assert_allclose(sorted(clusters), expit(-1.61464 + 4.00046 * ndtri([0.25, 0.75])), rtol=1e-4)
+    (shade,) = panel.patches
+    assert (shade.get_x(), shade.get_width()) == (18.5, 5.5)
+    assert [own.get_title() for own in figure.axes] == ["treatment = itraconazole", "treatment = terbinafine"]
+    assert "95% pointwise intervals" in [text.get_text() for text in figure.legends[0].texts]
+
+
+def test_a_failed_plot_leaves_no_figure(toenail, pyplot):
+    with pytest.raises(mg.ModelError, match="missing the column treatment"):
+        toenail.plot("time")
+    assert not pyplot.get_fignums()
+
+
+def test_text_and_picture(toenail_file, tmp_path, capsys, pyplot):
+    contrast = ["--contrast", "treatment=terbinafine", "--against", "treatment=itraconazole"]
+    assert main(["predict", str(toenail_file), "--at", "time=12", *contrast]) == 0
+    out = capsys.readouterr().out
+    assert "-0.04277" in out and "target: population-averaged" in out
+    plot = ["--plot", "time", "--at", "treatment=terbinafine", "-o", str(tmp_path / "curve.png")]
+    assert main(["predict", str(toenail_file), *plot]) == 0
+    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_rows_from_a_spreadsheet_come_back_as_text(toenail_file, toenail, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("\ufeffid;Time\r\n007;0,5\r\n=1+1;20\r\n", "utf-8")
+    arguments = [
+        "--rows",
+        str(tmp_path / "new.csv"),
+        "--at",
+        "treatment=terbinafine",
+        "--slope",
+        "time",
+        "--csv",
+    ]
+    assert main(["predict", str(toenail_file), *arguments]) == 0
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert [(row["id"], row["extrapolation"]) for row in rows] == [("007", "False"), ("'=1+1", "True")]
+    want = toenail.slope("time").evaluate(toenail.encode({"time": [0.5, 20], "treatment": "terbinafine"}))
+    np.testing.assert_allclose([float(row["estimate"]) for row in rows], want, rtol=1e-12)
+
+
+def test_a_model_file_with_draws(tmp_path, capsys):
+    model = (
+        'version = 1\npredictor = "a + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(var=v)"\n'
+    )
+    (tmp_path / "model.toml").write_text(model)
+    (tmp_path / "draws.csv").write_text("a,v\n" + "".join(f"{k / 40},2\n" for k in range(41)))
+    assert main(["predict", str(tmp_path / "model.toml"), "--draws", str(tmp_path / "draws.csv")]) == 0
+    assert f"{np.exp(1.5):.6g}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--at", "time=1", "--at", "treatment=x"], "itraconazole, terbinafine"),
+        (["--at", "tme=1"], "did you mean 'time'"),
+        (["--contrast", "time=1"], "both sides"),
+        (["--plot", "time"], ".png"),
+        (["-o", "{fit}"], "is an input"),
+    ],
+)
+def test_mistakes_give_one_line(toenail_file, tmp_path, capsys, arguments, words):
+    (fit := tmp_path / "fit.json").write_bytes(toenail_file.read_bytes())
+    assert main(["predict", str(fit), *(word.format(fit=fit) for word in arguments)]) == 2
+    error = capsys.readouterr().err
+    assert words in error and error.count("\n") == 1
+
+
+def test_the_exporter_is_printed(capsys):
+    assert main(["r-exporter"]) == 0
+    assert "write_fit <- " in capsys.readouterr().out
