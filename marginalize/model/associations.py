@@ -67,9 +67,9 @@ def correlation(
 def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
     """The share of Var(Y) for each grouping factor, and the "residual" one. The shares add up to 1.
 
-    A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds to the
-    variance explained by those before it, so list nested factors from the outermost. With `crossed` there is no
-    order, and the share is the average over all orders (the Shapley value).
+    A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds to
+    the variance explained by those before it, so list nested factors from the outermost. With `crossed` there
+    is no order, and the share is the average over all orders (the Shapley value).
     """
     listed = model.random if factors is None else items_of(factors) if is_sequence(factors) else [factors]
     groups = [read_effects(factor, model.random) for factor in listed]
@@ -150,8 +150,8 @@ def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Deriva
 def additive_share(model: GLMM, effects: Any = None) -> Derivation:
     """Psi**2 V / Var(Y), where V is the effects' variance in the predictor and Psi = E[d mean / d eta].
 
-    With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the heritability
-    on the response scale.
+    With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the
+    heritability on the response scale.
     """
     shared = read_effects(effects, model.random)
     eta = symbol(model.unused_name("eta"))
@@ -159,8 +159,8 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
     _, _, paths = part(model.random, shared)
     if elsewhere := names_in(substitute(mean, paths)).intersection(shared):
         raise ModelError(
-            f"{min(elsewhere)} moves the mean through the zero part or the dispersion, so the predictor alone "
-            "does not give its additive share: use icc()"
+            f"{min(elsewhere)} moves the mean through the zero part or the dispersion, so the predictor "
+            "alone does not give its additive share: use icc()"
         )
     slope = averaged(
         substitute(piecewise_as_steps(mean).diff(eta), {eta.name: model.predictor}), model.random
@@ -174,7 +174,7 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
 
 
 def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation:
-    """exp(sqrt(2 v) z), with z the upper quartile of the standard normal law, which is sqrt(2) erfinv(1/2)."""
+    """exp(sqrt(2 v) z), with z = sqrt(2) erfinv(1/2) the upper quartile of the standard normal law."""
     if model.link.name != link:
         raise ModelError(f"the median {kind} ratio needs the {link} link, not {model.link.name}")
     differing = read_effects(effects, model.random)
@@ -193,10 +193,10 @@ def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation
 
 
 def median_odds_ratio(model: GLMM, effects: Any = None) -> Derivation:
-    """The median ratio of the higher to the lower odds in two clusters that differ in the normal `effects`."""
+    """The median of the higher odds over the lower, in two clusters that differ in the normal `effects`."""
     return _median_ratio(model, effects, "odds", "logit")
 
 
 def median_rate_ratio(model: GLMM, effects: Any = None) -> Derivation:
-    """The median ratio of the higher to the lower rate in two clusters that differ in the normal `effects`."""
+    """The median of the higher rate over the lower, in two clusters that differ in the normal `effects`."""
     return _median_ratio(model, effects, "rate", "log")

@@ -23,6 +23,7 @@ from marginalize.model.rows import Column, Table, exactly, read_table
 from marginalize.model.wording import aligned, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
+from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.record import Subject, Target
 
 if TYPE_CHECKING:
@@ -67,12 +68,9 @@ def _shown(quantity: Derivation, at: Point | None) -> str:
         if quantity.is_closed_form:
             return maths(quantity.result).strip("`")
         return f"a function of {', '.join(sorted(quantity.inputs))}"
-    value = (
-        quantity.within(at, 10.0 ** -(_SHOWN_DIGITS + 2))
-        if isinstance(quantity, Pooled)
-        else quantity.evaluate(at)
-    )
-    return f"{value: .{_SHOWN_DIGITS}g}"
+    if isinstance(quantity, Pooled):
+        return f"{quantity.within(at, 10.0 ** -(_SHOWN_DIGITS + 2)): .{_SHOWN_DIGITS}g}"
+    return f"{quantity.evaluate(at): .{_SHOWN_DIGITS}g}"
 
 
 def _label(term: Expr) -> str:
@@ -81,48 +79,44 @@ def _label(term: Expr) -> str:
 
 def _by_term(expr: Expr, covariates: Sequence[str]) -> dict[Expr, Expr]:
     """The expression as coefficients, free of the covariates, of terms that hold the covariates."""
-    found = {S.One: S.Zero}
-    expanded = sympy.expand(expr, deep=False)
-    while (further := Add(*(sympy.expand(t, deep=False) for t in _opened(expanded)))) != expanded:
-        expanded = further
-    for product in Add.make_args(expanded):
+    found: dict[Expr, Expr] = {}
+    for product in Add.make_args(sympy.expand(expr, power_exp=False, power_base=False, log=False)):
         coefficient, term = product.as_independent(*map(symbol, covariates), as_Add=False)
         if product != 0:
             found[term] = found.get(term, S.Zero) + coefficient
-    return dict(
-        sorted(found.items(), key=lambda item: (item[0] != 1, sympy.count_ops(item[0]), str(item[0])))
-    )
+    return {term: found[term] for term in sorted(found, key=lambda term: (sympy.count_ops(term), str(term)))}
 
 
-def _opened(expr: Expr) -> Iterator[Expr]:
-    """The terms of a sum, with whole powers of sums among their factors multiplied out."""
-    for term in Add.make_args(expr):
-        factors = sympy.Mul.make_args(term)
-        yield sympy.Mul(
-            *(sympy.expand(f, deep=False) if f.is_Pow and f.exp.is_positive else f for f in factors)
-        )
+def _combination(expr: Expr, terms: Sequence[Expr], covariates: Sequence[str]) -> list[Expr] | None:
+    """The coefficients with which the terms add up to `expr`, if there are any."""
+    *parts, target = (_by_term(part, covariates) for part in (*terms, expr))
+    basis = list(dict.fromkeys(term for part in (*parts, target) for term in part))
+    matrix = sympy.Matrix([[part.get(term, 0) for part in parts] for term in basis])
+    wanted = sympy.Matrix([target.get(term, 0) for term in basis])
+    if len(pivots := list(matrix.T.rref()[1])) < len(terms):
+        raise ModelError("one of the terms is a combination of the others")
+    solution = matrix[pivots, :].inv() * wanted[pivots, :]
+    return list(solution) if not any(sympy.expand(gap) != 0 for gap in matrix * solution - wanted) else None
 
 
 def marginal_coefficients(model: GLMM, design: Any, terms: Any = None, weights: Any = None) -> Coefficients:
     """The coefficients of g(E[Y]) on an intercept and `terms`, which default to those of the fixed predictor.
 
-    Where averaging preserves the link they are exact, and `design` need only name the covariates. Otherwise it
-    is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
+    Where averaging preserves the link they are exact, and `design` need only name the covariates. Otherwise
+    it is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
     """
     table = read_table(design, model.names, weights) if hasattr(design, "items") else None
     covariates = _covariates(model, design, weights) if table is None else list(table.columns)
     columns = _terms(model, terms, covariates)
     mean = model.link_mean()
-    found = _by_term(substitute(mean.result, {name: symbol(name) for name in mean.names}), covariates)
-    found = {term: value for term, value in found.items() if value != 0}
-    # Without rows to project on, the powers of x that a random slope adds under the log link are terms too.
-    added = [term for term in found if term not in columns]
-    is_plain = all(term.is_polynomial() and names_in(term) <= set(covariates) for term in added)
-    if not added or (table is None and terms is None and is_plain):
-        if not any(names_in(condition.holds).intersection(covariates) for condition in mean.conditions):
-            return _exact(
-                model, mean, {term: found.get(term, S.Zero) for term in [*columns, *added]}, covariates
-            )
+    if mean.is_closed_form and not any(names_in(c.holds).intersection(covariates) for c in mean.conditions):
+        formula = substitute(mean.result, {name: symbol(name) for name in mean.names})
+        if table is None and terms is None:
+            # Under the log link, a random slope adds powers of its covariate.
+            added = _by_term(formula, covariates)
+            columns += [t for t in added if t not in columns and t.is_polynomial()]
+        if (values := _combination(formula, columns, covariates)) is not None:
+            return _exact(model, mean, dict(zip(columns, values, strict=True)), covariates)
     if table is None:
         raise ModelError(
             f"averaging does not keep this model linear on the {model.link.name} scale, so its marginal "
@@ -145,7 +139,7 @@ def _terms(model: GLMM, terms: Any, covariates: Sequence[str]) -> list[Expr]:
     if terms is not None:
         listed = [S.One, *map(to_expr, items_of(terms) if is_sequence(terms) else [terms])]
     elif form := linear_form(model.predictor, model.effects):
-        listed = list(_by_term(form[0], covariates))
+        listed = [S.One, *_by_term(form[0], covariates)]
     else:
         raise ModelError(
             "the predictor is not linear in its effects, so it has no fixed terms: give the terms"
@@ -193,26 +187,19 @@ def _exact(
 
 def _design_column(term: Expr, table: Table) -> tuple[list[Fraction], bool]:
     """A term's values in the rows, and whether they had to be rounded to doubles, as log(x) is."""
-    if term.is_polynomial() and all(c.is_Rational for c in term.as_coefficients_dict().values()):
-        polynomial = sympy.Poly(term, *map(symbol, table.columns))
-        if polynomial.domain.is_QQ or polynomial.domain.is_ZZ:
-            parts = [(powers, Fraction(int(c.p), int(c.q))) for powers, c in polynomial.terms()]
-            return [
-                sum(
-                    (
-                        c * prod(x**k for x, k in zip(p.values(), powers, strict=True) if k)
-                        for powers, c in parts
-                    ),
-                    Fraction(),
-                )
-                for p in table.points
-            ], False
-    values = np.broadcast_to(derive(term, names=table.columns).evaluate(table.columns), table.size)
-    return exactly(values), bool(np.any(values % 1))
+    polynomial = term.as_poly(*map(symbol, table.columns)) if term.is_polynomial() else None
+    if polynomial is None or not all(factor.is_Rational for factor in polynomial.coeffs()):
+        values = derive(term, names=table.columns).evaluate(table.columns)
+        return exactly(values), bool(np.any(values % 1))
+    parts = [(point_number(factor), powers) for powers, factor in polynomial.terms()]
+    return [
+        sum((factor * prod(map(pow, point.values(), powers)) for factor, powers in parts), Fraction())
+        for point in table.points
+    ], False
 
 
 def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients:
-    """Least squares (Hedeker et al. 2018): beta = G^-1 E[t y], with G = E[t t'] over the rows, inverted exactly.
+    """Least squares (Hedeker et al. 2018): beta = E[t t']^-1 E[t y] over the rows, with an exact inverse.
 
     So each coefficient is the average of y = g(E[Y]) times a known multiplier for each row.
     """
@@ -225,9 +212,7 @@ def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients
             f"in these rows the term {_label(terms[redundant[0]])} is a combination of the others"
         )
     inverse = gram.inv().to_Matrix()
-    fractions = np.array(
-        [[Fraction(int(x.p), int(x.q)) for x in row] for row in inverse.tolist()], dtype=object
-    )
+    fractions = np.array([[point_number(x) for x in row] for row in inverse.tolist()], dtype=object)
     y, factor = model.link.forward(*unit_means(model)), model.unused_name("c")
 
     def weighted(multipliers: Column) -> Expr:

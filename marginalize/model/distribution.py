@@ -75,18 +75,27 @@ def cumulative_probability(model: GLMM, k: Any) -> Derivation:
 
 def share_below(model: GLMM, level: Any) -> Derivation:
     """The share of clusters whose mean E[Y | b] is at most `level`."""
-    bound, link = _free(model, level), model.link
-    excess, (low, high) = model.given.mean - bound, link.range
-    if model.given.mean == model.given.linked.mu and link.increasing and link.forward_formula is not None:
+    bound, link, mean = _free(model, level), model.link, model.given.mean
+    scale = mean / model.given.linked.mu  # such as the number of trials
+    problem = averaged(Heaviside(bound - mean, 1), model.random)
+    is_scaled = scale == 1 or not isinstance(model.family, Custom)
+    if (
+        is_scaled
+        and not used_by(scale, model.random)
+        and link.increasing
+        and link.forward_formula is not None
+    ):
         # On the scale of the predictor the step is linear in the effects, which has a closed form.
-        inside = (bound > low) & (bound < high)
-        if inside is S.true:
-            excess = model.predictor - link.forward(bound)
+        mu, (low, high) = bound / scale, link.range
+        ends = [(S.Zero, mu <= low), (S.One, mu >= high)]
+        if decided := [value for value, case in ends if case is S.true]:
+            problem = decided[0]
+        else:
+            inside = averaged(Heaviside(link.forward(mu) - model.predictor, 1), model.random)
+            problem = sympy.Piecewise(*ends, (inside, True))
     subject = model.subject(
-        "share of clusters with a mean up to a level",
-        rf"\Pr\{{\mathrm{{E}}(Y \mid b) \le {maths(bound)}\}}",
+        "share of clusters with a mean up to a level", rf"\Pr\{{\mathrm{{E}}(Y \mid b) \le {maths(bound)}\}}"
     )
-    problem = averaged(Heaviside(-excess, 1), model.random)
     return model.declaring(declared_symbols(level)).derive(problem, subject)
 
 

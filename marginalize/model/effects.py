@@ -114,7 +114,7 @@ def joint_moment(first: Expr, second: Expr, laws: Laws, shared: Collection[str])
 
 
 def covariance(first: Expr, second: Expr, laws: Laws, shared: Collection[str] | None = None) -> Expr:
-    """The covariance of two functions of the effects that have the `shared` ones in common, by default all."""
+    """The covariance of two functions of the effects that have the `shared` ones, or all, in common."""
     shared = effect_names(laws) if shared is None else shared
     if not shared:
         return S.Zero
@@ -158,7 +158,8 @@ def predictor_covariance(
         elif any(not (slope * other).is_zero for slope in a.values() for other in b.values()):
             if paths.keys() and isinstance(law, StudentT):
                 return covariance(first, second, laws, shared)
-            total += covariance(*(Add(*(s[e.name] * e for e in law.effects)) for s in (a, b)), (law,))
+            one, other = (Add(*(slopes[e.name] * e for e in law.effects)) for slopes in (a, b))
+            total += covariance(one, other, (law,))
     return total
 
 

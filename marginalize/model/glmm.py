@@ -58,9 +58,9 @@ def _locked(quantity: Callable[P, T]) -> Callable[P, T]:
 class GLMM:
     """A generalised linear mixed model. Immutable and picklable.
 
-    `predictor` is any expression in covariates, parameters and effects. `random` is the effects' law, or a list
-    of independent laws. `zero` is the logit of an extra zero, which makes a hurdle when the family has no zeros
-    of its own. `offset` is added to the predictor, and so is the logarithm of `exposure`.
+    `predictor` is any expression in covariates, parameters and effects. `random` is the effects' law, or a
+    list of independent laws. `zero` is the logit of an extra zero, which makes a hurdle when the family has
+    no zeros of its own. `offset` is added to the predictor, and so is the logarithm of `exposure`.
     """
 
     predictor: Expr
@@ -82,10 +82,10 @@ class GLMM:
         offset: Any = None,
         exposure: Any = None,
     ) -> None:
-        laws = items_of(random) if is_sequence(random) else [random]
+        listed = items_of(random) if is_sequence(random) else [random]
         link, by_name_only = read_link(link), not isinstance(family, Family)
         family = family if isinstance(family, Family) else families.named(family)
-        declared = declared_symbols(predictor, zero, offset, exposure, *laws, family, link)
+        declared = declared_symbols(predictor, zero, offset, exposure, *listed, family, link)
         with SYMPY_LOCK:
             eta = to_expr(predictor) + (0 if offset is None else to_expr(offset))
             if exposure is not None:
@@ -93,7 +93,7 @@ class GLMM:
                 eta += _log_exposure(exposure, link)
             zero = None if zero is None else to_expr(zero)
             parts = [eta, *map(symbol, link.names), *([] if zero is None else [zero])]
-            laws = independent_laws(laws, *parts, *map(symbol, family.names))
+            laws = independent_laws(listed, *parts, *map(symbol, family.names))
             if by_name_only and (clash := family.names & names_in(*parts, *laws)):
                 raise ModelError(
                     f"{min(clash)} is both a name in the model and a parameter of the {family.name} family: "
@@ -233,7 +233,7 @@ class GLMM:
         requirements: Iterable[Condition] | None = None,
         names: Iterable[str] | None = None,
     ) -> Derivation:
-        """The derivation of one of this model's quantities, by default with its own requirements and names."""
+        """The derivation of one of the model's quantities, by default with its requirements and names."""
         with SYMPY_LOCK:
             if subject.target not in (Target.ZERO, Target.CONDITIONAL):
                 subject = replace(subject, notes=(*subject.notes, *outside.report(self)))

@@ -79,7 +79,7 @@ class Observations:
         return {name: sympy.Rational(exactly(c[row : row + 1])[0]) for name, c in self.columns.items()}
 
     def form(self, row: int) -> int | None:
-        """The response, where the density's formula depends on it: for a category, or a zero that may be extra."""
+        """The response, where the density's formula depends on it: a category, or a zero that may be extra."""
         y = self.columns[self.y][row]
         return int(y) if self.model.family.ordered or (y == 0 and self.model.zero is not None) else None
 
@@ -105,7 +105,7 @@ class Observations:
     def pooled(
         self, clusters: Sequence[Sequence[int]], counts: Sequence[int]
     ) -> tuple[Expr, list[Condition]]:
-        """The summed log-likelihoods of clusters of one form: each is a row of a table, and they share a formula."""
+        """The summed log-likelihoods of clusters of one form, each a row of one table."""
         members = np.array(clusters)
         taken, columns, settings = {*self.model.names, *self.model.effects}, {}, []
         first: dict[str, Expr] = {}
@@ -132,8 +132,8 @@ class Observations:
 def likelihood(model: GLMM, data: Any, response: Any = "y") -> Derivation:
     """The marginal likelihood of one cluster's rows, all of which share the effects. Constants are included.
 
-    `data` is a DataFrame or a mapping of columns; those that the model names are its covariates. `response` is a
-    column's name, or the column.
+    `data` is a DataFrame or a mapping of columns; those that the model names are its covariates. `response`
+    is a column's name, or the column.
     """
     observations = Observations.read(model, data, response)
     first, code = distinct(observations.columns)
@@ -143,9 +143,9 @@ def likelihood(model: GLMM, data: Any, response: Any = "y") -> Derivation:
 
 
 def log_likelihood(model: GLMM, data: Any, response: Any = "y", cluster: Any = "id") -> Derivation:
-    """The sum of the logarithms of the clusters' `likelihood`s. Each cluster has its own draw of every effect.
+    """The sum of the logarithms of the clusters' `likelihood`s.
 
-    `cluster` is the column of labels, or its name.
+    `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect.
     """
     observations = Observations.read(model, data, response)
     first, code = distinct(observations.columns)
@@ -171,7 +171,7 @@ def log_likelihood(model: GLMM, data: Any, response: Any = "y", cluster: Any = "
             ]
         terms += [term for term, _ in parts]
         required += [requirement for _, own in parts for requirement in own]
-    note = f"The data are {observations.size:,} responses in {len(members):,} independent clusters."
+    note = f"There are {observations.size:,} responses in {len(members):,} clusters, each with its effects."
     subject = model.subject("marginal log-likelihood", r"\ell", notes=[note])
     return observations.derive(Add(*terms), subject, required)
 

@@ -42,10 +42,11 @@ def spelling(name: str) -> str:
 class Link:
     """Link(inverse, *, forward, name, range, increasing, complement, latent_variance).
 
-    `inverse` is the mean as an expression in `eta`; any other name in it is a parameter of the model. The rest
-    is optional: `forward`, in `mu`, serves quantities on the link scale; `range` holds the values of `inverse`;
-    `increasing` says that it rises on the whole line, where SymPy cannot tell; `complement` is 1 - `inverse` in
-    a form that does not cancel; `latent_variance` is that of the error whose distribution function it is.
+    `inverse` is the mean as an expression in `eta`; any other name in it is a parameter of the model. The
+    rest is optional: `forward`, in `mu`, serves quantities on the link scale; `range` holds the values of
+    `inverse`; `increasing` says that it rises on the whole line, where SymPy cannot tell; `complement` is 1 -
+    `inverse` in a form that does not cancel; `latent_variance` is that of the error whose distribution
+    function it is.
     """
 
     name: str
@@ -119,6 +120,8 @@ class Link:
             return self
         if reserved := names_in(*values.values()) & {ETA.name, MU.name}:
             raise ModelError(f"a parameter of a link cannot be named {min(reserved)}")
+        if self.name.startswith("power(") and self.formula.as_base_exp()[0] == ETA:
+            return power_link(substitute(1 / self.formula.exp, values))
         forward, latent = (
             None if part is None else substitute(part, values)
             for part in (self.forward_formula, self.latent_variance)

@@ -12,6 +12,7 @@ from marginalize.derivation import Derivation
 from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
+from marginalize.model.links import LINKS, MU
 from marginalize.model.wording import describe, in_words, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import name_of, to_expr
@@ -87,7 +88,13 @@ def gap(model: GLMM) -> Derivation:
 
 def link_mean(model: GLMM) -> Derivation:
     """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
-    subject = model.subject("mean on the link scale", rf"g({MEAN})", target=Target.POPULATION)
+    name = model.link.name
+    function = rf"\operatorname{{{name}}}" if name in LINKS and name.isalpha() else "g"
+    notes = (
+        [] if function != "g" else [f"The link function `g` takes `mu` to {maths(model.link.forward(MU))}."]
+    )
+    notation = rf"{function}\{{{MEAN}\}}"
+    subject = model.subject("mean on the link scale", notation, target=Target.POPULATION, notes=notes)
     return model.derive(model.link.forward(*unit_means(model)), subject)
 
 

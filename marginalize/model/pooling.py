@@ -20,6 +20,7 @@ from marginalize.derivation.arrays import Floats, doubles
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import MAX_DIGITS
 from marginalize.errors import AccuracyError, ModelError, unknown
+from marginalize.fast import Evaluator
 from marginalize.model.rows import Rows, Table
 from marginalize.precise import Reference
 from marginalize.symbolic import special
@@ -45,7 +46,7 @@ def over_rows(term: Expr, table: Table) -> Expr:
 
 
 def in_rows(requirements: Iterable[Condition], table: Table) -> list[Condition]:
-    """What `over_rows` requires. For many rows the columns stay symbols, and each row is checked when used."""
+    """What `over_rows` requires. For many rows the columns stay symbols, to be checked when used."""
     if table.size > WRITTEN_OUT:
         return list(requirements)
     return [requirement.substituted(setting) for requirement in requirements for setting in table.settings]
@@ -62,7 +63,7 @@ class Average:
     def reference(
         self, point: Mapping[str, Any], digits: int, certify: bool, method: Any
     ) -> tuple[Any, Any, str]:
-        """The average, a bound on its error (the rows' errors, and the rounding of the sum), and the methods."""
+        """The average, a bound on its error (the rows' errors and the sum's rounding), and the method."""
         own = {name: value for name, value in point.items() if name in self.row.names}
         found = [
             self.row.reference({**own, **row}, digits, certify, method=method) for row in self.table.points
@@ -84,6 +85,12 @@ class Average:
             block = slice(start, start + step)
             own = {name: array[block, None] for name, array in arrays.items() if name in self.row.names}
             values, bounds = _bounded(self.row, {**own, **columns})
+            for name in self.table.rounded:
+                # The data are decimals. This shows a step at one of them, or a loss as in x - 2020.
+                column, moves = columns[name], self.table.rounded[name]
+                beside = (np.where(moves, np.nextafter(column, way), column) for way in (-np.inf, np.inf))
+                changes = [self.row.evaluate({**own, **columns, name: x}) - values for x in beside]
+                bounds = bounds + np.max(np.abs(changes), axis=0)
             totals[block] = np.sum(values * shares, axis=-1)
             errors[block] = np.sum((bounds + _SUMMING * abs(values)) * shares, axis=-1)
         return totals, errors
@@ -93,17 +100,19 @@ def _global(number: Any) -> mpmath.mpf:
     return mpmath.mp.make_mpf(number._mpf_)
 
 
-def _bounded(row: Derivation, arrays: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-    values = row.evaluate(arrays)
-    return values, abs(values) * TOLERANCE
+def _bounded(quantity: Derivation, arrays: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+    """The values, and bounds on their errors that are mostly far inside what `evaluate` promises."""
+    values = quantity.evaluate(arrays)
+    again, bounds = quantity.memo("bounds", lambda: Evaluator(quantity.result)).bounded(arrays)
+    return values, np.fmin(bounds + abs(again - values), TOLERANCE * abs(values) + math.ulp(0))
 
 
 @dataclass(frozen=True, repr=False)
 class Pooled(Derivation):
     """A `Derivation` that is the function `outer` of some `averages`.
 
-    Its error is that of `outer`, plus the averages' errors times the sizes of its partial derivatives. That is
-    exact where `outer` is linear in them. Otherwise it is of first order, and doubled.
+    Its error is that of `outer`, plus the averages' errors times the sizes of its partial derivatives. That
+    is exact where `outer` is linear in them. Otherwise it is of first order, and doubled.
     """
 
     outer: Expr = S.Zero
@@ -162,10 +171,10 @@ class Pooled(Derivation):
 
     def evaluate(self, at: Point | None = None, *, log: bool = False) -> Any:
         """The values as float64, with NumPy broadcasting, right to 1e-13 relative."""
-        return (self._logarithm if log else self).within(at, TOLERANCE)
+        return self._logarithm.evaluate(at) if log else self.within(at, TOLERANCE)
 
     @cached_property
-    def _logarithm(self) -> "Pooled":
+    def _logarithm(self) -> Derivation:
         return self._with(sympy.log(self.outer), self.averages, self.subject)
 
     def within(self, at: Point | None, tolerance: float) -> Any:
@@ -195,7 +204,7 @@ class Pooled(Derivation):
                 values[index] = float(self.reference(point, 3 - math.floor(math.log10(tolerance))))
         return values.reshape(shape)[()]
 
-    def substituted(self, values: Mapping[str, Expr], raw: Iterable[Any] = ()) -> "Pooled":
+    def substituted(self, values: Mapping[str, Expr], raw: Iterable[Any] = ()) -> Derivation:
         incoming = names_in(*values.values())
         averages = []
         for average in self.averages:
@@ -213,7 +222,7 @@ class Pooled(Derivation):
                 {**declared_symbols(*raw), **self.declared},
             )
 
-    def diff(self, name: str | Symbol, subject: Subject | None = None) -> "Pooled":
+    def diff(self, name: str | Symbol, subject: Subject | None = None) -> Derivation:
         """The derivative in a parameter, by the chain rule."""
         if (name := name_of(name)) not in self.names:
             raise unknown("name", name, sorted(self.names))
@@ -228,12 +237,12 @@ class Pooled(Derivation):
         quantity = f"derivative in {name} of the {self.subject.quantity}"
         return self._with(outer, averages, subject or replace(self.subject, quantity=quantity, notation=None))
 
-    def _with(self, outer: Expr, averages: Iterable[Average], subject: Subject) -> "Pooled":
+    def _with(self, outer: Expr, averages: Iterable[Average], subject: Subject) -> Derivation:
         with SYMPY_LOCK:
             return _assemble(outer, averages, subject, self.requirements, self.names, self.declared)
 
     @property
-    def unsolved(self) -> "Pooled":
+    def unsolved(self) -> Derivation:
         return self._with(self.outer, [replace(a, row=a.row.unsolved) for a in self.averages], self.subject)
 
     def _one_row_only(self, *_: Any, **__: Any) -> NoReturn:
@@ -256,12 +265,10 @@ def _assemble(
     requirements: tuple[Condition, ...],
     names: frozenset[str],
     declared: Mapping[str, Symbol],
-) -> Pooled:
+) -> Derivation:
     """The record of the whole: each row's steps, taken under its average."""
-    averages = tuple(averages)
-    if not any(average.name in names_in(outer) for average in averages):
-        return derive(outer, subject, requirements=requirements, names=names, declared=declared)  # type: ignore[return-value]
-    kept = [average for average in averages if average.name in names_in(outer)]
+    if not (kept := [average for average in averages if average.name in names_in(outer)]):
+        return derive(outer, subject, requirements=requirements, names=names, declared=declared)
     outer = outer.xreplace({symbol(a.name): symbol(_placeholder(i)) for i, a in enumerate(kept)})
     averages = tuple(replace(average, name=_placeholder(i)) for i, average in enumerate(kept))
     state = {symbol(a.name): Expectation(a.row.problem, Rows.of(a.table)) for a in averages}
@@ -302,7 +309,7 @@ def derive_pooled(
         if not nodes:
             return derive(problem, subject, requirements=requirements, names=names, declared=declared)
         requirements, names = undecided(requirements), names_in(problem).union(names)
-        averages, placeholders = [], {}
+        averages, placeholders = list[Average](), {}
         for node in sorted(nodes, key=lambda node: (len(node.effects), str(node))):
             table = node.laws[0].table
             known = names.union(table.columns)

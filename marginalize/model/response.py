@@ -49,7 +49,7 @@ class Response:
         return self.extra + self.kept * self.family.zero_mass(self.linked)
 
     def density(self, y: Expr) -> Expr:
-        """The density or probability of a possible y. With extra zeros, a symbol stands for a y other than 0."""
+        """The density or probability of a possible y. With extra zeros, a symbol is taken not to be 0."""
         y = S(y)
         if y == 0 and (self.zero is not None or self.family.discrete):
             return self.zero_mass

@@ -125,7 +125,7 @@ class Table(sympy.Atom):
             totals = weights[first]
         else:
             totals = np.zeros(len(first), dtype=object)
-            np.add.at(totals, code, exactly(weights))
+            np.add.at(totals, code, np.array(exactly(weights)))
         return cls({name: column[first] for name, column in columns.items()}, totals)
 
     def __getnewargs__(self) -> tuple[Columns, Column]:
@@ -150,6 +150,12 @@ class Table(sympy.Atom):
         weights = exactly(self.weights)
         total = sum(weights)
         return [weight / total for weight in weights]
+
+    @cached_property
+    def rounded(self) -> dict[str, NDArray[np.bool_]]:
+        """Where a double may not hold a column's entry: anywhere but at the multiples of 1/8 below 2**40."""
+        marks = {name: ((c * 8 % 1 != 0) | (abs(c) > 2**40)).astype(bool) for name, c in self.columns.items()}
+        return {name: mark for name, mark in marks.items() if mark.any()}
 
     @cached_property
     def points(self) -> list[dict[str, Fraction]]:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @lru_cache(maxsize=16)
 def _inputs(model: GLMM) -> list[Derivation]:
-    """Given the effects: whether the link leaves the range, the chance of an extra zero, and what `draw` takes."""
+    """Whether the link leaves the range, the chance of an extra zero, and what `draw` takes."""
     with SYMPY_LOCK:
         outside = model.link.outside(model.predictor, model.family.linked_range)
         parts = outside, model.given.extra, *model.family.sampler_inputs(model.given.linked)

@@ -44,7 +44,8 @@ def _by_sign(requirement: Condition, laws: Laws) -> Iterator[Condition]:
             ends = (closed.substituted({law.effects[0].name: end}) for end in law.support)
             yield from for_all(ends, tuple(others))
             return
+    listed = ", ".join(sorted(names_in(holds).intersection(names)))
     raise ModelError(
-        f"{requirement.reason}, whatever the value of {', '.join(sorted(names_in(holds).intersection(names)))}: "
+        f"{requirement.reason}, whatever the value of {listed}: "
         "write it in a form that makes this plain, such as exp(...)"
     )

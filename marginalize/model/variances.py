@@ -10,7 +10,6 @@ from marginalize.derivation import Derivation
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
 from marginalize.model.means import unit_means
-from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM
@@ -43,18 +42,18 @@ def due_to(model: GLMM, shared: tuple[str, ...]) -> str:
 def variance(model: GLMM) -> Derivation:
     """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
     note = (
-        "A binary response has variance E[Y] (1 - E[Y])."
+        "A binary response with mean `p` has variance `p*(1 - p)`."
         if model.family.is_binary
-        else "By the law of total variance: the mean variance within clusters plus the variance of their means."
+        else "The variance is the mean variance within clusters plus the variance of their means."
     )
-    subject = model.subject("variance", VARIANCE, target=Target.POPULATION, notes=[note])
+    subject = model.subject("marginal variance", VARIANCE, notes=[note])
     return model.derive(total(model), subject)
 
 
 def within_variance(model: GLMM) -> Derivation:
     """E[Var(Y | b)]: the mean variance within clusters."""
     notation = r"\mathrm{E}[\operatorname{Var}(Y \mid b)]"
-    subject = model.subject("variance within clusters", notation, target=Target.POPULATION)
+    subject = model.subject("mean variance within clusters", notation)
     return model.derive(within(model), subject)
 
 
@@ -66,8 +65,9 @@ def between_variance(model: GLMM, effects: Any = None) -> Derivation:
 
 
 def icc(model: GLMM, effects: Any = None) -> Derivation:
-    """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share the effects, by default all."""
+    """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share those effects, or all."""
     shared = read_effects(effects, model.random)
+    note = "The ICC is the variance of the cluster means over the total variance."
     quantity = f"intraclass correlation on the response scale{due_to(model, shared)}"
-    subject = model.subject(quantity, rf"\frac{{{_BETWEEN}}}{{{VARIANCE}}}")
+    subject = model.subject(quantity, r"\mathrm{ICC}", notes=[note])
     return model.derive(between(model, shared) / total(model), subject)

@@ -50,7 +50,7 @@ _BY_SPELLING = {
 
 
 def named(name: str, /, **parameters: Any) -> Family:
-    """The family with this name, ours or R's, in any case. A parameter left out is a symbol of its own name."""
+    """The family of this name, ours or R's, in any case. A parameter left out becomes a symbol."""
     if not isinstance(name, str):
         raise ModelError(f"a family is a name such as 'poisson', or one of families, not {str(name)[:60]!r}")
     if (family := _BY_SPELLING.get(spelling(name))) is None:

@@ -35,6 +35,7 @@ class Family:
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()  # its names in R
     keywords: ClassVar[tuple[str, ...]] = ()
+    labels: ClassVar[Mapping[str, str]] = {"n": "number of trials", "sd": "standard deviation"}
     defaults: ClassVar[Mapping[str, Any]] = {}
     discrete: ClassVar[bool] = False  # the response is a whole number, and `density` is a probability
     ordered: ClassVar[bool] = False  # the response is a category, which `density` must be told as a number
@@ -68,7 +69,10 @@ class Family:
     @property
     def title(self) -> str:
         """The name and the parameters, in words."""
-        listed = " and ".join(f"{keyword} {maths(value)}" for keyword, value in self.parameters.items())
+        listed = " and ".join(
+            f"{self.labels.get(keyword, keyword)} {maths(value)}"
+            for keyword, value in self.parameters.items()
+        )
         return f"{self.name} with {listed}" if listed else self.name
 
     @property
@@ -157,7 +161,7 @@ def gamma(argument: Expr) -> Expr:
 
 
 def rising(base: Expr, count: Expr) -> Expr:
-    """gamma(base + count) / gamma(base): a few factors are written out, since polynomials have closed forms."""
+    """gamma(base + count) / gamma(base): a few factors are written out, as polynomials have closed forms."""
     if count.is_Integer and 0 <= count <= _WRITTEN_OUT:
         return sympy.Mul(*(base + step for step in range(count)))
     return gamma(base + count) / gamma(base)

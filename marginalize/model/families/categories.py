@@ -32,6 +32,10 @@ class Trials(Family):
         yield from super().requirements()
 
     @property
+    def title(self) -> str:
+        return Bernoulli.name if self.values == (1,) else super().title
+
+    @property
     def linked_range(self) -> Range:
         return UNIT
 
@@ -72,10 +76,10 @@ class Trials(Family):
         return at.mu, *(self.values or [S.One])
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        trials = inputs[1] if len(inputs) > 1 else np.ones(())
+        mu, trials = inputs
         if np.any(trials % 1):
             raise ModelError(f"{self.name} family: n must be a whole number")
-        return rng.binomial(trials.astype(np.int64), inputs[0])
+        return rng.binomial(trials.astype(np.int64), mu)
 
 
 class Bernoulli(Trials):
@@ -117,7 +121,7 @@ class BetaBinomial(Trials):
 
 
 class Ordinal(Family):
-    """Ordinal(cuts): P(Y <= k) = h(cuts[k] - eta) for the categories k = 0, 1, ..., which are also the scores."""
+    """Ordinal(cuts): P(Y <= k) = h(cuts[k] - eta) for k = 0, 1, ..., which are also the scores."""
 
     name = "ordinal"
     aliases = ("cumulative",)

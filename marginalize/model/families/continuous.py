@@ -1,7 +1,7 @@
 """Families of measurements."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sympy import Expr, Piecewise, S, exp, log, pi, sqrt
@@ -18,7 +18,7 @@ class Gaussian(Family):
     """Gaussian(sd)."""
 
     name = "Gaussian"
-    aliases = ("normal",)
+    aliases: ClassVar[tuple[str, ...]] = ("normal",)
     keywords = ("sd",)
 
     def requirements(self) -> Iterator[Condition]:
@@ -42,7 +42,7 @@ class Gaussian(Family):
         return exp(-((y - at.mu) ** 2) / (2 * sd**2)) / (sqrt(2 * pi) * sd)
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        return rng.normal(*inputs)
+        return rng.normal(inputs[0], inputs[1])
 
 
 class LogNormal(Gaussian):
@@ -71,7 +71,7 @@ class LogNormal(Gaussian):
         return super().density(log(y), at) / y
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        return rng.lognormal(*inputs)
+        return rng.lognormal(inputs[0], inputs[1])
 
 
 class Gamma(Family):
@@ -106,7 +106,7 @@ class InverseGaussian(Family):
         return sqrt(shape / (2 * pi * y**3)) * exp(-shape * (y / at.mu - 1) ** 2 / (2 * y))
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        return rng.wald(*inputs)
+        return rng.wald(inputs[0], inputs[1])
 
 
 class Beta(Family):
@@ -139,8 +139,8 @@ class Beta(Family):
 class Tweedie(Family):
     """Tweedie(dispersion, power), with variance dispersion * mu**power.
 
-    For a power between 1 and 2 it is a Poisson sum of gamma variables, which gives the sampler and the mass at
-    zero. The density is an infinite series, and is not offered.
+    For a power between 1 and 2 it is a Poisson sum of gamma variables, which gives the sampler and the mass
+    at zero. The density is an infinite series, and is not offered.
     """
 
     name = "Tweedie"

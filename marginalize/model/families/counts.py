@@ -1,6 +1,6 @@
 """Families of counts with no upper limit, and their zero-truncated forms."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from sympy import Expr, S, exp, oo
@@ -44,7 +44,7 @@ class NegativeBinomial(Count):
     """NegativeBinomial(size), with variance mu + mu**2 / size."""
 
     name = "negative binomial"
-    aliases = ("nbinom2", "negbin", "negbinomial", "nb")
+    aliases: ClassVar[tuple[str, ...]] = ("nbinom2", "negbin", "negbinomial", "nb")
     keywords = ("size",)
 
     def variance(self, at: Linked) -> Expr:
