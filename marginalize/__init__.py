@@ -14,7 +14,7 @@ _HOMES = {
     "precise": "Reference",
     "derivation": "expect Derivation",
     "derivation.reports": "appendix",
-    "model": "GLMM families Link",
+    "model": "GLMM families Link RangeWarning",
     "model.model_file": "read_model",
     "checking": "check assert_accurate check_results Report Table write_table read_table",
     "fitted": "Fit read_fit fit_model bootstrap",

@@ -12,7 +12,7 @@ from marginalize import rules as engine
 from marginalize.derivation import arrays, codegen, references, reports, verification
 from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError, unknown
-from marginalize.precise import Reference
+from marginalize.precise import Formula, Reference
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import Expectation, independent_laws
@@ -185,7 +185,7 @@ def derive(
 
 
 def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Derivation:
-    """The derivation of E[expr] over independent laws. Your own `rules` are tried before the built-in ones."""
+    """The derivation of E[expr] over independent laws. Your own `rules` are tried first."""
     integrand = to_expr(expr)
     laws = independent_laws(laws, integrand)
     return derive(
@@ -196,5 +196,6 @@ def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Deri
 def integrate(node: Expectation, digits: int) -> Reference:
     """The value of an expectation with nothing free, straight from quadrature."""
     with SYMPY_LOCK:
-        reduced = engine.solve(node, (), closing=False).result
-    return references.Formula(reduced).reference({}, digits)
+        # The rules take a density's total to be 1, which is what E[1] is asked to find out.
+        reduced = node if node.integrand == 1 else engine.solve(node, (), closing=False).result
+    return Formula(reduced).reference({}, digits)

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from fractions import Fraction
 from typing import Any
 
+from mpmath.libmp import from_rational, to_str
+
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.expressions import name_of
 
@@ -29,18 +31,12 @@ def by_name(at: Point | None, known: Collection[str]) -> dict[str, Any]:
 
 def require_names(given: Collection[str], needed: frozenset[str]) -> None:
     if missing := needed.difference(given):
-        raise ModelError(
-            f"missing a value for {', '.join(sorted(missing))}; needed: {', '.join(sorted(needed))}"
-        )
+        absent, wanted = (", ".join(sorted(names)) for names in (missing, needed))
+        raise ModelError(f"missing a value for {absent}; needed: {wanted}")
 
 
 def describe(point: Mapping[str, Fraction], names: Collection[str]) -> str:
     """The named part of a point, to end a message with."""
-    from mpmath.libmp import from_rational, to_str
-
-    shown = [
-        f"{name} = {to_str(from_rational(value.numerator, value.denominator, 64, 'n'), 15).removesuffix('.0')}"
-        for name, value in sorted(point.items())
-        if name in names
-    ]
+    rounded = {name: from_rational(x.numerator, x.denominator, 64, "n") for name, x in sorted(point.items())}
+    shown = [f"{name} = {to_str(x, 15).removesuffix('.0')}" for name, x in rounded.items() if name in names]
     return f" (at {', '.join(shown)})" if shown else ""

@@ -51,7 +51,7 @@ def reference(
 def estimate(
     derivation: Derivation, at: Point | None = None, *, samples: int = 2**16, seed: int = 0
 ) -> Estimate:
-    """A seeded quasi-Monte Carlo estimate with its standard error, for more dimensions than quadrature takes."""
+    """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions."""
     derivation, point = read_point(derivation, at)
     require_names(point, derivation.inputs)
     if _failed(derivation, "conditions", point):

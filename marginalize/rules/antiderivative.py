@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import sympy
 from sympy import Add, Dummy, Expr, Heaviside, Max, Min, Mul, S, atan, cos, exp, log, sin
 
+from marginalize.rules.algebraic import size
 from marginalize.rules.gaussian import varies
 from marginalize.rules.growth import surely_exists
 from marginalize.rules.kinks import innermost_kink, split_at
@@ -13,6 +14,7 @@ from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import (
     Linear,
     depends,
+    is_zero,
     linear,
     merge_exponentials,
     polynomial,
@@ -25,6 +27,7 @@ from marginalize.symbolic.functions import Phi, expit, phi
 from marginalize.symbolic.laws import Normal
 
 _MAX_PIECES = 16
+_DILOGARITHM = sympy.Function("dilogarithm")  # the integral of log(1 + exp(x)): it has to cancel
 
 
 @dataclass(frozen=True)
@@ -51,22 +54,34 @@ def antiderivative(node: Expectation) -> Rewrite | None:
     for piece, low, high in pieces:
         if (terms := in_partial_fractions(piece, [b])) is None:
             return None
+        primitives = []
         for product, weight in terms.items():
             if not (term := _read(product, b)) or (primitive := _primitive(term, b)) is None:
                 return None
-            for sign, end in ((1, high), (-1, low)):
+            primitives.append(weight * primitive)
+            for end in (low, high):
                 if end.is_infinite and not exists:
                     decay = sympy.sign(end) * term.rate < 0
                     conditions.append(Condition(decay, "a term does not decay in the tail", existence=False))
-                at_end = (
-                    _finite_part(primitive, b, end)
-                    if end.is_infinite
-                    else substitute(primitive, {b.name: end})
-                )
-                if at_end is None:
-                    return None
-                values.append(sign * weight * at_end)
-    return Rewrite(Add(*values), "integrating against the density", tuple(conditions))
+        whole = Add(*primitives)
+        if not all(is_zero(whole.diff(part)) for part in whole.atoms(_DILOGARITHM)):
+            return None
+        whole = whole.xreplace(dict.fromkeys(whole.atoms(_DILOGARITHM), S.Zero))
+        for sign, end in ((1, high), (-1, low)):
+            at_end = _finite_part(whole, b, end) if end.is_infinite else substitute(whole, {b.name: end})
+            if at_end is None:
+                return None
+            values.append(sign * at_end)
+    return Rewrite(_by_cases(Add(*values)), "integrating against the density", tuple(conditions))
+
+
+def _by_cases(value: Expr) -> Expr:
+    """The value in cases by where one kink lies in the support, which is shorter than with Max and Min."""
+    kinks = sorted(value.atoms(Max, Min), key=size)
+    if not 0 < len(kinks) <= 2 or not kinks[-1].has(kinks[0]):
+        return value
+    decider, above, below = split_at(kinks[0], value)
+    return sympy.piecewise_fold(sympy.Piecewise((_by_cases(above), decider > 0), (_by_cases(below), True)))
 
 
 def _pieces(
@@ -82,19 +97,17 @@ def _pieces(
             done.append((piece, low, high))
             continue
         decider, above, below = split_at(kink, piece)
-        form = linear(decider, [b])
-        if (
-            not form
-            or not (form.slope.is_nonnegative or form.slope.is_nonpositive)
-            or len(done + todo) > _MAX_PIECES
-        ):
+        if not (form := linear(decider, [b])) or len(done + todo) > _MAX_PIECES:
             return None
-        if isinstance(kink, Heaviside | sympy.sign) or kink.is_Relational:
-            conditions.append(varies(form.slope))
-        cut = Max(low, Min(high, -form.intercept / form.slope))
-        left, right = (below, above) if form.slope.is_nonnegative else (above, below)
-        todo += [(left, low, cut), (right, cut, high)]
+        conditions.append(varies(form.slope))
+        cut, up = Max(low, Min(high, -form.intercept / form.slope)), _rises(form.slope)
+        todo += [(up * below + (1 - up) * above, low, cut), (up * above + (1 - up) * below, cut, high)]
     return done
+
+
+def _rises(slope: Expr) -> Expr:
+    """1 for a positive slope and 0 for a negative one. A zero slope is divided by elsewhere."""
+    return S.One if slope.is_nonnegative else S.Zero if slope.is_nonpositive else Heaviside(slope)
 
 
 def _read(product: Expr, b: Expr) -> _Term | None:
@@ -117,8 +130,12 @@ def _primitive(term: _Term, b: Expr) -> Expr | None:
     if term.function is None:
         return _poly_exp(term.poly, term.rate, b) * exp(term.rate * b)
     plain = term.rate == 0 and not depends(term.poly, [b])
-    if term.function is expit and plain:
-        return term.poly * (log(1 + exp(x)) - Add(*(expit(x) ** k / k for k in range(1, term.count)))) / slope
+    if term.function is expit and term.rate == 0 and (line := linear(term.poly, [b])):
+        # expit**(k + 1) is expit**k less a k-th of its slope; by parts, a linear factor comes along.
+        lower = [expit(x) ** k / k for k in range(1, term.count + 1)]
+        once = [log(1 + exp(x)) - Add(*lower[:k]) for k in range(term.count)]
+        twice = _DILOGARITHM(x) - Add(*(part / k for k, part in enumerate(once[:-1], 1)))
+        return term.poly * once[-1] / slope - line.slope * twice / slope**2
     if term.count > 1:
         return None
     if term.function is atan and plain:
@@ -167,7 +184,7 @@ def _poly_density(term: _Term, b: Expr) -> Expr:
 
 
 def _finite_part(primitive: Expr, b: Expr, end: Expr) -> Expr | None:
-    """The constant term at an infinite end. The integral exists, so whatever grows there cancels in the sum."""
+    """The constant term at an infinite end. The integral exists, so what grows there cancels in the sum."""
     limits = {}
     for part in primitive.atoms(Phi, phi, expit, log, sin, cos, atan):
         if not depends(part, [b]):
@@ -175,8 +192,7 @@ def _finite_part(primitive: Expr, b: Expr, end: Expr) -> Expr | None:
         argument = log(part.args[0] - 1) if isinstance(part, log) else part.args[0]
         if isinstance(part, atan) or not (form := linear(argument, [b])):
             return None
-        toward = form.slope * sympy.sign(end)
-        rises = S.One if toward.is_nonnegative else S.Zero if toward.is_nonpositive else Heaviside(toward)
+        rises = _rises(form.slope * sympy.sign(end))
         limits[part] = (
             rises * argument if isinstance(part, log) else rises * int(isinstance(part, Phi | expit))
         )

@@ -26,7 +26,7 @@ def _rewritten(node: Expectation, change: Change, reason: str) -> Rewrite | None
     integrand = bottom_up(node.integrand, node.effects, change)
     if integrand == node.integrand:
         return None
-    return Rewrite(Expectation(integrand, *node.laws), reason, bookkeeping=change is _link_form)
+    return Rewrite(Expectation(integrand, *node.laws), reason, bookkeeping=True)
 
 
 def scaled(factor: Expr, expr: Expr) -> Expr:
@@ -110,9 +110,6 @@ def single_wave(node: Expectation) -> Rewrite | None:
         return None
     first, second = sorted(waves[:2], key=lambda wave: isinstance(wave, cos))
     x, y = first.args[0], second.args[0]
-    if isinstance(second, sin):
-        total = cos(x - y) - cos(x + y)
-    else:
-        total = first.func(x - y) + first.func(x + y)
+    total = cos(x - y) - cos(x + y) if isinstance(second, sin) else first.func(x - y) + first.func(x + y)
     value = Expectation(node.integrand / (first * second) * total, *node.laws) / 2
     return Rewrite(value, "a product of waves is a sum of waves")

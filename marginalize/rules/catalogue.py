@@ -55,12 +55,12 @@ CLOSING = Catalogue(
         transforms.latent_variable,
     ),
     each=(
+        nesting.one_law_first,
         sums.separate,
         logistic.partial_fractions,
         logistic.reflect,
         logistic.align,
         antiderivative.antiderivative,
-        nesting.one_law_first,
     ),
     last=(sums.close_what_closes, existence.pole, existence.heavy_tail),
 )

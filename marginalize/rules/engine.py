@@ -112,5 +112,5 @@ def _replay(state: Expr, search: Search) -> Iterator[Step]:
 def _left_open(node: Expectation, state: Expr, search: Search) -> Step:
     size = dimension(node)
     integral = {1: "a one", 2: "a two", 3: "a three"}.get(size, f"a {size}") + "-dimensional integral"
-    why = "the search for a closed form was cut short" if search.cut_short else "no closed form is known"
+    why = "the search for a closed form was cut short" if search.cut_short else "no closed form found"
     return Step("open", node, node, state, f"{why}: {integral}")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import sympy
 from sympy import Add, Expr, Mul, S, sqrt
 
+from marginalize.rules.growth import growth
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import over
 from marginalize.rules.terms import (
@@ -22,6 +23,7 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import phi
 from marginalize.symbolic.laws import Law, Normal
+from marginalize.symbolic.laws.base import Growth
 
 _MAX_QUADRATIC = 4  # effects; beyond that the inverse of a symbolic matrix is no formula to print
 
@@ -52,11 +54,16 @@ def mean_and_variance(form: Linear, law: Normal) -> tuple[Expr, Expr]:
     return form.at(law.centre), bilinear(form.slopes, law.matrix, form.slopes)
 
 
-def varies(spread: Expr) -> Condition:
+def vanishing_part(expr: Expr) -> Expr:
+    """A simpler expression with the same zeros."""
+    bases = (factor.as_base_exp()[0] for factor in Mul.make_args(expr) if not factor.is_nonzero)
+    return Mul(*(-base if base.could_extract_minus_sign() else base for base in bases))
+
+
+def varies(spread: Expr, is_variance: bool = False) -> Condition:
     """A formula with a step or a power at zero takes the variable to be continuous."""
-    factors = (factor.as_base_exp()[0] for factor in Mul.make_args(spread))
-    core = Mul(*(base for base in factors if not base.is_positive))
-    holds = core > 0 if core.is_nonnegative else sympy.Ne(core, 0)
+    core = vanishing_part(spread)
+    holds = core > 0 if core.is_nonnegative or (is_variance and core == spread) else sympy.Ne(core, 0)
     return Condition(holds, "the random part is constant", existence=False)
 
 
@@ -155,15 +162,18 @@ def stein(node: Expectation) -> Rewrite | None:
         base, _ = whole_power(factor)
         if form := linear(base, law.effects):
             rest = node.integrand / base
-            slopes = (
-                dot(row, form.slopes) * over(term, node.laws)
+            slopes = [
+                (dot(row, form.slopes), term)
                 for b, row in zip(law.effects, law.matrix, strict=True)
                 for term in _product_rule(rest, b)
-            )
-            # E[g] must exist even when it is multiplied by a zero mean; the terms of its slope show that.
-            return Rewrite(
-                form.at(law.centre) * over(rest, node.laws) + Add(*slopes), "Stein's lemma", may_cancel=True
-            )
+            ]
+            # The lemma needs g and its derivative to be integrable.
+            if any(
+                growth(part, law.effects) > Growth.EXPONENTIAL for part in (rest, *(t for _, t in slopes))
+            ):
+                return None
+            terms = [(form.at(law.centre), rest), *slopes]
+            return Rewrite(Add(*(weight * over(term, node.laws) for weight, term in terms)), "Stein's lemma")
     return None
 
 

@@ -9,7 +9,7 @@ from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
 from marginalize.symbolic.laws.base import Growth
 
 _BOUNDED = (
-    *(Phi, phi, expit, OwenT, Phi2, sympy.Heaviside, sympy.sign),
+    *(Phi, phi, expit, OwenT, Phi2, sympy.Heaviside, sympy.DiracDelta, sympy.sign),
     *(sympy.sin, sympy.cos, sympy.atan, sympy.tanh, sympy.erf, sympy.erfc),
 )
 

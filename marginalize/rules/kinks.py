@@ -18,17 +18,20 @@ from marginalize.symbolic.functions import Phi, expit
 _KINKS = (Abs, sympy.sign, Max, Min, Heaviside, Relational)
 
 
-def is_continuous(expr: Expr, node: Expectation) -> Condition | None:
-    """The condition under which a linear form hits no single value with positive probability."""
+def spread_of(expr: Expr, node: Expectation) -> Expr | None:
+    """For a linear form of the effects, a quantity that is zero exactly where the form is constant."""
     if not (form := linear(expr, node.effects)):
         return None
     if law := normal_law(node.laws):
-        return varies(mean_and_variance(form, law)[1])
-    if len(node.effects) == 1 and not node.laws[0].standard()[0].get(
-        node.effects[0].name, S.Zero
-    ).free_symbols - set(node.effects):
-        return varies(form.slope)
-    return None
+        return mean_and_variance(form, law)[1]
+    if len(node.effects) > 1 or node.laws[0].pdf is None:
+        return None
+    return substitute(expr, node.laws[0].standard()[0]).diff(node.effects[0])
+
+
+def is_continuous(expr: Expr, node: Expectation) -> Condition | None:
+    """The condition under which a linear form hits no single value with positive probability."""
+    return None if (spread := spread_of(expr, node)) is None else varies(spread, bool(normal_law(node.laws)))
 
 
 def innermost_kink(expr: Expr, effects: Effects, is_factor: bool = True) -> Expr | None:
@@ -66,7 +69,7 @@ def cases(node: Expectation) -> Rewrite | None:
     # The steps that follow state that the boundary has no mass, unless they cancel; then this must.
     conditions = (continuous,) if (continuous := is_continuous(decider, node)) else ()
     value = over(Heaviside(decider) * above, node.laws) + over(Heaviside(-decider) * below, node.laws)
-    return Rewrite(value, "each side of the kink on its own", conditions)
+    return Rewrite(value, "splitting at the kink", conditions)
 
 
 @rule("threshold")
@@ -149,7 +152,7 @@ def point_jumps(node: Expectation) -> Rewrite | None:
     form, weight = linear(delta.args[0], node.effects), parts.slope
     order = int(delta.args[1]) if len(delta.args) > 1 else 0
     if form and order == 0 and (normal := normal_law(node.laws)):
-        condition = varies(mean_and_variance(form, normal)[1])
+        condition = varies(mean_and_variance(form, normal)[1], True)
         return Rewrite(condition_on(form, 0, weight, normal), "the density at the jump", (condition,))
     (law, *others), (effect, *more) = node.laws, node.effects
     if not form or others or more or law.pdf is None:

@@ -4,6 +4,7 @@ import sympy
 from sympy import Add, Symbol
 
 from marginalize.errors import UndefinedError
+from marginalize.rules.kinks import innermost_kink
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import over
 from marginalize.symbolic.building import substitute
@@ -18,6 +19,7 @@ from marginalize.symbolic.laws import (
     Mixture,
     Normal,
     SkewNormal,
+    Uniform,
 )
 
 
@@ -55,6 +57,11 @@ def standardise(node: Expectation) -> Rewrite | None:
         others = [other for other in node.laws if other is not law]
         if isinstance(law, Normal | LogPositiveStable):
             continue
+        if (
+            isinstance(law, Uniform)
+            and innermost_kink(node.integrand, law.effects, is_factor=False) is not None
+        ):
+            continue  # the pieces are plainer between the law's own ends
         paths, laws = law.standard()
         positive = {
             b: Symbol(b.name, positive=True) for new in laws if _is_positive(new) for b in new.effects

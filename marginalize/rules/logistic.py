@@ -143,7 +143,7 @@ def reflect(node: Expectation) -> Rewrite | None:
         return None
     mirror = substitute(node.integrand, {effect.name: -effect - 2 * form.intercept / form.slope})
     average = (node.integrand + mirror * exponential(-n * form.at([effect]))) / 2
-    return _without_links(average, node, "averaging with the mirror image")
+    return _without_links(average, node, "the reflection identity")
 
 
 @rule("reflection")

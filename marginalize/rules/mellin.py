@@ -15,6 +15,11 @@ from marginalize.symbolic.functions import Phi
 from marginalize.symbolic.laws import Beta, Gamma, LogGamma
 
 
+def _without(product: Expr, factor: Expr) -> Expr:
+    # Dividing would not do: SymPy leaves x**(a - b) * x**(b - a) as it is.
+    return Mul(*(other for other in Mul.make_args(product) if other != factor))
+
+
 def _hyper(above: list[Expr], below: list[Expr], z: Expr) -> Expr:
     return S.One if z == 0 else hyper(Tuple(*above), Tuple(*below), z)
 
@@ -25,7 +30,7 @@ def normal_power(node: Expectation) -> Rewrite | None:
     powers = [f for f in Mul.make_args(node.integrand) if f.is_Pow and isinstance(f.base, Abs | Max)]
     if len(powers) != 1 or not (law := normal_law(node.laws)):
         return None
-    (base, r), rest = powers[0].args, node.integrand / powers[0]
+    (base, r), rest = powers[0].args, _without(node.integrand, powers[0])
     if (
         depends(r, law.effects)
         or r.is_Integer
@@ -56,7 +61,7 @@ def normal_power(node: Expectation) -> Rewrite | None:
         / sqrt(pi)
         * ((above + below) / 2 * even + (above - below) / 2 * odd)
     )
-    conditions = Condition(r > -1, "the pole at zero is not integrable"), varies(variance)
+    conditions = Condition(r > -1, "the pole at zero is not integrable"), varies(variance, True)
     return Rewrite(value, "a fractional moment of the normal law", conditions)
 
 
@@ -90,8 +95,10 @@ def beta_weight(node: Expectation) -> Rewrite | None:
         if base == 1 - law.effect and not depends(q, law.effects):
             a, b = law.parameters.values()
             moment, holds = Beta.build(law.effects, b, a).transform(q, S.Zero)
-            rest = node.integrand / factor
-            condition = Condition(holds, "the pole at 1 is not integrable", existence=rest == 1)
+            rest = _without(node.integrand, factor)
+            condition = Condition(
+                holds, "the pole at 1 is not integrable", existence=bool(as_power(rest, law.effect))
+            )
             return Rewrite(
                 moment * over(rest, [Beta.build(law.effects, a, b + q)]), "a beta integral", (condition,)
             )

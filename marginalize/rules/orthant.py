@@ -34,11 +34,15 @@ def orthant(node: Expectation) -> Rewrite | None:
     if len(forms) > 3 or (len(forms) == 3 and not all(map(is_zero, means))):
         return None
     cov = [[bilinear(a.slopes, law.matrix, b.slopes) for b in forms] for a in forms]
-    conditions = tuple(varies(cov[i][i]) for i in range(len(forms)) if not smooth[i])
+    conditions = tuple(varies(cov[i][i], True) for i in range(len(forms)) if not smooth[i])
     for i in range(len(forms)):
         cov[i][i] += int(smooth[i])
     if len(forms) == 1:
-        reason = "Φ is the chance that a normal error stays below it" if smooth[0] else "a normal probability"
+        reason = (
+            "`Φ(z) = Pr(Z ≤ z)`, and a difference of normals is normal"
+            if smooth[0]
+            else "a normal probability"
+        )
         return Rewrite(Phi(means[0] / sqrt(cov[0][0])), reason, conditions)
     if len(forms) == 2:
         return Rewrite(_bivariate(means, cov), "a bivariate normal probability", conditions)

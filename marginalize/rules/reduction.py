@@ -62,10 +62,10 @@ def _reduce(node: Expectation, law: Elliptical, others: list[Elliptical]) -> Rew
     reduced = law.like(new, [dot(z, law.centre) for z in basis], matrix)
     kind, spread = ("normal", "variance") if isinstance(law, Normal) else ("Student t", "squared scale")
     definitions = [
-        Definition(u.name, dot(z, law.effects), "random part") for u, z in zip(new, basis, strict=True)
+        Definition(u.name, dot(z, law.effects), "the random part") for u, z in zip(new, basis, strict=True)
     ]
     if len(new) == 1:
-        definitions.append(Definition("v", matrix[0][0], f"{spread} of the random part"))
+        definitions.append(Definition("v", matrix[0][0], f"the {spread} of the random part"))
         reason = f"a linear form of {kind} effects is {kind}"
     else:
         reason = f"linear forms of {kind} effects are jointly {kind}"

@@ -13,7 +13,7 @@ from marginalize.symbolic.record import Definition
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A rule's answer: the expectation equals `value`, which may hold simpler expectations, because of `reason`."""
+    """A rule's answer: the expectation equals `value`, which may hold simpler ones, because of `reason`."""
 
     value: Expr
     reason: str

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from sympy import Basic, Expr, S
 
 from marginalize.errors import UndefinedError
+from marginalize.rules.algebraic import size
 from marginalize.rules.growth import surely_exists
 from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
-from marginalize.rules.tidy import size
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 
 # For each expectation of a problem. A visit takes a few milliseconds, so the search ends within seconds.
 MAX_VISITS = 400
 MAX_DEPTH = 60
-MAX_SIZE = 30_000
+MAX_SIZE = 3000  # operations in a formula; a longer one is of no use to a reader
 
 
 @dataclass(frozen=True)
@@ -109,8 +109,11 @@ class Search:
                 if must_lower and dimension(part.value) >= dimension(node) and not _fails(part.conditions):
                     return None
         doubtful = [p for p in parts.values() if any(c.existence for c in p.conditions) or _unproven(p.value)]
+        # Two terms that diverge may have a sum that does not, so they cannot show that it diverges.
+        demote = rewrite.may_cancel and len(doubtful) > 1
+        if demote and any(_unproven(part.value) for part in doubtful):
+            return None
         for part in parts.values():
-            demote = rewrite.may_cancel and len(doubtful) > 1
             conditions += [replace(c, existence=False) if demote else c for c in part.conditions]
         if failed := _fails(conditions):
             if not failed.existence:
@@ -121,7 +124,10 @@ class Search:
         # An expectation that may not exist must not drop out, as it would when multiplied by zero.
         if not {n for part in doubtful for n in _unproven(part.value)} <= set(open_nodes(value)):
             return None
-        if must_lower and (size(value) > MAX_SIZE or value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit)):
+        if must_lower and size(value) > MAX_SIZE + 10 * size(node):
+            self.cut_short = True
+            return None
+        if must_lower and value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit):
             return None
         self.plan[node] = rule.name, rewrite
         reasons = [] if rewrite.bookkeeping else [rewrite.reason]

@@ -1,7 +1,8 @@
 """Linearity, in its three uses: to close a sum, to lower its dimension, and to close a part of it."""
 
-from sympy import Add, Expr, S
+from sympy import Add, Expr, Mul, S
 
+from marginalize.rules.algebraic import size
 from marginalize.rules.rule import Rewrite, open_nodes, rule
 from marginalize.rules.search import Search
 from marginalize.rules.structure import over
@@ -11,19 +12,27 @@ from marginalize.rules.terms import (
     expand_terms,
     expansion_size,
     join_terms,
+    merge_exponentials,
     split_product,
     split_sum,
     whole_power,
 )
-from marginalize.rules.tidy import size
+from marginalize.symbolic.building import exponential
 from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.laws import Normal
 
 _WORTH_A_TRIAL = 12  # terms; a larger product is multiplied out only if its hardest term closes
 
 
-def term_by_term(terms: Terms, node: Expectation, reason: str, bookkeeping: bool = False) -> Rewrite:
-    value = Add(*(coefficient * over(product, node.laws) for product, coefficient in terms.items()))
-    return Rewrite(value, reason, bookkeeping=bookkeeping, may_cancel=not _all_positive(terms))
+def term_by_term(terms: Terms, node: Expectation, reason: str) -> Rewrite:
+    value = Add(*(over(_rejoined(weight, product), node.laws) for product, weight in terms.items()))
+    return Rewrite(value, reason, may_cancel=not _all_positive(terms))
+
+
+def _rejoined(weight: Expr, product: Expr) -> Expr:
+    """exp(eta) exp(b) as exp(eta + b) again: it was split only to collect terms."""
+    exponent, rest = merge_exponentials([*Mul.make_args(weight), *Mul.make_args(product)])
+    return Mul(exponential(exponent), *rest)
 
 
 def _all_positive(terms: Terms) -> bool:
@@ -41,10 +50,16 @@ def _hardest_term(expr: Expr, effects: Effects) -> Expr:
     return expr
 
 
+def _is_complement(node: Expectation) -> bool:
+    """1 - g under laws of several kinds. One law is tried first, so that an open rest keeps its 1."""
+    mixed = len(node.laws) > 1 and not all(isinstance(law, Normal) for law in node.laws)
+    return mixed and node.integrand.is_Add and len(split_sum(node.integrand, node.effects)[1]) == 1
+
+
 @rule("linearity", probes=True)
 def linearity(node: Expectation, search: Search) -> Rewrite | None:
     count = expansion_size(node.integrand, node.effects)
-    if count == 1:
+    if count == 1 or _is_complement(node):
         return None
     if count > _WORTH_A_TRIAL and len(node.effects) == 1 and not node.integrand.is_Add:
         trial = search.outcome(Expectation(_hardest_term(node.integrand, node.effects), *node.laws))

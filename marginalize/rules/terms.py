@@ -125,7 +125,7 @@ def bilinear(left: Sequence[Expr], matrix: Sequence[Sequence[Expr]], right: Sequ
 
 
 def is_zero(expr: Expr) -> bool:
-    """Whether the expression is zero once multiplied out. False may also mean that it is too large to tell."""
+    """Whether the expression is zero once multiplied out. False also where it is too large to tell."""
     return expr == 0 or (not expr.is_Atom and count_terms(expr) <= MAX_TERMS and sympy.expand(expr) == 0)
 
 

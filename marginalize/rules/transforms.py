@@ -25,10 +25,6 @@ from marginalize.symbolic.functions import expit, phi
 from marginalize.symbolic.laws import Bridge, Cauchy, Law, Normal
 
 
-def _law_name(law: Law) -> str:
-    return f"the {type(law).__name__} law of {law.effects[0].name}"
-
-
 def _central_moments(law: Normal) -> Callable[[tuple[int, ...]], Expr]:
     """Isserlis' recursion: pair one factor with each of the others."""
 
@@ -66,12 +62,12 @@ def moments(node: Expectation) -> Rewrite | None:
     if len(node.effects) > 1:
         return None
     (only,), terms, conditions = node.laws, [], []
-    for (order,), coefficient in (polynomial(node.integrand, node.effects) or {}).items():
+    for (order,), coefficient in sorted((polynomial(node.integrand, node.effects) or {}).items()):
         if (found := only.moment(order) if order else (S.One, S.true)) is None:
             return None
         terms.append(coefficient * found[0])
-        conditions.append(Condition(found[1], f"{_law_name(only)} has no moment of order {order}"))
-    return Rewrite(Add(*terms), f"the moments of {_law_name(only)}", tuple(conditions))
+        conditions = [Condition(found[1], f"{only.title} has no moment of order {order}")]
+    return Rewrite(Add(*terms), f"the moments of {only.title}", tuple(conditions))
 
 
 @rule("characteristic function")
@@ -85,7 +81,7 @@ def characteristic_function(node: Expectation) -> Rewrite | None:
     if len(node.effects) > 1 or not (found := node.laws[0].characteristic(form.slope)):
         return None
     modulus, phase = found
-    reason = f"the characteristic function of {_law_name(node.laws[0])}"
+    reason = f"the characteristic function of {node.laws[0].title}"
     return Rewrite(modulus * wave.func(form.intercept + phase), reason)
 
 
@@ -137,7 +133,7 @@ def generating_function(node: Expectation) -> Rewrite | None:
         if not (result := _transform(law, order + sum(extra), rate, logs)):
             return None
         values.append(coefficient * result[0])
-        conditions.append(Condition(result[1], f"the integrand outgrows a tail of {_law_name(law)}"))
+        conditions.append(Condition(result[1], f"the integrand outgrows a tail of {law.title}"))
     kind = (
         "Laplace transform"
         if rate != 0
@@ -145,7 +141,7 @@ def generating_function(node: Expectation) -> Rewrite | None:
         if effect.is_positive
         else "moment generating function"
     )
-    return Rewrite(weight * Add(*values), f"the {kind} of {_law_name(law)}", tuple(conditions))
+    return Rewrite(weight * Add(*values), f"the {kind} of {law.title}", tuple(conditions))
 
 
 def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr] | None:
@@ -167,12 +163,12 @@ def latent_variable(node: Expectation) -> Rewrite | None:
         return None
     (law,), centre, spread = node.laws, form.intercept, Abs(form.slope)
     if isinstance(link, Heaviside) and law.symmetric and (chance := law.cdf(centre / spread)) is not None:
-        return Rewrite(chance, f"the distribution function of {_law_name(law)}", (varies(form.slope),))
+        return Rewrite(chance, f"the distribution function of {law.title}", (varies(form.slope),))
     if isinstance(law, Cauchy) and isinstance(link, atan) and count == 1:
         return Rewrite(atan(centre / (1 + spread)), "a sum of Cauchy variables is Cauchy")
     if isinstance(law, Bridge) and isinstance(link, expit) and spread == 1:
         rate, p = law.parameters["phi"], Dummy()
-        # expit**(k + 1) is expit**k minus a k-th of its derivative, and p = expit(phi x) has p' = phi p (1 - p).
+        # expit**(k + 1) is expit**k less a k-th of its slope, and p = expit(phi x) has p' = phi p (1 - p).
         mean = p
         for k in range(1, count):
             mean = sympy.expand(mean - rate * p * (1 - p) * mean.diff(p) / k)

@@ -51,7 +51,7 @@ def _normalise(node: Basic, depth: int) -> Basic:
     args = [_normalise(arg, depth + 1) for arg in node.args]
     if node.func in _RECIPROCALS:
         return 1 / _RECIPROCALS[node.func](*args)
-    if not isinstance(node, (*SUPPORTED, *_STRUCTURE)):
+    if not issubclass(node.func, (*SUPPORTED, *_STRUCTURE)):
         raise unknown("function", node.func.__name__, [function.__name__ for function in SUPPORTED])
     if all(new is old for new, old in zip(args, node.args, strict=True)):
         return node

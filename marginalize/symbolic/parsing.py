@@ -133,7 +133,7 @@ class _Parser:
 
     def logical(self, mark: str = "|") -> Any:
         first = self.next
-        parts = []
+        parts: list[Any] = []
         while not parts or self.take(mark):
             parts.append(self.logical("&") if mark == "|" else self.comparison())
         if len(parts) == 1:

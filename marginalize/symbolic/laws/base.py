@@ -1,5 +1,6 @@
 """What every law offers to the rules, the back ends and the renderers."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, ClassVar, Self
@@ -18,6 +19,7 @@ from marginalize.symbolic.expressions import declared_symbols, is_sequence, item
 Floats = NDArray[np.float64]
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
+_PEOPLE = ("Cauchy", "Gaussian", "Laplace", "Student")
 
 
 class Growth(IntEnum):
@@ -106,10 +108,15 @@ class Law(Basic):
         """What the parameters must satisfy for this to be a law."""
         raise NotImplementedError
 
+    @property
+    def title(self) -> str:
+        """The law in a sentence: "the inverse Gaussian law of w"."""
+        words = re.findall("[A-Z][a-z]*", type(self).__name__)
+        name = " ".join(word if word in _PEOPLE else word.lower() for word in words)
+        return f"the {name} law of {', '.join(effect.name for effect in self.effects)}"
+
     def require(self, holds: Boolean, problem: str) -> Condition:
-        return Condition(
-            holds, f"{type(self).__name__} law of {', '.join(map(str, self.effects))}: {problem}"
-        )
+        return Condition(holds, f"in {self.title}, {problem}")
 
     def standard(self) -> Standardised:
         """The effects, by name, as functions of independent variables that each have a `pdf`.

@@ -48,9 +48,7 @@ class Density(ScalarLaw):
         except DivergentError:
             mass = S.Infinity
         if abs(mass - 1) > Rational(1, 10**_MASS_DIGITS):
-            raise ModelError(
-                f"the density of {self.effect} integrates to {mass.evalf(20)}, not 1: give its constant exactly"
-            )
+            raise ModelError(f"the density of {self.effect} integrates to {mass.evalf(20)}, not exactly 1")
 
     def requirements(self) -> Iterator[Condition]:
         if self.free_symbols:

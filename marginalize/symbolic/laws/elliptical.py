@@ -154,7 +154,7 @@ class Normal(Elliptical):
         return phi(z)
 
     def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple[Law, ...]]]:
-        """For a smooth integrand, by Price's theorem, which unlike the general form holds at variance zero."""
+        """For a smooth integrand, by Price's theorem, which also holds at variance zero."""
         if not _is_smooth(integrand, set(self.effects)):
             yield from super().derivative(integrand, by)
             return

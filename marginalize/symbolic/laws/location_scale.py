@@ -185,7 +185,8 @@ class Bridge(ScalarLaw):
 
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         rate = self.args[1]
-        return (sin(pi * p) / (rate * sin(pi * p / rate)), Abs(p) < rate) if s == 0 else None
+        holds = S.false if (Abs(p) - 1).is_nonnegative else Abs(p) < rate
+        return (sin(pi * p) / (rate * sin(pi * p / rate)), holds) if s == 0 else None
 
     def moment(self, order: int) -> Formula:
         # The effect plus a standard logistic variable is logistic with scale 1/phi.

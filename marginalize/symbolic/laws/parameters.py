@@ -65,7 +65,7 @@ def read_symmetric(value: Any, size: int, what: str) -> Tuple:
 
 
 def read_probabilities(value: Any, what: str) -> Tuple:
-    """Probabilities; numbers that miss a total of 1 by rounding alone, like three floats 1/3, are rescaled."""
+    """Probabilities; numbers that miss a total of 1 by rounding alone, like thirds, are rescaled."""
     entries = [to_expr(entry) for entry in read_list(value, what)]
     total = sympy.Add(*entries)
     if total.is_Rational and abs(total - 1) <= ROUNDING:

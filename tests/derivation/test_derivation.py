@@ -1,0 +1,133 @@
+import dataclasses
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import mpmath
+import numpy as np
+import pytest
+import sympy
+from scipy import special
+
+import marginalize as mg
+
+SLOPES = mg.Normal(["b0", "b1"], cov=[["g00", "g01"], ["g01", "g11"]])
+LOGIT = mg.expect("expit(mu + b)", mg.Normal("b", sd="sigma"))
+
+
+def test_the_toenail_trial():
+    mean = mg.expect("expit(-1.61464 - 0.39083*time + b)", mg.Normal("b", var=16.0037))
+    assert str(mean.reference({"time": 0})) == "0.356079532883232291801421370542"
+    assert str(mean.reference({"time": 12})) == "0.0753160174958482398710694154484"
+
+
+def test_results_come_back_in_the_users_symbols():
+    mu, b = sympy.symbols("mu b")
+    sigma = sympy.Symbol("sigma", positive=True)
+    result = mg.expect(sympy.exp(mu + b), mg.Normal("b", sd=sigma))
+    assert result.expr == sympy.exp(mu + sigma**2 / 2)
+    assert result.evaluate({mu: 0, "sigma": 0}) == 1
+
+
+def test_a_derivation_is_immutable_and_picklable():
+    before = LOGIT.reference({"mu": 1, "sigma": 2}).value, LOGIT.evaluate({"mu": 1, "sigma": 2})
+    copy = pickle.loads(pickle.dumps(LOGIT))
+    assert copy == LOGIT
+    assert (copy.reference({"mu": 1, "sigma": 2}).value, copy.evaluate({"mu": 1, "sigma": 2})) == before
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        copy.result = 0
+
+
+@pytest.mark.parametrize("method", ["reference", "evaluate"])
+@pytest.mark.parametrize(
+    ("at", "cause"),
+    [
+        ({"mu": 1}, "missing a value for sigma"),
+        ({"mu": 1, "sigm": 1}, "did you mean 'sigma'.*mu, sigma"),
+        ({"mu": 1, "sigma": -1}, "sd must not be negative"),
+        ({"mu": "one", "sigma": 1}, "mu"),
+        ({"mu": 1j, "sigma": 1}, "real number"),
+        ({"mu": float("inf"), "sigma": 1}, "finite"),
+        ([1, 2], "maps names to values"),
+    ],
+)
+def test_bad_points(method, at, cause):
+    with pytest.raises(mg.ModelError, match=cause):
+        getattr(LOGIT, method)(at)
+
+
+def test_a_covariance_is_checked_at_the_point():
+    at = {"x": 1, "g00": 1, "g01": 2, "g11": 1}
+    for result in (mg.expect(f"{link}(b0 + x*b1)", SLOPES) for link in ("", "exp", "expit")):
+        for use in (result.reference, result.evaluate, result.subs):
+            with pytest.raises(mg.ModelError, match="positive semidefinite"):
+                use(at)
+
+
+def test_a_name_that_cancelled_is_optional_and_still_broadcasts():
+    mean = mg.expect("a + b0 + x*b1", SLOPES)
+    assert mean.reference({"a": 2}).value == 2
+    assert mean.evaluate({"a": 2, "x": [1, 2, 3]}).tolist() == [2, 2, 2]
+
+
+def test_points_are_exact():
+    identity = mg.expect("a + b", mg.Normal("b", sd=1))
+    assert str(identity.reference({"a": "0.1"}, digits=20)) == "0.10000000000000000000"
+    assert str(identity.reference({"a": 0.1}, digits=20)) == "0.10000000000000000555"
+    assert str(identity.reference({"a": "pi/2"}, digits=20)) == "1.5707963267948966192"
+
+
+def test_zero_variances_among_many_points():
+    relu = mg.expect("Max(0, mu + b)", mg.Normal("b", sd="s"))
+    mu = np.linspace(-1, 1, 20_001)
+    assert np.array_equal(relu.evaluate({"mu": mu, "s": 0}), np.maximum(mu, 0))
+
+
+def test_subs_does_not_capture_an_effect():
+    shifted = LOGIT.subs({"mu": "b"})
+    assert shifted.reference({"b": 1, "sigma": 2}).value == LOGIT.reference({"mu": 1, "sigma": 2}).value
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("expit(1 + t*b)", mg.Normal("b", mean="t", var="t")),
+        ("Heaviside(b - t)*expit(b)", mg.Normal("b", sd="t")),
+        ("Piecewise((expit(b), b > t), (0, True))", mg.Logistic("b", scale=2)),
+        ("expit(b)", mg.StudentT("b", df="5*t", loc=1, scale="t")),
+        ("expit(b)", mg.Gamma("b", shape="3*t", scale="t")),
+        ("expit(b)", mg.Discrete("b", points=["t", 2], probs=["t", "1 - t"])),
+        ("expit(b)", mg.Density("b", pdf="2*b/t**2", support=(0, "t"))),
+    ],
+)
+def test_diff_matches_a_difference_quotient(text, law):
+    result = mg.expect(text, law)
+    above, below = (result.reference({"t": t}, digits=25).value for t in ("0.60000001", "0.59999999"))
+    quotient = float(mpmath.fsub(above, below, exact=True)) / 2e-8
+    slope = result.diff("t")
+    for method in ("auto", "quadrature"):
+        assert float(slope.reference({"t": "0.6"}, 15, method=method)) == pytest.approx(quotient, rel=1e-12)
+    assert slope.verify({"t": "0.6"}, digits=8)
+
+
+def test_the_derivative_in_a_variance_exists_at_zero():
+    slope = mg.expect("expit(1 + b)", mg.Normal("b", var="v")).diff("v")
+    p = special.expit(1)
+    assert slope.evaluate({"v": 0}) == pytest.approx(p * (1 - p) * (1 - 2 * p) / 2, rel=1e-13)
+
+
+def test_an_open_expectation_works_as_a_sympy_expression():
+    mu, sigma = sympy.symbols("mu sigma")
+    assert LOGIT.expr.free_symbols == {mu, sigma}
+    assert str(LOGIT.expr.subs({mu: 1, sigma: 1}).evalf(20)) == "0.69673467014368328820"
+    assert float(LOGIT.expr.diff(mu).subs({mu: -2, sigma: 2}).evalf()) == pytest.approx(0.112399877301668207)
+
+
+def test_threads_leave_mpmath_alone():
+    def job(digits):
+        result = mg.expect(f"Max(exp({digits}*b), log(3))*0 + expit(1 + b)", mg.Normal("b", sd=1))
+        return str(result.reference(digits=digits))
+
+    with mpmath.workdps(7), ThreadPoolExecutor(4) as pool:
+        values = list(pool.map(job, [10, 20, 30] * 4))
+        assert mpmath.mp.dps == 7
+    assert values == ["0.6967346701", "0.69673467014368328820", "0.696734670143683288198100232504"] * 4

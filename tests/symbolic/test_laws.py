@@ -1,0 +1,123 @@
+import math
+import pickle
+
+import numpy as np
+import pytest
+import sympy
+from scipy import special, stats
+
+import marginalize as mg
+
+
+def bridge_cdf(x, rate=0.6):
+    return 1 - (np.pi / 2 - np.arctan((np.exp(rate * x) + np.cos(rate * np.pi)) / np.sin(rate * np.pi))) / (
+        np.pi * rate
+    )
+
+
+LAWS = [
+    (mg.Normal("b", mean=1, var=4), stats.norm(1, 2).cdf),
+    (mg.StudentT("b", df=3, loc=1, scale=2), stats.t(3, 1, 2).cdf),
+    (mg.Laplace("b", loc=1, scale=2), stats.laplace(1, 2).cdf),
+    (mg.Logistic("b", loc=1, scale=2), stats.logistic(1, 2).cdf),
+    (mg.Cauchy("b", loc=1, scale=2), stats.cauchy(1, 2).cdf),
+    (mg.Uniform("b", low=-1, high=3), stats.uniform(-1, 4).cdf),
+    (mg.SkewNormal("b", loc=1, scale=2, shape=-3), stats.skewnorm(-3, 1, 2).cdf),
+    (mg.Bridge("b", phi=0.6), bridge_cdf),
+    (mg.Gamma("b", shape=0.7, scale=2), stats.gamma(0.7, scale=2).cdf),
+    (mg.LogGamma("b", shape=0.7, scale=2), stats.loggamma(0.7, loc=math.log(2)).cdf),
+    (mg.InverseGaussian("b", mean=2, shape=3), stats.invgauss(2 / 3, scale=3).cdf),
+    (mg.Beta("b", a=2, b=0.8), stats.beta(2, 0.8).cdf),
+    (mg.LogPositiveStable("b", alpha=0.5), lambda x: special.erfc(np.exp(-x / 2) / 2)),
+    (
+        mg.NormalMixture("b", weights=[0.3, 0.7], means=[-1, 2], sds=[1, 0.5]),
+        lambda x: 0.3 * stats.norm.cdf(x + 1) + 0.7 * stats.norm.cdf(2 * (x - 2)),
+    ),
+]
+each_law = pytest.mark.parametrize(("law", "cdf"), LAWS, ids=[type(law).__name__ for law, _ in LAWS])
+
+
+@each_law
+def test_samples_follow_the_law(law, cdf):
+    assert stats.kstest(law.sample(4000, seed=1), cdf).pvalue > 0.001
+
+
+@each_law
+def test_expectations_follow_the_law(law, cdf):
+    assert float(mg.expect("b < 0.4", law).reference(digits=12)) == pytest.approx(cdf(0.4), rel=1e-10)
+    assert pickle.loads(pickle.dumps(law)) == law
+
+
+def test_several_effects_are_sampled_jointly():
+    cov = np.array([[1, 0.6], [0.6, 2]])
+    assert np.cov(mg.Normal(["a", "b"], cov=cov).sample(40_000, seed=1).T) == pytest.approx(cov, abs=0.05)
+    heavy = mg.StudentT(["a", "b"], df="n", scale=cov).sample(40_000, {"n": 10}, seed=1)
+    assert np.cov(heavy.T) == pytest.approx(cov * 10 / 8, abs=0.08)
+    points = mg.Discrete(["a", "b"], points=[[0, 1], [2, 3]], probs=[0.25, 0.75]).sample(4000, seed=1)
+    assert points.mean(axis=0) == pytest.approx([1.5, 2.5], abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: mg.Normal("b", var=-1), "variance must not be negative"),
+        (lambda: mg.Normal("b", sd=-1), "sd must not be negative"),
+        (lambda: mg.Normal("b"), "exactly one of"),
+        (lambda: mg.Normal("b", 0, 1), "by keyword"),
+        (lambda: mg.Normal("b", sigma=1), "unknown parameter"),
+        (lambda: mg.Normal("b", sd="b"), "its own law"),
+        (lambda: mg.Normal(["b", "b"], sd=1), "declared twice"),
+        (lambda: mg.Normal(["a", "b"], cov=[[1, 0.2], [0.3, 1]]), "not symmetric"),
+        (lambda: mg.Normal(["a", "b"], cov=[[1, 2], [2, 1]]), "positive semidefinite"),
+        (lambda: mg.Normal(["a", "b"], cov=[[0, 1], [1, 1]]), "positive semidefinite"),
+        (lambda: mg.Normal(["a", "b"], cov=[[1, 0]]), "2 by 2"),
+        (lambda: mg.Discrete("b", points=[0, 1], probs=[0.5, 0.6]), "sum to 1, but sum to 1.1"),
+        (lambda: mg.Discrete("b", points=[0, 1], probs=[1.5, -0.5]), "negative"),
+        (lambda: mg.Discrete("b", points=[0, 1, 2], probs=[0.5, 0.5]), "one length"),
+        (lambda: mg.Bridge("b", phi=1), "below 1"),
+        (lambda: mg.Gamma("b"), "needs shape"),
+        (lambda: mg.Gamma("b", shape=float("nan")), "not a finite number"),
+        (lambda: mg.Laplace(["a", "b"]), "one effect"),
+        (lambda: mg.Density("b", pdf="exp(-b**2)"), "integrates to 1.77245"),
+        (lambda: mg.Density("b", pdf="1/b", support=(1, "inf")), "integrates to"),
+        (lambda: mg.Density("b", pdf="3*b - 1/2", support=(0, 1)), "negative"),
+        (lambda: mg.expect("a", mg.Normal("b", sd=1)), "b is declared but never used"),
+        (lambda: mg.expect("b", mg.Normal("b", sd=1), mg.Laplace("b")), "declared twice"),
+        (lambda: mg.expect("a*b", mg.Normal("b", sd="a"), mg.Laplace("a")), "independent"),
+    ],
+)
+def test_bad_laws_are_refused(make, cause):
+    with pytest.raises(mg.ModelError, match=cause):
+        make()
+
+
+def test_rounding_in_computed_parameters_is_forgiven():
+    singular = mg.Normal(["a", "b"], cov=np.outer([0.3, 0.7], [0.3, 0.7]))
+    assert float(mg.expect("(a + b)**2", singular).reference()) == pytest.approx(1, rel=1e-14)
+    assert mg.expect("b", mg.Discrete("b", points=[0, 1, 2], probs=[1 / 3] * 3)).expr == 1
+
+
+def test_a_density_of_ones_own():
+    law = mg.Density("b", pdf="c*b**2", support=(0, "top"))
+    mean = mg.expect("b", law)
+    assert str(mean.reference({"c": "3/8", "top": 2}, digits=5)) == "1.5000"
+    for value in (mean.reference, mean.evaluate):
+        with pytest.raises(mg.ModelError, match="integrate to 1"):
+            value({"c": 1, "top": 2})
+    assert stats.kstest(law.sample(2000, {"c": 3, "top": 1}, seed=1), lambda x: x**3).pvalue > 0.001
+
+
+@pytest.mark.parametrize(
+    "function",
+    [mg.Phi, mg.phi, mg.expit, lambda x: mg.OwenT(x, 2 * x), lambda x: mg.Phi2(x, 1 - 3 * x, x / 2)],
+)
+def test_derivatives_of_the_functions(function):
+    x, at, step = sympy.Symbol("x"), sympy.Rational(3, 5), sympy.Rational(1, 10**12)
+    quotient = (function(at + step).evalf(40) - function(at - step).evalf(40)) / (2 * step)
+    assert abs(function(x).diff(x).subs(x, at).evalf(30) - quotient) < 1e-20
+
+
+def test_functions_keep_their_tails_and_print():
+    assert float(mg.Phi(-9)) == pytest.approx(special.ndtr(-9), rel=1e-14)
+    assert float(mg.phi(1)) == pytest.approx(stats.norm.pdf(1), rel=1e-15)
+    assert sympy.latex(mg.Phi(sympy.Symbol("x")) ** 2) == r"\Phi\left(x\right)^{2}"
