@@ -17,6 +17,7 @@ from marginalize.render.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.render.outline import Outline
 from marginalize.render.writers import Latex, Markdown, Plain
 from marginalize.symbolic.building import SYMPY_LOCK
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 from marginalize.symbolic.record import Record
 
@@ -32,6 +33,7 @@ _WIDTHS = (20, 56)  # from a journal's column to the whole page
 MAX_DIGITS = 200
 MAX_POINTS = 1000
 _GUARD_DIGITS = 10  # computed beyond those printed, so that the printed ones are correctly rounded
+_SMALLEST = 1e-300  # doubles lose digits not far below
 _DOUBLE_DIGITS = 12  # that `evaluate` vouches for
 
 
@@ -94,15 +96,12 @@ def appendix(
         raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS}, not {digits!r}")
     names = frozenset().union(*(derivation.names for derivation in derivations))
     points = [] if at is None else _points(at, names)
-    if isinstance(check, bool):
-        is_fixed = (
-            not any(derivation.unsolved.inputs for derivation in derivations)
-            if check and not points
-            else False
-        )
-        checked = (points[:1] or [{}] * is_fixed) if check else []
-    else:
+    if not isinstance(check, bool):
         checked = _points([check], names)
+    elif check and not points:
+        checked = [] if any(derivation.unsolved.inputs for derivation in derivations) else [{}]
+    else:
+        checked = points[:1] * check
     with SYMPY_LOCK:
         writers = _writers(Latex, derivations, symbols, _width(width, _DOCUMENT_WIDTH))
     given_units = _texts(units, names | {QUANTITY}, "unit")
@@ -256,21 +255,37 @@ def _rounded(value: Decimal, digits: int) -> Decimal:
 
 
 def _check(derivation: Derivation, point: ExactPoint, digits: int) -> Check:
-    """The result against quadrature of the problem. Where the result is that same integral, against `evaluate`."""
     point = _own(derivation, point)
     require_names(point, derivation.unsolved.inputs)
     first = _value(derivation, point, digits)
-    if derivation.result != derivation.unsolved.result:
-        second = _value(derivation, point, digits, "quadrature")
-        hows = "Formula", "Quadrature"
-    else:
-        digits = min(digits, _DOUBLE_DIGITS)
-        # By way of `subs`, both sides see the decimals that are printed.
-        second = Decimal(float(derivation.subs(point).evaluate()))
-        hows = "Multiple precision", "Double precision"
+    try:
+        second, digits, methods = _second_opinion(derivation, point, digits)
+    except AccuracyError as error:
+        raise AccuracyError(
+            f"the numerical check cannot be made (check=False leaves it out): {error}"
+        ) from None
     context = _context(digits + _GUARD_DIGITS)
     if context.subtract(first, second).copy_abs() > first.copy_abs().scaleb(-digits, context):
         raise AccuracyError(
-            f"the numerical check failed: {hows[0].lower()} gives {first}, but {hows[1].lower()} gives {second}"
+            f"the numerical check failed: {first} ({methods[0]}) is not {second} ({methods[1]})"
         )
-    return Check(point, (_rounded(first, digits), _rounded(second, digits)), hows, digits)
+    return Check(point, (_rounded(first, digits), _rounded(second, digits)), methods, digits)
+
+
+def _second_opinion(
+    derivation: Derivation, point: ExactPoint, digits: int
+) -> tuple[Decimal, int, tuple[str, str]]:
+    """The value by the most independent means there is, its digits, and what to call the two values."""
+    from marginalize.fast import Evaluator
+
+    unsolved = derivation.unsolved
+    if unsolved.result.atoms(Expectation) - derivation.result.atoms(Expectation):
+        return _value(derivation, point, digits, "quadrature"), digits, ("Formula", "Quadrature")
+    # The result is that very integral. `evaluate` would hand a hard point back to `reference` unnoticed.
+    with SYMPY_LOCK:
+        double, declined = Evaluator(derivation.subs(point).unsolved.result, [])({})
+    if not len(declined) and _SMALLEST < abs(float(double)) < 1 / _SMALLEST:
+        names = "Multiple precision", "Double precision"
+        return Decimal.from_float(float(double)), min(digits, _DOUBLE_DIGITS), names
+    names = f"Working to {digits + _GUARD_DIGITS} digits", f"Working to {2 * digits + _GUARD_DIGITS} digits"
+    return _value(derivation, point, 2 * digits), digits, names

@@ -9,6 +9,7 @@ from typing import Any
 
 import sympy
 from sympy import Add, Basic, Expr, Mul, Rational, S, Symbol
+from sympy.core.relational import Relational
 
 from marginalize.render.names import is_greek, natural, split
 from marginalize.symbolic.building import names_in
@@ -221,16 +222,11 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     else:
         kind = 3 if style.named.intersection(names) else 2
     varying = [power for name, power in powers.items() if style.is_covariate(name) or name in style.effects]
-    coefficients = [natural(name) for name in names if split(name)[0] in ("beta", "b")]
-    degree = sum(varying) if varying or kind == 4 else 0
-    return (
-        kind,
-        coefficients,
-        degree,
-        0 if varying else sum(powers.values()),
-        list(map(natural, names)),
-        _structure(rest),
-    )
+    # Indexed coefficients keep the order of their indices, whatever they multiply.
+    betas = [natural(name) for name in names if split(name)[0] == "beta" and split(name)[1]]
+    lead = [natural(name) for name in names if name in style.effects] or betas
+    order = (not lead, lead, sum(varying)) if varying else (False, [], sum(powers.values()))
+    return kind, bool(varying), order, list(map(natural, names)), _structure(rest)
 
 
 def terms(expr: Expr, style: Style) -> list[Expr]:
@@ -268,3 +264,13 @@ def indicated(node: Basic) -> Basic | None:
         isinstance(node, sympy.Piecewise) and node.args[0][0] == 1 and node.args[1:] == ((0, True),)
     )
     return node.args[0][1] if is_indicator else None
+
+
+def balanced(relation: Relational) -> Relational:
+    """a - b > 0 as a > b, with a number on the right."""
+    if relation.lhs.is_number:
+        relation = relation.reversed
+    minus = [term for term in Add.make_args(relation.lhs) if term.as_coeff_Mul()[0] < 0]
+    if relation.rhs == 0 and len(relation.lhs.args) == 2 and relation.lhs.is_Add and len(minus) == 1:
+        relation = relation.func(relation.lhs - minus[0], -minus[0], evaluate=False)
+    return relation.reversed if relation.lhs.is_number else relation

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from sympy import Basic, Derivative, Expr
 
 from marginalize.render.arranging import Style, in_order, size, terms
+from marginalize.render.laws import is_stated
 from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.laws import Law
 from marginalize.symbolic.record import Definition, Step
 
 
@@ -74,27 +76,36 @@ def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage
         lines, unused = _replay(Line(start), steps)
         return Stage(start, (), _ending(lines, end, unused))
     replayed = [_replay(Line(node), steps) for node in expectations]
-    unused = [step for step in steps if all(step in left for _, left in replayed)]
+    done = {step.before for step in steps if any(step not in left for _, left in replayed)}
+    unused = [step for step in steps if step.before not in done]
     return Stage(start, tuple(tuple(lines) for lines, _ in replayed), _ending([Line(start)], end, unused))
 
 
 def _replay(first: Line, steps: Sequence[Step]) -> tuple[list[Line], list[Step]]:
     """The lines from `first` on, and the steps that found nothing to act on.
 
-    Bookkeeping gets no line: its effect shows in the next one.
+    Bookkeeping gets no line. Its effect shows in the next one, which gives its reason only if a law has changed.
     """
     lines, value, waiting = [first], first.value, list(steps)
+    relabelled: dict[Law, str] = {}
     while ready := _ready(value, waiting):
         quiet = [step for step in ready if step.bookkeeping]
         active = [step for step in ready if step.before != step.after]
         taken = quiet or [step for step in active if step.rule == active[0].rule] or ready
         value = value.xreplace({step.before: step.after for step in taken})
         waiting = [step for step in waiting if step not in taken]
+        relabelled |= {law: step.reason for step in quiet for law in _changed_laws(step)}
         if not quiet:
-            reasons = dict.fromkeys(step.reason for step in taken)
+            hidden = [relabelled.pop(law) for law in list(relabelled) if value.has(law)]
+            reasons = dict.fromkeys([*hidden, *(step.reason for step in taken)])
             variables = dict.fromkeys(d for step in taken for d in step.definitions if is_variable(d, step))
             lines.append(Line(value, tuple(reasons), tuple(variables), is_verdict=not active))
     return list(_ending(lines, value, ())), waiting
+
+
+def _changed_laws(step: Step) -> list[Law]:
+    old = step.before.atoms(Law)
+    return in_order(law for law in step.after.atoms(Law) if not is_stated(law, old))
 
 
 def _ready(value: Expr, waiting: Sequence[Step]) -> list[Step]:

@@ -6,7 +6,8 @@ from sympy import Basic
 
 from marginalize.render import prose
 from marginalize.render.arranging import style_of
-from marginalize.render.outline import Outline, unsigned
+from marginalize.render.naming import unsigned
+from marginalize.render.outline import Outline
 from marginalize.render.plain_text import formula
 from marginalize.render.writers import Plain
 from marginalize.symbolic.record import Record
@@ -54,7 +55,7 @@ def steps_text(record: Record) -> str:
 
 def _closing(writer: Plain, shown: Sequence[Basic], integrals: bool = True) -> Iterator[str]:
     outline = writer.outline
-    if names := [*outline.integrals * integrals, *outline.definitions(shown)]:
+    if names := [*outline.integrals * integrals, *outline.named.used_in(shown)]:
         yield "where"
         yield from (f"  {name.symbol.name} = {writer.maths(name.value)}" for name in names)
     if outline.divergence:

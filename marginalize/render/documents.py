@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import sympy
 from sympy import Expr
 
 from marginalize.render import equations, prose
+from marginalize.render.assumptions import assumptions
 from marginalize.render.escaping import missing_glyphs
+from marginalize.render.naming import Named
 from marginalize.render.numerics import Entry, ExactPoint, checks, identity, values
-from marginalize.render.outline import Named
 from marginalize.render.writers import Latex
 from marginalize.symbolic.laws import Law
 
@@ -29,8 +29,13 @@ class _Said:
         return sentence if is_new else ""
 
     def new(self, definitions: Sequence[Named]) -> list[Named]:
-        fresh = [d for d in definitions if self.names.get(d.symbol.name) != d.value]
-        self.names.update((d.symbol.name, d.value) for d in fresh)
+        fresh = [d for d in equations.one_each(definitions) if self.names.get(d.head) != d.shape]
+        if any(definition.head in self.names for definition in fresh):
+            # What was derived in terms of the old meaning cannot be quoted, and h has to be stated again.
+            self.derived.clear()
+            self.names.clear()
+            fresh = equations.one_each(definitions)
+        self.names.update((definition.head, definition.shape) for definition in fresh)
         return fresh
 
 
@@ -45,7 +50,9 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
         number = f" {models.index(identity(writer)) + 1}" * (len(models) > 1)
         blocks += _model(writer, f"Model{number}", said, units)
         blocks.append(writer.heading(prose.capitalised(writer.title) if entries[1:] else "Derivation", 2))
-        blocks += [*map(writer.phrase, entry.remarks), _derivation(writer, said, len(entries) > 1)]
+        *paragraphs, opening = [writer.phrase(remark) for remark in entry.remarks] or [""]
+        parts = [opening, *_target(writer, said, len(entries) > 1), *_derivation(writer, said)]
+        blocks += [*paragraphs, writer.paragraph(*parts, *_existence(writer, said))]
     outlines = [entry.writer.outline for entry in entries]
     if any(o.integrates for o in outlines) and not any(o.is_open or o.conditions for o in outlines):
         blocks.append("The expectations above exist with no further condition.")
@@ -54,73 +61,51 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
 
 def _model(writer: Latex, heading: str, said: _Said, units: Mapping[str, str]) -> Iterator[str]:
     outline, subject = writer.outline, writer.outline.subject
-    laws = equations.laws(writer)
-    model = identity(writer)
-    assumptions = [text for text in _assumptions(writer) if model != said.model or text not in said.sentences]
-    assumed = f"We assume that {prose.listed(assumptions)}." if assumptions else ""
-    if model == said.model or not (laws or subject.predictor is not None):
-        said.sentences.update(assumptions)
+    is_new = identity(writer) != said.model and bool(outline.laws or subject.predictor is not None)
+    clauses = [clause for clause in assumptions(writer) if said.once(clause) or is_new]
+    assumed = f"We assume that {prose.listed(clauses)}." if clauses else ""
+    if not is_new:
         yield assumed
         return
-    rows, opening = laws, "Expectations are over"
+    said.model = identity(writer)
+    rows, opening = equations.laws(writer), "Expectations are over"
     if subject.predictor is not None:
         predictor = outline.named(subject.predictor)
-        rows = equations.defined(writer, said.new(outline.definitions([predictor]))) + laws
+        definitions = outline.named.used_in([predictor])
+        said.new(definitions)
+        rows = equations.defined(writer, definitions) + rows
         opening = f"{prose.model(writer)} {writer.maths(predictor)}{', where' if rows else '.'}"
-    parts = [opening, writer.display(equations.punctuated(rows)) if rows else ""]
-    parts.append("These laws are independent." if laws[1:] else "")
-    own_units = {name: unit for name, unit in units.items() if name in outline.names}
     yield writer.heading(heading, 2)
-    yield writer.paragraph(*parts, assumed, said.once(prose.units(writer, own_units)))
-    said.model = model
-    said.sentences.update(assumptions)
+    yield writer.paragraph(
+        opening,
+        writer.display(equations.punctuated(rows)) if rows else "",
+        "These laws are independent." if outline.laws[1:] else "",
+        assumed,
+        said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
+    )
 
 
-def _assumptions(writer: Latex) -> Iterator[str]:
-    """A lower and an upper bound on one thing make one statement."""
-    statements = writer.outline.assumptions
-    lower = {s.lhs: s for s in statements if isinstance(s, sympy.Gt | sympy.Ge) and s.rhs.is_number}
-    upper = {s.lhs: s for s in statements if isinstance(s, sympy.Lt | sympy.Le) and s.lhs in lower}
-    for statement in statements:
-        if statement in upper.values():
-            low = lower[statement.lhs]
-            relation = "<" if isinstance(low, sympy.Gt) else r"\le"
-            yield writer.inline(f"{writer.flat(low.rhs)} {relation} {writer.flat(statement)}")
-        elif statement not in (lower[bounded] for bounded in upper):
-            yield writer.maths(statement)
-
-
-def _derivation(writer: Latex, said: _Said, is_headed: bool) -> str:
-    outline, subject = writer.outline, writer.outline.subject
-    parts = []
+def _target(writer: Latex, said: _Said, is_headed: bool) -> Iterator[str]:
+    subject = writer.outline.subject
     if subject.notation:
         what = "" if is_headed else f"the {writer.title}, "
-        parts += [
-            f"The target is {what}{writer.inline(equations.left_side(writer))}.",
-            said.once(prose.target(writer)),
-        ]
-    parts += [said.once(writer.phrase(note)) for note in subject.notes]
-    if definitions := said.new(outline.definitions(outline.in_steps)):
-        meanings = [
-            f"{writer.maths(d.symbol)} is {writer.phrase(d.meaning)}" for d in definitions if d.meaning
-        ]
-        rows = equations.punctuated(equations.defined(writer, definitions), "," if meanings else ".")
-        parts += [
-            "Write",
-            writer.display(rows),
-            f"so that {prose.listed(meanings)}. Then" if meanings else "Then",
-        ]
-    else:
-        parts.append("We have")
-    rows = equations.steps(writer, said.derived) + equations.where(
-        equations.defined(writer, outline.integrals_in_steps)
-    )
+        yield f"The target is {what}{writer.inline(equations.left_side(writer))}."
+        yield said.once(prose.target(writer))
+    yield from (said.once(writer.phrase(note)) for note in subject.notes)
+
+
+def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
+    outline = writer.outline
+    if definitions := said.new(outline.named.used_in(outline.in_steps)):
+        meant = [f"{writer.maths(d.symbol)} be {writer.phrase(d.meaning)}" for d in definitions if d.meaning]
+        rest = ", and write" if len(meant) < len(definitions) else ":"
+        yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
+        yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
+    yield "Then" if definitions else "We have"
+    integrals = equations.where(equations.defined(writer, outline.integrals_in_steps))
+    yield writer.display(equations.punctuated(equations.steps(writer, said.derived) + integrals))
     densities = [law.pdf for law in outline.record.result.atoms(Law) if law.pdf is not None]
-    parts += [
-        writer.display(equations.punctuated(rows)),
-        prose.glossary(writer, outline.in_steps + densities, said.once),
-    ]
-    return writer.paragraph(*parts, *_existence(writer, said))
+    yield prose.glossary(writer, outline.in_steps + densities, said.once)
 
 
 def _existence(writer: Latex, said: _Said) -> Iterator[str]:
@@ -128,18 +113,17 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
     if outline.divergence:
         yield prose.how(writer)
         return
+    quantity = writer.phrase(outline.subject.quantity)
     for condition in outline.conditions:
-        claim = (
-            f"The {writer.phrase(outline.subject.quantity)} exists"
-            if condition.existence
-            else "The formula holds"
-        )
-        reason = f"; otherwise {writer.phrase(condition.reason)}" if condition.existence else ""
-        yield f"{claim} provided that {writer.maths(condition.holds)}{reason}."
+        if condition.existence:
+            otherwise = writer.phrase(condition.reason)
+            yield f"The {quantity} exists provided that {writer.maths(condition.holds)}; otherwise {otherwise}."
+    if needed := [
+        writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
+    ]:
+        yield f"The formula holds provided that {prose.listed(needed)}."
     if outline.is_open:
-        yield said.once(
-            "Integrals with no closed form are evaluated by numerical quadrature with error control."
-        )
+        yield said.once("What has no closed form is evaluated by numerical quadrature with error control.")
 
 
 def document(
@@ -160,7 +144,7 @@ def document(
         r"\setlength{\parskip}{0.5em}",
         r"\setlength{\emergencystretch}{12em}",
         r"\renewcommand{\arraystretch}{1.15}",
-        r"\allowdisplaybreaks",
+        r"\allowdisplaybreaks[1]",
     ]
     if missing := missing_glyphs(text):
         preamble += [

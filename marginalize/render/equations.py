@@ -8,11 +8,12 @@ from operator import itemgetter
 from sympy import Expr
 
 from marginalize.render.arranging import in_order
+from marginalize.render.boxes import Box
 from marginalize.render.chains import Line
 from marginalize.render.displays import Row
 from marginalize.render.lines import SPACE
-from marginalize.render.maths import Box
-from marginalize.render.outline import Chain, Named, unsigned
+from marginalize.render.naming import Named, unsigned
+from marginalize.render.outline import Chain
 from marginalize.render.widths import width
 from marginalize.render.writers import Latex
 from marginalize.symbolic.building import symbol
@@ -92,9 +93,19 @@ def result(writer: Latex) -> list[Row]:
     return [Row(left_side(writer), f"= {printer(writer.outline.result)}")]
 
 
+def one_each(definitions: Iterable[Named]) -> list[Named]:
+    """eta(x1) and eta(x2) need one definition between them."""
+    first: dict[str, Named] = {}
+    return [
+        definition
+        for definition in definitions
+        if first.setdefault(definition.head, definition) is definition
+    ]
+
+
 def defined(writer: Latex, definitions: Iterable[Named]) -> list[Row]:
     printer = replace(writer.printer, integrals=True)
-    return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in definitions]
+    return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in one_each(definitions)]
 
 
 def laws(writer: Latex) -> list[Row]:

@@ -3,65 +3,26 @@
 import re
 import unicodedata
 
-_SMALL_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi "
-    "psi omega varepsilon vartheta varphi"
-)
-_CAPITAL_GREEK = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
-GREEK = dict(
-    zip("αβγδϵζηθικλμνξπρστυφχψωεϑϕΓΔΘΛΞΠΣΥΦΨΩ", f"{_SMALL_GREEK} {_CAPITAL_GREEK}".split(), strict=True)
-)
 
+def _table(pairs: str) -> dict[str, str]:
+    return {pair[0]: pair[1:] for pair in pairs.split()}
+
+
+GREEK = _table(
+    "αalpha βbeta γgamma δdelta ϵepsilon εvarepsilon ζzeta ηeta θtheta ϑvartheta ιiota κkappa λlambda μmu νnu "
+    "ξxi πpi ρrho σsigma τtau υupsilon φphi ϕvarphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "
+    "ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
+)
+_COMMANDS = _table(
+    "µmu ςvarsigma ℓell ≤le ≥ge ≠ne ≈approx ±pm ×times ·cdot ⋅cdot ∞infty →to ←gets ↦mapsto ∈in ∑sum ∏prod "
+    r"∫int ∂partial √surd ∼sim ~sim ⊥perp ∝propto ∘circ |vert \backslash"
+)
 # Characters that TeX has only in maths mode.
 SIGNS = {
-    **{letter: rf"\{name} " for letter, name in GREEK.items()},
-    **{
-        sign: rf"\{name} "
-        for sign, name in zip(
-            "µ≤≥≠≈±×·⋅∞→←↦∈∑∏∫∂√∼⊥∝∘ℓς",
-            [
-                "mu",
-                "le",
-                "ge",
-                "ne",
-                "approx",
-                "pm",
-                "times",
-                "cdot",
-                "cdot",
-                "infty",
-                "to",
-                "gets",
-                "mapsto",
-                "in",
-                "sum",
-                "prod",
-                "int",
-                "partial",
-                "surd",
-                "sim",
-                "perp",
-                "propto",
-                "circ",
-                "ell",
-                "varsigma",
-            ],
-            strict=True,
-        )
-    },
+    **{sign: rf"\{name} " for sign, name in (GREEK | _COMMANDS).items()},
     **{sign: f"{{}}^{{{mark}}}" for sign, mark in zip("⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻ⁿᵀ", "0123456789+-nT", strict=True)},
     **{sign: f"{{}}_{{{mark}}}" for sign, mark in zip("₀₁₂₃₄₅₆₇₈₉ᵢⱼₖ", "0123456789ijk", strict=True)},
-    "−": "-",
-    "′": "{}'",
-    "°": r"{}^{\circ}",
-    "½": r"\tfrac{1}{2}",
-    "ο": "o",
-    "<": "<",
-    ">": ">",
-    "|": r"\vert ",
-    "\\": r"\backslash ",
-    "~": r"\sim ",
-    "^": r"\hat{\ }",
+    **_table(r"−- ′{}' °{}^{\circ} ½\tfrac{1}{2} οo << >> ^\hat{~}"),
 }
 _QUOTED = {char: "\\" + char for char in "#$%&_{}"}
 _ACCENTS = {
@@ -106,11 +67,8 @@ def in_text(text: str) -> str:
         return _QUOTED.get(char) or _PUNCTUATION.get(char, char)
 
     # An empty group keeps TeX from joining two characters into a dash or an inverted mark.
-    return "".join(one(c) + "{}" * (c + d in ("--", "!`", "?`")) for c, d in _pairs(printable(text)))
-
-
-def _pairs(text: str) -> zip:  # type: ignore[type-arg]
-    return zip(text, text[1:] + " ", strict=False)
+    runs = re.split(r"(?<=-)(?=-)|(?<=[!?])(?=`)", printable(text))
+    return "{}".join("".join(map(one, run)) for run in runs)
 
 
 def in_maths(char: str) -> str:

@@ -7,7 +7,7 @@ from sympy import Basic
 from marginalize.render import equations, prose
 from marginalize.render.displays import Row
 from marginalize.render.lines import unbroken
-from marginalize.render.outline import Named, unsigned
+from marginalize.render.naming import Named, unsigned
 from marginalize.render.writers import Latex
 
 
@@ -35,7 +35,7 @@ def _with_names(
     writer: Latex, rows: list[Row], shown: list[Basic], integrals: list[Named], with_laws: bool
 ) -> str:
     outline = writer.outline
-    names = equations.defined(writer, [*integrals, *outline.definitions(shown)])
+    names = equations.defined(writer, [*integrals, *outline.named.used_in(shown)])
     if with_laws or (outline.is_open and any(law.pdf is None for law in outline.laws)):
         names += equations.laws(writer)
     return writer.display(equations.punctuated([*rows, *equations.where(names), *equations.provisos(writer)]))

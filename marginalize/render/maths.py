@@ -1,7 +1,6 @@
-r"""Formulas as LaTeX that can be broken into lines.
+"""Formulas as LaTeX that can be broken into lines.
 
-Brackets get explicit sizes, because a line cannot break between \left and \right, and nest as [{( )}]. What
-cannot break at all, such as a built-up fraction or a root, is used only where it fits the `room`.
+What cannot break, such as a built-up fraction or a root, is used only where it fits the `room`.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -11,8 +10,18 @@ import sympy
 from sympy import Add, Basic, Expr, S, Symbol, Tuple, erfinv
 
 from marginalize.render import laws
-from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, written
-from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
+from marginalize.render.arranging import (
+    Power,
+    Quotient,
+    Style,
+    balanced,
+    decimal,
+    in_order,
+    indicated,
+    written,
+)
+from marginalize.render.boxes import BRACKETS, FRACTION, SIZES, Box, bracketed, digits, joined, over, row
+from marginalize.render.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.names import literal, symbolic
 from marginalize.render.widths import width
 from marginalize.symbolic.building import Held
@@ -51,36 +60,7 @@ _FUNCTIONS = {
 }
 _QUANTILE = sympy.Function("quantile")
 _RELATIONS = {"==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge", "<": "<", ">": ">"}
-_BRACKETS = (("(", ")"), (r"\{", r"\}"), ("[", "]"))
-_SIZES = ("", "big", "Big", "bigg", "Bigg")
-_FRACTION = 3  # the height of a built-up fraction, as an index of _SIZES
-_DIGITS_IN_CHUNK = 20
 _MAX_COLUMNS = 10  # amsmath's limit for a matrix
-
-
-@dataclass(frozen=True)
-class Box:
-    latex: str
-    height: int = 0  # the size of the brackets that enclose it
-    nesting: int = 0  # how many pairs of brackets it holds, one inside the other
-
-
-def row(*parts: Box | str) -> Box:
-    boxes = [Box(part) if isinstance(part, str) else part for part in parts]
-    latex = "".join(box.latex for box in boxes)
-    return Box(latex, max((b.height for b in boxes), default=0), max((b.nesting for b in boxes), default=0))
-
-
-def joined(boxes: Iterable[Box], joint: str = f",{SPACE} ") -> Box:
-    return row(*[part for box in boxes for part in (joint, box)][1:])
-
-
-def bracketed(box: Box, pair: tuple[str, str] | None = None) -> Box:
-    left, right = pair or _BRACKETS[box.nesting % 3]
-    if size := _SIZES[box.height]:
-        left, right = rf"\{size}l{left}", rf"\{size}r{right}"
-    latex = f"{left}{DEEPER}{LAST_RESORT}{box.latex}{LAST_RESORT}{SHALLOWER}{right}"
-    return Box(latex, box.height, box.nesting + 1)
 
 
 def _with_quantile(term: Expr) -> Expr:
@@ -90,17 +70,6 @@ def _with_quantile(term: Expr) -> Expr:
     if len(inverses) != 1 or sympy.sqrt(2) not in factors:
         return term
     return term.xreplace({inverses[0]: _QUANTILE((inverses[0].args[0] + 1) / 2) / sympy.sqrt(2)})
-
-
-def _over(top: Box, bottom: Box) -> Box:
-    return Box(unbroken(rf"\frac{{{top.latex}}}{{{bottom.latex}}}"), _FRACTION)
-
-
-def digits(text: str, exponent: int = 0) -> str:
-    """A decimal number, times a power of ten."""
-    chunks = LAST_RESORT.join(text[i : i + _DIGITS_IN_CHUNK] for i in range(0, len(text), _DIGITS_IN_CHUNK))
-    power = f"10^{{{exponent}}}"
-    return chunks if not exponent else power if text == "1" else rf"{chunks} \times {power}"
 
 
 @dataclass(frozen=True)
@@ -154,7 +123,7 @@ class Printer:
             top, after = (
                 (row(order, " ", inside), "") if node.expr.is_Symbol else (Box(order), bracketed(inside))
             )
-            return row(row(top, "/", by) if self.inline or not self.fits(by) else _over(top, by), after)
+            return row(row(top, "/", by) if self.inline or not self.fits(by) else over(top, by), after)
         if isinstance(node, Expr):
             return self._function(node)
         return self._statement(node)
@@ -162,7 +131,7 @@ class Printer:
     def _sum(self, expr: Expr, inner: bool, exact: bool) -> Box:
         quotients = written(expr, self.style, exact)
         boxes = [self._term(term, inner) for term in quotients]
-        if inner and any(box.height >= _FRACTION for box in boxes):
+        if inner and any(box.height >= FRACTION for box in boxes):
             boxes = [self._term(term, False) for term in quotients]
         parts: list[Box | str] = []
         for term, box in zip(quotients, boxes, strict=True):
@@ -180,7 +149,7 @@ class Printer:
         above, below = self._product(top), self._product(bottom)
         below = bracketed(below) if len(bottom) > 1 else below
         whole = row(above, below)
-        slash = rf"\{_SIZES[whole.height]}/" if whole.height > 1 else "/"
+        slash = rf"\{SIZES[whole.height]}/" if whole.height > 1 else "/"
         return row(above, SPACE * (not self.fits(whole)) + slash, below)
 
     def _fraction(self, top: Sequence[Power], bottom: Sequence[Power]) -> Box | None:
@@ -191,12 +160,12 @@ class Printer:
             follows = [
                 base.has(Expectation)
                 or (is_number and base.is_Function)
-                or self._power((base, power)).height >= _FRACTION
+                or self._power((base, power)).height >= FRACTION
                 for base, power in top
             ]
             counts = [[*follows, True].index(True), [*(base.is_Atom for base, _ in top), False].index(False)]
         for count in counts:
-            fraction = _over(self._side(top[:count]), self._side(bottom))
+            fraction = over(self._side(top[:count]), self._side(bottom))
             if self.fits(fraction):
                 return row(fraction, rf"{PRODUCT}\,", self._product(top[count:])) if top[count:] else fraction
         return None
@@ -276,7 +245,7 @@ class Printer:
             return row(boxes[0] if args[0].is_Atom else bracketed(boxes[0]), "!")
         if kind == "binomial" and self.fits(row(*boxes)):
             return Box(
-                unbroken(rf"\binom{{{boxes[0].latex}}}{{{boxes[1].latex}}}"), 1 if self.inline else _FRACTION
+                unbroken(rf"\binom{{{boxes[0].latex}}}{{{boxes[1].latex}}}"), 1 if self.inline else FRACTION
             )
         if kind == "besselk" and self.fits(boxes[0]):
             return self._call(f"K_{{{self.script(args[0])}}}", boxes[1:])
@@ -307,7 +276,7 @@ class Printer:
             for value, case in node.args
         ]
         body = r" \\ ".join(f"{value.latex} & {case.latex}" for value, case in branches)
-        built = Box(unbroken(rf"\begin{{cases}} {body} \end{{cases}}"), _FRACTION + 1)
+        built = Box(unbroken(rf"\begin{{cases}} {body} \end{{cases}}"), FRACTION + 1)
         if not self.inline and self.fits(built):
             return built
         return bracketed(
@@ -320,7 +289,7 @@ class Printer:
             if self.inline:
                 matrix = Box(rf"\bigl(\begin{{smallmatrix}} {body} \end{{smallmatrix}}\bigr)", 1)
             else:
-                matrix = Box(rf"\begin{{pmatrix}} {body} \end{{pmatrix}}", _FRACTION + (len(node) > 2))
+                matrix = Box(rf"\begin{{pmatrix}} {body} \end{{pmatrix}}", FRACTION + (len(node) > 2))
             if self.fits(matrix) and len(node[0]) <= _MAX_COLUMNS and len(node) <= (2 if self.inline else 20):
                 return matrix
         return bracketed(joined(self.box(entry, inner=True) for entry in node))
@@ -331,7 +300,7 @@ class Printer:
         if isinstance(node, sympy.Not):
             return row(r"\text{not }", bracketed(self.box(node.args[0])))
         if node.is_Relational:
-            node = node.reversed if node.lhs.is_number and not node.rhs.is_number else node
+            node = balanced(node)
             return row(self.box(node.lhs), f" {SPACE}{_RELATIONS[node.rel_op]} ", self.box(node.rhs))
         parts = (self.box(p) if p.is_Relational else bracketed(self.box(p)) for p in in_order(node.args))
         return joined(parts, rf"{SPACE}\text{{ {type(node).__name__.lower()} }}")
@@ -365,9 +334,7 @@ class Printer:
         else:
             unknown = [self.law(law) for law in node.laws if not laws.is_stated(law, self.stated)]
             name, body = r"\mathrm{E}", joined([body, *unknown], f";\\ {SPACE}")
-        return row(
-            name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), _BRACKETS[2])
-        )
+        return row(name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), BRACKETS[2]))
 
     def _integral(self, node: Expectation) -> Box:
         densities = [laws.density(law) for law in node.laws]
@@ -386,7 +353,7 @@ class Printer:
             signs.append(rf"\int_{{{self.script(law.support[0])}}}^{{{self.script(law.support[1])}}}")
             weights.append(row(rf"{PRODUCT}\,", self._factor(density)))
             differentials.append(row(rf"{LAST_RESORT}\,\mathrm{{d}}", variables))
-        sign = Box(LAST_RESORT.join(signs) + " ", 1 if self.inline else _FRACTION)
+        sign = Box(LAST_RESORT.join(signs) + " ", 1 if self.inline else FRACTION)
         return row(sign, self._factor(node.integrand), *weights, *reversed(differentials))
 
     def _factor(self, expr: Expr) -> Box:

@@ -8,8 +8,8 @@ from decimal import Decimal
 from sympy import Expr
 
 from marginalize.render import prose
+from marginalize.render.boxes import digits
 from marginalize.render.lines import SPACE
-from marginalize.render.maths import digits
 from marginalize.render.names import natural
 from marginalize.render.tables import Column, tables
 from marginalize.render.writers import Latex
@@ -100,7 +100,7 @@ def checks(entries: Sequence[Entry]) -> Iterator[str]:
     point = {name: value for _, check in checked for name, value in check.point.items()}
     start = f"At {_point(writer, point, _names(writer, point))}, two" if point else "Two"
     least = min(check.digits for _, check in checked)
-    parts = [f"{start} separate computations agree to {least} significant digit{'s' * (least > 1)}."]
+    parts = [f"{start} computations agree to {least} significant digit{'s' * (least > 1)}."]
     for methods in dict.fromkeys(check.methods for _, check in checked):
         rows = [(entry, check) for entry, check in checked if check.methods == methods]
         labels = Column("", tuple(writer.inline(_label(entries, entry)) for entry, _ in rows))

@@ -44,5 +44,11 @@ def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Ite
             rows = [r"\hline", head, r"\hline", *body[start : start + _ROWS], r"\hline"]
             # As a display, a table stays on the page of the sentence before it.
             yield "\n".join(
-                [rf"\[\begin{{tabular}}{{{kinds}}}", *(f"  {row}" for row in rows), r"\end{tabular}\]"]
+                [
+                    r"\begin{gather*}",
+                    rf"\begin{{tabular}}{{{kinds}}}",
+                    *(f"  {row}" for row in rows),
+                    r"\end{tabular}",
+                    r"\end{gather*}",
+                ]
             )

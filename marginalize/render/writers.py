@@ -1,18 +1,20 @@
 """The three formats of a report: LaTeX, Markdown and plain text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sympy import Basic, Symbol
+from sympy import Basic
 
 from marginalize.errors import ModelError
 from marginalize.render import escaping
 from marginalize.render.arranging import indicated
+from marginalize.render.boxes import Box
 from marginalize.render.displays import Row, aligned, room
 from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
-from marginalize.render.maths import Box, Printer
-from marginalize.render.names import literal, symbol_table, symbolic
+from marginalize.render.maths import Printer
+from marginalize.render.names import literal, symbol_table
 from marginalize.render.outline import Outline
 from marginalize.render.plain_text import formula
 from marginalize.render.widths import width
@@ -22,6 +24,8 @@ from marginalize.symbolic.record import Target
 
 _INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
 _RELATIONS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
+_ARGUMENTS_ROOM = 6.0  # ems: eta stands alone where its arguments are wider
+_SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
 _LONG_WORD = 24  # characters
 
 
@@ -59,12 +63,14 @@ class Latex(Plain):
     def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
         super().__init__(outline)
         self.line = line
-        named = outline.all_definitions
-        table = {**symbol_table(outline.names | {d.symbol.name for d in named}), **symbols}
-        for definition in named:
-            name, arguments = definition.symbol.name, [table[a.name] for a in definition.arguments]
-            if name not in symbols and arguments and width(listed := ", ".join(arguments)) < 6:
-                table[name] += f"({listed})"
+        table = {**symbol_table(outline.symbols), **symbols}
+        heads = Counter(definition.head for definition in outline.named.definitions)
+        plain = dict(table)
+        for definition in outline.named.definitions:
+            listed = ", ".join(plain[argument.name] for argument in definition.arguments)
+            is_wanted = definition.head not in symbols and listed and width(listed) < _ARGUMENTS_ROOM
+            if is_wanted or heads[definition.head] > 1:
+                table[definition.symbol.name] = f"{plain[definition.head]}({listed})"
         self.printer = Printer(outline.style, table, room(line), frozenset(outline.laws))
         self.flat = replace(self.printer, inline=True, room=_INLINE_ROOM)
 
@@ -91,11 +97,16 @@ class Latex(Plain):
         return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
 
     def _pieces(self, text: str) -> Iterator[str | Basic]:
+        """Words and maths. Outside backticks, only a name that is no English word counts as maths."""
         for i, piece in enumerate(text.split("`")):
-            yield self._read(piece) if i % 2 else piece
+            if i % 2:
+                yield self._read(piece)
+                continue
+            for j, part in enumerate(_SYMBOL.split(piece)):
+                yield symbol(part) if j % 2 and part in self.printer.symbols else part
 
     def _read(self, source: str) -> str | Basic:
-        if source in self.outline.names:
+        if source in self.printer.symbols:
             return symbol(source)
         try:
             read = parse(source.translate(_RELATIONS).replace(" = ", " == "))
@@ -125,19 +136,13 @@ class Latex(Plain):
             for piece in self._pieces(given) if isinstance(given, str) else [given]:
                 if isinstance(piece, str):
                     words = re.findall(rf"\S{{1,{_LONG_WORD}}} ?| ", piece)
-                    parts += [self._word(w) + (SPACE if w.endswith(" ") else LAST_RESORT) for w in words]
+                    parts += [
+                        escaping.upright(w) + (SPACE if w.endswith(" ") else LAST_RESORT) for w in words
+                    ]
                 else:
                     latex = piece.latex if isinstance(piece, Box) else self.flat(piece)
                     parts.append(DEEPER + latex + SHALLOWER)
         return "".join(parts)
-
-    def _word(self, word: str) -> str:
-        """A word that is one of the record's symbols is set as that symbol."""
-        core = word.strip("(),;: ")
-        if core in self.printer.symbols and core != "a" and (symbolic(core) != literal(core) or "_" in core):
-            before, _, after = word.partition(core)
-            return escaping.upright(before) + self.printer(Symbol(core)) + escaping.upright(after)
-        return escaping.upright(word)
 
     def display(self, rows: Sequence[Row]) -> str:
         body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line, self.has_tags))
