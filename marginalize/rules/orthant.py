@@ -38,11 +38,7 @@ def orthant(node: Expectation) -> Rewrite | None:
     for i in range(len(forms)):
         cov[i][i] += int(smooth[i])
     if len(forms) == 1:
-        reason = (
-            "`Φ(z) = Pr(Z ≤ z)`, and a difference of normals is normal"
-            if smooth[0]
-            else "a normal probability"
-        )
+        reason = "a difference of normals is normal" if smooth[0] else "a normal probability"
         return Rewrite(Phi(means[0] / sqrt(cov[0][0])), reason, conditions)
     if len(forms) == 2:
         return Rewrite(_bivariate(means, cov), "a bivariate normal probability", conditions)

@@ -67,9 +67,22 @@ class _Tidier:
                 candidates.append(self._grouped(terms))
         best = min(reversed(candidates), key=size)
         divisors = (f.base for f in best.atoms(sympy.Pow) if f.exp.is_negative and f.base.is_Add)
-        if any(divisor.has(exp) for divisor in divisors) and not best.has(Expectation):
-            shorter = map(self._one_exponential, self._algebra.rational_forms(best))
-            best = min([best, *(form for form in shorter if size(form) < 0.8 * size(best))], key=size)
+        if (_is_quotient(best) or any(divisor.has(exp) for divisor in divisors)) and not best.has(
+            Expectation
+        ):
+            shorter = map(self._one_exponential, self._algebra.rational_forms(_one_tail(best)))
+            # A quotient is left as defined unless nearly all of it cancels.
+            best = min(
+                [
+                    best,
+                    *(
+                        form
+                        for form in shorter
+                        if size(form) < (0.4 if _is_quotient(best) else 0.8) * size(best)
+                    ),
+                ],
+                key=size,
+            )
         return best
 
     def _grouped(self, terms: list[tuple[Expr, Expr]]) -> Expr:

@@ -172,6 +172,10 @@ def latent_variable(node: Expectation) -> Rewrite | None:
         mean = p
         for k in range(1, count):
             mean = sympy.expand(mean - rate * p * (1 - p) * mean.diff(p) / k)
-        reason = "a logistic error plus a bridge effect is logistic"
+        reason = (
+            "a logistic error plus a bridge effect is logistic"
+            if count == 1
+            else "differentiating the bridge identity"
+        )
         return Rewrite(sympy.collect(mean, p).xreplace({p: expit(rate * centre)}), reason)
     return None

@@ -1,0 +1,83 @@
+"""The public names. `lazy_loader` reads this file, and so do type checkers."""
+
+from .checking import Report, Table, assert_accurate, check, check_results, read_table, write_table
+from .derivation import Derivation, expect
+from .derivation.reports import appendix
+from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
+from .fitted import Fit, bootstrap, fit_model, read_fit
+from .model import GLMM, Link, RangeWarning, families
+from .model.model_file import read_model
+from .precise import Reference
+from .rules import Rewrite
+from .symbolic.conditions import Condition
+from .symbolic.expectation import Expectation
+from .symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from .symbolic.laws import (
+    Beta,
+    Bridge,
+    Cauchy,
+    Density,
+    Discrete,
+    Gamma,
+    InverseGaussian,
+    Laplace,
+    LogGamma,
+    Logistic,
+    LogPositiveStable,
+    Normal,
+    NormalMixture,
+    SkewNormal,
+    StudentT,
+    Uniform,
+)
+
+__all__ = [
+    "GLMM",
+    "AccuracyError",
+    "Beta",
+    "Bridge",
+    "Cauchy",
+    "Condition",
+    "Density",
+    "Derivation",
+    "Discrete",
+    "DivergentError",
+    "Expectation",
+    "Fit",
+    "Gamma",
+    "InverseGaussian",
+    "Laplace",
+    "Link",
+    "LogGamma",
+    "LogPositiveStable",
+    "Logistic",
+    "MarginalizeError",
+    "ModelError",
+    "Normal",
+    "NormalMixture",
+    "OwenT",
+    "Phi",
+    "Phi2",
+    "RangeWarning",
+    "Reference",
+    "Report",
+    "Rewrite",
+    "SkewNormal",
+    "StudentT",
+    "Table",
+    "Uniform",
+    "appendix",
+    "assert_accurate",
+    "bootstrap",
+    "check",
+    "check_results",
+    "expect",
+    "expit",
+    "families",
+    "fit_model",
+    "phi",
+    "read_fit",
+    "read_model",
+    "read_table",
+    "write_table",
+]
