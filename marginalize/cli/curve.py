@@ -75,8 +75,7 @@ def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivati
     from marginalize.model import GLMM
     from marginalize.model.calls import split
 
-    first = described.derivation()
-    columns = [(first.subject.title, first)]
+    columns = list(described.parts().items())
     model = described.model
     if not isinstance(model, GLMM):
         if given:

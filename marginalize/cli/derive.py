@@ -50,7 +50,7 @@ def run(args: Namespace) -> int:
         "formula": lambda: plain(derivation),
         "steps": lambda: steps_text(derivation),
         "markdown": lambda: derivation.markdown(symbols=symbols, title=title),
-        "methods": lambda: derivation.methods(symbols=symbols),
+        "methods": lambda: derivation.methods(),
     }
     options.emit(args, forms[args.form]())
     return 0

@@ -10,13 +10,14 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     parser.add_argument(
         "--form",
-        choices=("steps", "formula", "document", "methods"),
+        choices=("steps", "formula", "inline", "document", "methods"),
         default="steps",
         help="steps is the default; a document compiles as it is, and has a table of the values --at",
     )
     options.add_points(parser)
     options.add_digits(parser, 10)
-    parser.add_argument("--width", type=float, default=345, metavar="PT", help="of the text; default 345")
+    parser.add_argument("--width", type=float, metavar="EMS", help="where lines break")
+    parser.add_argument("--no-check", action="store_true", help="leave out a document's numerical check")
     derive.add_presentation(parser)
 
 
@@ -41,6 +42,7 @@ def run(args: Namespace) -> int:
             title=title,
             units=units,
             at=points,
+            check=not args.no_check,
             digits=args.digits,
             width=args.width,
         )

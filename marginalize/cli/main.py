@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -24,7 +25,7 @@ COMMANDS = {
 }
 FAILED = 2  # 1 is kept for a check that ran and found a wrong value
 _INTERRUPTED, _BROKEN_PIPE = 130, 141  # 128 + the signal, as shells report them
-_SHORT_OPTIONS = ("-h", "-o")
+_OPTION = re.compile(r"-h|-o|--|--[a-z][a-z-]*(=.*)?", re.DOTALL)
 _SHIELD = " "
 
 _EXAMPLE = """example:
@@ -102,7 +103,7 @@ def _overview() -> str:
 
 def _parse(parser: _Parser, words: list[str]) -> argparse.Namespace:
     """Parse, hiding a word such as "-1.6+b" behind a space, or argparse takes it for an option."""
-    hidden = {_SHIELD + w: w for w in words if w[:1] == "-" and w[:2] != "--" and w not in _SHORT_OPTIONS}
+    hidden = {_SHIELD + w: w for w in words if w[:1] == "-" and not _OPTION.fullmatch(w)}
 
     def restored(value: Any) -> Any:
         if isinstance(value, list):

@@ -95,7 +95,10 @@ def _describe(args: Namespace) -> ModelFile:
     if not path and args.expect is None:
         examples = {"link": "logit", "family": "bernoulli", "random": "'b ~ Normal(sd=1)'"}
         if missing := [f"--{name} {word}" for name, word in examples.items() if getattr(args, name) is None]:
-            raise ModelError(f"a predictor needs a link, a family and a law: add, say, {' '.join(missing)}")
+            raise ModelError(
+                f"a predictor needs a link, a family and a law: add, say, {' '.join(missing)} "
+                "(the name of a model file ends in .toml)"
+            )
     from marginalize.model import model_file
 
     entries = model_file.read_entries(path) if path else {}

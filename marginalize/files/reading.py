@@ -25,7 +25,7 @@ class _Row(NamedTuple):
 
 
 class _Layout(NamedTuple):
-    score: tuple[int, bool, int]
+    score: tuple[int, bool, bool, int]
     separator: str
     header_line: int
 
@@ -90,12 +90,13 @@ def _layout(sample: str, separator: str, wanted: set[str]) -> _Layout | None:
         names = [cell for cell in row.cells if cell]
         matches = len(wanted.intersection(as_text(name).casefold() for name in names))
         if not matches and any(is_number(name) for name in names):
-            if len(names) > 1 and following and len(following.cells) != len(row.cells):
+            if not is_number(names[0]) and not layouts:
                 continue  # a title such as "Trial, 1998"
             break
         fits = following is None or _fits(following, row) or _has_row_name(following, row)
-        if matches or separator not in "| ":
-            layouts.append(_Layout((matches, fits, len(names)), separator, row.line))
+        usual = separator not in "| "  # the others are also found inside titles and names
+        if usual or (matches and fits):
+            layouts.append(_Layout((matches, fits, usual, len(names)), separator, row.line))
     return max(layouts, key=lambda layout: layout.score, default=None)
 
 

@@ -59,7 +59,7 @@ def _bare(name: str) -> str:
     return re.sub(r"[-_. ]", "", name).casefold()
 
 
-def split(text: str, mark: str) -> list[str]:
+def split(text: str, mark: str, matching: bool = True) -> list[str]:
     """The parts of `text` between the marks that stand outside all brackets and quotes."""
     if len(text) > MAX_TEXT_LENGTH:
         raise ModelError(f"the text has {len(text):,} characters: the limit is {MAX_TEXT_LENGTH:,}")
@@ -69,7 +69,7 @@ def split(text: str, mark: str) -> list[str]:
             awaited.append(_CLOSERS[piece])
             if len(awaited) > MAX_DEPTH:
                 raise ModelError(f"the text is nested more than {MAX_DEPTH} deep")
-        elif piece in _CLOSERS.values() and (not awaited or awaited.pop() != piece):
+        elif piece in _CLOSERS.values() and (not awaited or (awaited.pop() != piece and matching)):
             raise ModelError(f"{piece!r} closes no bracket in {text[:80]!r}")
         if piece == mark and not awaited:
             parts.append("")

@@ -1,9 +1,11 @@
 """Model files: a model, its parameter values and how to present it, in versioned TOML."""
 
 import inspect
+import re
 import tomllib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from marginalize.model import families
 from marginalize.model.calls import Call, choose, make_law, read_call, read_law
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
-from marginalize.model.ranges import read_values
+from marginalize.model.ranges import limit, read_values
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation, independent_laws
 from marginalize.symbolic.expressions import to_expr
@@ -24,15 +26,16 @@ from marginalize.symbolic.laws import Law
 
 VERSION = 1
 MAX_MODEL_BYTES = 2**20
-MAX_LINE_DOTS = 2_000  # tomllib takes memory quadratic in the number of parts of a dotted key
+MAX_NESTING = 10
+# tomllib takes memory quadratic in the number of parts of a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){20}""")
 _MODEL_KEYS = ("predictor", "link", "family", "zero", "offset", "exposure", "quantity")
 KEYS = ("version", "title", "expect", *_MODEL_KEYS, "random", "values", "at", "units", "symbols")
 QUANTITIES = {
     name: method
     for name, method in vars(GLMM).items()
     if inspect.isfunction(method)
-    and method.__annotations__.get("return") in (Derivation, "Derivation")
-    and name != "derive"
+    and method.__annotations__.get("return") in ("Derivation", "dict[str, Derivation]", "Coefficients")
 }
 
 
@@ -51,19 +54,33 @@ class ModelFile:
 
     def derivation(self, quantity: str | None = None) -> Derivation:
         """The file's quantity, or another such as "slope(time)", with the parameters as symbols."""
+        parts = self.parts(quantity)
+        if len(parts) > 1:
+            example = f"{quantity or self.quantity}[{next(iter(parts))}]"
+            raise ModelError(f"this quantity has the parts {', '.join(parts)}: choose one, like {example}")
+        return next(iter(parts.values()))
+
+    def parts(self, quantity: str | None = None) -> dict[str, Derivation]:
+        """The same by label, for a quantity that may have several parts, such as "variance_shares"."""
         if not isinstance(self.model, GLMM):
             if quantity not in (None, "mean"):
                 raise ModelError("a plain expectation has no other quantities")
-            return expect(self.model.integrand, *self.model.laws)
-        call = read_call(quantity or self.quantity, "variance or slope(time)")
+            return {"expectation": expect(self.model.integrand, *self.model.laws)}
+        text = (quantity or self.quantity).strip()
+        text, _, part = text[:-1].rpartition("[") if text.endswith("]") and "[" in text else (text, "", "")
+        call = read_call(text, "variance or slope(time)")
         method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
         parameters = inspect.signature(method).parameters
         args = [self._argument(name, value) for name, value in zip(parameters, call.args, strict=False)]
         keywords = {name: self._argument(name, value) for name, value in call.keywords.items()}
-        return Call(call.name, (*args, *call.args[len(args) :]), keywords).apply(method)
+        found = Call(call.name, (*args, *call.args[len(args) :]), keywords).apply(method)
+        parts = {found.subject.title: found} if isinstance(found, Derivation) else dict(found)
+        if part:
+            _require_known([part], parts, "part")
+        return {part: parts[part]} if part else parts
 
     def _argument(self, name: str, value: Any) -> Any:
-        if name == "derivation":
+        if name == "quantity":
             return self.derivation(str(value))
         if isinstance(value, str) and value.lower().endswith((".csv", ".tsv", ".txt")):
             return self._columns(self.folder / value)
@@ -106,7 +123,7 @@ def read_model(path: FilePath) -> ModelFile:
 def read_entries(path: FilePath) -> dict[str, Any]:
     """The keys of a model file of a version that can be read, with each float as the text that was typed."""
     text = read_text(path, MAX_MODEL_BYTES)
-    if any(line.partition("=")[0].count(".") > MAX_LINE_DOTS for line in text.split("\n")):
+    if _DEEP_KEY.search(text):
         raise ModelError(f"{path}: a key is nested too deeply")
     try:
         entries = tomllib.loads(text, parse_float=_typed)
@@ -114,6 +131,10 @@ def read_entries(path: FilePath) -> dict[str, Any]:
         raise ModelError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise ModelError(f"{path}: its lists or tables are nested too deeply") from None
+    if not _is_modest(entries, MAX_NESTING):
+        raise ModelError(
+            f"{path}: lists and tables nest at most {MAX_NESTING} deep, and integers have 64 bits"
+        )
     version = entries.get("version")
     if version is not None and str(version) not in (f"{VERSION}", f"{VERSION}.0"):
         raise ModelError(f"{path} has format version {str(version)[:20]}, but only {VERSION} can be read")
@@ -123,6 +144,13 @@ def read_entries(path: FilePath) -> dict[str, Any]:
     if version is None:
         raise ModelError(f"{path} does not state its format: begin it with the line version = {VERSION}")
     return entries
+
+
+def _is_modest(value: Any, depth: int) -> bool:
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_modest(item, depth - 1) for item in items)
+    return not isinstance(value, int) or value.bit_length() <= 64
 
 
 def _typed(text: str) -> str | float:
@@ -138,13 +166,16 @@ def build(entries: Mapping[str, Any], path: FilePath | None = None) -> ModelFile
             model,
             _text(entries.get("quantity", "mean"), "quantity"),
             {name: _value(value, name) for name, value in _table(entries, "values").items()},
-            {name: _axis(value, name) for name, value in _table(entries, "at").items()},
+            _axes(_table(entries, "at")),
             _text(entries["title"], "title") if "title" in entries else None,
             {name: _text(unit, f"the unit of {name}") for name, unit in _table(entries, "units").items()},
             {name: _text(tex, f"the symbol for {name}") for name, tex in _table(entries, "symbols").items()},
             Path(path or ".").parent,
         )
         names = model.names if isinstance(model, GLMM) else names_in(model)
+        names |= set(
+            re.findall(r"[^\W\d][\w.]*", found.quantity.partition("(")[2])
+        )  # such as k in probability(k)
         effects = {str(effect) for effect in model.effects}
         _require_known(found.values, names, "name under [values]")
         _require_known(found.at, names | effects, "name under [at]")
@@ -160,6 +191,14 @@ def _require_known(given: Collection[str], known: Collection[str], kind: str) ->
             raise unknown(kind, name, sorted(known))
 
 
+def _require_keys(entry: Mapping[str, Any], keys: Collection[str], owner: str) -> None:
+    for key in keys:
+        if key not in entry:
+            if near := get_close_matches(key, {name.lower(): name for name in entry}, n=1):
+                raise unknown(f"key of {owner}", next(n for n in entry if n.lower() == near[0]), keys)
+            raise ModelError(f"{owner} needs the key {key}")
+
+
 def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
     random = entries.get("random", [])
     laws = [_law(entry) for entry in (random if isinstance(random, list) else [random])]
@@ -171,7 +210,7 @@ def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
         integrand = to_expr(entries["expect"])
         return Expectation(integrand, *independent_laws(laws, integrand))
     # Without a law the effect would pass for a covariate, and the value at b for the population's.
-    if missing := [key for key in ("predictor", "link", "family", "random") if key not in entries]:
+    if missing := [key for key in ("predictor", "link", "family", "random") if entries.get(key, []) == []]:
         raise ModelError(f"the model needs {' and '.join(missing)}")
     parts = {key: entries.get(key) for key in ("zero", "offset", "exposure")}
     link, family = _link(entries["link"]), _family(entries["family"])
@@ -181,9 +220,7 @@ def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
 def _law(entry: Any) -> Law:
     if not isinstance(entry, dict):
         return read_law(_text(entry, "a law"))
-    for key in ("effects", "law"):
-        if key not in entry:
-            raise ModelError(f"each [[random]] needs the key {key}, but one has only: {', '.join(entry)}")
+    _require_keys(entry, ("effects", "law"), "[[random]]")
     if misplaced := [key for key in entry if key in KEYS]:
         raise ModelError(f"{misplaced[0]} belongs above the first [[random]]")
     parameters = {key: value for key, value in entry.items() if key not in ("effects", "law")}
@@ -200,8 +237,7 @@ def _link(entry: Any) -> str | Link:
 
 def _family(entry: Any) -> str | families.Family:
     if isinstance(entry, dict):
-        if "name" not in entry:
-            raise ModelError(f"the family needs the key name, but has only: {', '.join(entry)}")
+        _require_keys(entry, ("name",), "the family")
         call = Call(_text(entry["name"], "the family"), (), {k: v for k, v in entry.items() if k != "name"})
     elif "(" in _text(entry, "family"):
         call = read_call(entry, "NegativeBinomial(size=2)")
@@ -235,6 +271,14 @@ def _value(value: Any, name: str) -> str:
     except ModelError as error:
         raise ModelError(f"the value of {name}: {error}") from None
     return str(value)
+
+
+def _axes(table: Mapping[str, Any]) -> dict[str, list[str]]:
+    axes, count = {}, 1
+    for name, value in table.items():
+        axes[name] = _axis(value, name)
+        limit(count := count * len(axes[name]))
+    return axes
 
 
 def _axis(value: Any, name: str) -> list[str]:

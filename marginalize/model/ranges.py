@@ -21,11 +21,12 @@ _COUNTED = re.compile(rf"{_NUMBER}\.\.{_NUMBER}/\s*([0-9]{{1,18}})")
 def read_values(text: str) -> list[str]:
     """Comma-separated values and ranges: `from:to`, `from:to:step`, or `from..to/count`."""
     values: list[str] = []
-    for item in split(text, ","):
+    # A factor level such as (0,5] closes with another bracket than it opens.
+    for item in split(text, ",", matching=False):
         if not item:
             raise ModelError(f"a value is missing in {text[:80]!r}")
         values += _range(item) or [unquoted(item)]
-        _limit(len(values))
+        limit(len(values))
     return values
 
 
@@ -43,7 +44,7 @@ def _range(item: str) -> list[str] | None:
         step = (end - start) / (count - 1)
     else:
         return None
-    _limit(count)
+    limit(count)
     # Enough digits to hold every point of a stepped range exactly.
     terms = [number for number in (start, end) if number]
     scale = math.lcm(start.denominator, end.denominator, step.denominator if ":" in item else 1)
@@ -57,12 +58,12 @@ def _text(value: Fraction, context: Context) -> str:
     return format(number, "f" if -7 < number.adjusted() < _DIGITS else "e")
 
 
-def _limit(count: int) -> None:
+def limit(count: int) -> None:
     if count > MAX_POINTS:
         raise ModelError(f"too many points: the limit is {MAX_POINTS:,}")
 
 
 def grid(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     """Every combination of the values, with the last name changing fastest."""
-    _limit(math.prod(map(len, axes.values())))
+    limit(math.prod(map(len, axes.values())))
     return [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]

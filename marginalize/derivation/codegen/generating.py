@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
+import sympy
+
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.building import SYMPY_LOCK
 
@@ -45,14 +47,17 @@ def code(
     if not (isinstance(atol, Real) and 0 <= atol < math.inf):
         raise ModelError(f"atol must be zero or a positive number, not {atol!r}")
     with SYMPY_LOCK:
+        if derivation.result.has(sympy.hyper):  # no language has it, but the integral behind it may serve
+            derivation = derivation.unsolved
         domain = None if over is None else domains.read(over, derivation)
         plan = routines.Plan(derivation, domain, float(rtol), float(atol))
         if domain is not None:
-            routine, evidence = sizing.checked(plan)
+            key = "code", *domain.items(), rtol, atol
+            routine, evidence = derivation.memo(key, lambda: sizing.checked(plan))
         elif plan.integrals:
             example = ", ".join(f"{name!r}: (low, high)" for name in plan.inputs)
             raise ModelError(
-                f"the {derivation.subject.quantity} has no closed form, so its quadrature rule needs "
+                f"the {derivation.subject.quantity} is left to a quadrature rule, which needs "
                 f"the range of each input: over={{{example}}}, or --over on the command line"
             )
         else:

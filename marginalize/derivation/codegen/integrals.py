@@ -77,10 +77,10 @@ def _integral(node: Expectation, found: dict[Expectation, Integral]) -> Integral
     nested = any(name in map(str, inner.free_symbols) for inner in node.integrand.atoms(Expectation))
     if nested or len(node.effects) > 1 or not isinstance(law, Normal):
         laws = ", ".join(type(law).__name__ for law in node.laws)
-        count = "several effects" if nested or len(node.effects) > 1 else "its effect"
+        count = "several effects" if nested or len(node.effects) > 1 else "another law"
         raise AccuracyError(
-            f"generated code integrates over one normal effect only, but this quantity has no closed form "
-            f"for {count} ({laws}): use evaluate, or write a table"
+            f"generated code integrates over one normal effect only, but this quantity needs an integral "
+            f"over {count} ({laws}): use evaluate, or write a table"
         )
     z, u = local("z"), local("u")
     integrand = extract(node.integrand, found)

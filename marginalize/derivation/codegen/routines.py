@@ -138,25 +138,25 @@ class Plan:
 
     @cached_property
     def zero_cases(self) -> dict[str, Derivation]:
-        """The inputs at whose zero the formula is 0/0, fails a condition or cancels, and the case there."""
+        """The inputs at whose zero the formula is 0/0, fails a condition or cancels to 0, with each case."""
         cases = {}
+        cancels = guards.magnitude(self.formula, {}) is not None
         for name in sorted(self.derivation.inputs):
             low, high = self.domain[name] if self.domain else (0, 0)
-            if low <= 0 <= high and self._fails_at_zero(name):
-                try:
-                    case = self.derivation.at_zero(frozenset([name]))
-                except ModelError:
-                    continue  # zero makes no model, and the general formula's guards say so
-                if case.is_closed_form and case.inputs <= set(self.inputs):
-                    cases[name] = case
+            if not low <= 0 <= high or not ((fails := self._fails_at_zero(name)) or cancels):
+                continue
+            try:
+                case = self.derivation.at_zero(frozenset([name]))
+            except ModelError:
+                continue  # zero makes no model, and the general formula's guards say so
+            if (fails or case.result == 0) and case.is_closed_form and case.inputs <= set(self.inputs):
+                cases[name] = case
         return cases
 
     def _fails_at_zero(self, name: str) -> bool:
         zero = {name: S.Zero}
-        if any(c.substituted(zero).holds is S.false for c in self.derivation.conditions):
-            return True
         try:
-            vanishes = substitute(self.derivation.result, zero) == 0
+            substitute(self.derivation.result, zero)
         except UndefinedError:
             return True
-        return (vanishes or bool(self.integrals)) and guards.magnitude(self.formula, {}) is not None
+        return any(c.substituted(zero).holds is S.false for c in self.derivation.conditions)
