@@ -15,6 +15,7 @@ from marginalize.model.effects import averaged, normal_moments, predictor_covari
 from marginalize.model.links import ETA, Link, Linked, spelling
 from marginalize.model.means import MEAN, at_effects, population_mean, zero_effect_mean
 from marginalize.model.response import Response
+from marginalize.model.variances import variance_definition
 from marginalize.model.wording import aligned
 from marginalize.precise import Reference
 from marginalize.symbolic.building import names_in, symbol
@@ -83,7 +84,13 @@ def _read(method: str) -> tuple[str, Callable[[GLMM], Expr]]:
 def approximate_mean(model: GLMM, method: str) -> Derivation:
     """A shortcut to the population's mean: "b=0", "zeger" (for logit) or "taylor" (of second order)."""
     label, formula = _read(method)
-    subject = model.subject("mean", _NOTATION, target=Target.POPULATION, approximation=label)
+    subject = model.subject(
+        "mean",
+        _NOTATION,
+        target=Target.POPULATION,
+        approximation=label,
+        definitions=variance_definition(model),
+    )
     return model.derive(formula(model), subject)
 
 

@@ -18,7 +18,8 @@ from marginalize.model import effects as of_effects
 from marginalize.model.contrasts import Pair
 from marginalize.model.effects import averaged, normal_moments, part, predictor_covariance, read_effects
 from marginalize.model.links import Linked
-from marginalize.model.variances import VARIANCE, between, due_to, total, within
+from marginalize.model.variances import VARIANCE, between, due_to, total, variance_definition, within
+from marginalize.model.wording import listed
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
@@ -39,7 +40,7 @@ def _covariance(model: GLMM, first: Any, second: Any, shared: Any) -> tuple[Pair
             f"{min(varying)} is a parameter of the effects' law, so two responses cannot differ in it"
         )
     one, other = pair.both(model.given.mean)
-    notes = [f"The two responses share {', '.join(common) or 'no effect'}."]
+    notes = [f"The two responses share {listed(common) or 'no effect'}."]
     return pair, of_effects.covariance(one, other, model.random, common), notes
 
 
@@ -71,8 +72,8 @@ def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> 
     the variance explained by those before it, so list nested factors from the outermost. With `crossed` there
     is no order, and the share is the average over all orders (the Shapley value).
     """
-    listed = model.random if factors is None else items_of(factors) if is_sequence(factors) else [factors]
-    groups = [read_effects(factor, model.random) for factor in listed]
+    given = model.random if factors is None else items_of(factors) if is_sequence(factors) else [factors]
+    groups = [read_effects(factor, model.random) for factor in given]
     if sorted(name for group in groups for name in group) != sorted(model.effects) or () in groups:
         raise ModelError(f"the factors must name each effect once: {', '.join(model.effects)}")
     if (RESIDUAL,) in groups:
@@ -141,6 +142,7 @@ def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Deriva
     subject = model.subject(
         f"intraclass correlation on the latent scale{due_to(model, shared)}",
         r"\mathrm{ICC}_{\mathrm{latent}}",
+        definitions=variance_definition(model),
         notes=_conditional_part_only(model),
     )
     own = [] if residual is None else [Condition(error >= 0, "the residual variance must not be negative")]
@@ -168,7 +170,9 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
     subject = model.subject(
         f"additive share of the variance{due_to(model, shared)}",
         rf"\Psi^2 V/{VARIANCE}",
-        notes=["Psi is the average slope of the mean in the predictor, and V the effects' variance there."],
+        notes=[
+            "`Psi` is the average slope of the mean in the predictor, and `V` the effects' variance there."
+        ],
     )
     return model.derive(slope**2 * _predictor_variance(model, shared) / total(model), subject)
 
@@ -182,7 +186,7 @@ def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation
     _, variance = normal_moments(substitute(model.predictor, paths), others, f"the median {kind} ratio")
     if names_in(variance).intersection(model.effects):
         raise ModelError(f"the median {kind} ratio of {', '.join(differing)} depends on the other effects")
-    note = f"Between two clusters that differ in {', '.join(differing)}, the higher {kind} over the lower."
+    note = f"It compares two clusters that differ in {listed(differing)}: the higher {kind} over the lower."
     subject = model.subject(
         f"median {kind} ratio",
         rf"\mathrm{{M{kind[0].upper()}R}}",

@@ -218,9 +218,7 @@ def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients
     def weighted(multipliers: Column) -> Expr:
         return over_rows(symbol(factor) * y, Table({**table.columns, factor: multipliers}, table.weights))
 
-    notes = [
-        f"The least-squares projection of the mean on the link scale, over {table.size:,} distinct rows."
-    ]
+    notes = [f"The mean on the link scale is projected by least squares, over {table.size:,} distinct rows."]
     notes += [
         f"The design holds {maths(t)} rounded to doubles." for t, r in zip(terms, rounded, strict=True) if r
     ]

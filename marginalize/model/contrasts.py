@@ -78,7 +78,7 @@ class Pair:
         subject = replace(
             subject,
             laws=subject.laws + self.population.laws,
-            definitions=tuple(definitions) if any(settings) else subject.definitions,
+            definitions=(*subject.definitions, *definitions),
             notes=(*[f"The responses are {where}."] * any(settings), *subject.notes, *self.population.notes),
         )
         names |= names_in(*self.first.values(), *self.second.values())

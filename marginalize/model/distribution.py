@@ -51,7 +51,7 @@ def _mass(model: GLMM, k: Expr) -> Expr:
 def probability(model: GLMM, k: Any) -> Derivation:
     """P(Y = k) in the population. Ordinal categories count from 0."""
     k = _outcome(k)
-    subject = model.subject(f"probability of {k}", rf"\Pr(Y = {k})", target=Target.POPULATION)
+    subject = model.subject(f"probability that `Y` = {k}", rf"\Pr(Y = {k})", target=Target.POPULATION)
     return model.derive(averaged(_mass(model, k), model.random), subject)
 
 
@@ -69,7 +69,9 @@ def cumulative_probability(model: GLMM, k: Any) -> Derivation:
         raise ModelError(f"this would sum {k + 1:,} probabilities: the limit is {MAX_TERMS}")
     else:
         problem = Add(*(averaged(_mass(model, S(j)), model.random) for j in range(k + 1)))
-    subject = model.subject(f"probability of at most {k}", rf"\Pr(Y \le {k})", target=Target.POPULATION)
+    subject = model.subject(
+        f"probability that `Y` is at most {k}", rf"\Pr(Y \le {k})", target=Target.POPULATION
+    )
     return model.derive(problem, subject)
 
 

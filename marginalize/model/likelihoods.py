@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
-from sympy import Add, Expr, Mul
+from sympy import Add, Expr, Mul, S
 
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
@@ -79,7 +79,7 @@ class Observations:
         return {name: sympy.Rational(exactly(c[row : row + 1])[0]) for name, c in self.columns.items()}
 
     def form(self, row: int) -> int | None:
-        """The response, where the density's formula depends on it: a category, or a zero that may be extra."""
+        """The response, where it decides the density's form: a category, or a zero with extra zeros."""
         y = self.columns[self.y][row]
         return int(y) if self.model.family.ordered or (y == 0 and self.model.zero is not None) else None
 
@@ -97,7 +97,7 @@ class Observations:
                 raise ModelError(f"the density is undefined at {describe(setting)}: {error}") from None
         if len(laws) > 1:
             raise ModelError("a column that enters the effects' law must be constant within a cluster")
-        return averaged(Mul(*factors), laws.pop()), required
+        return averaged(_collected(Mul(*factors), model.effects), laws.pop()), required
 
     def written_out(self, rows: Sequence[int]) -> tuple[Expr, list[Condition]]:
         return self.likelihood((self.setting(row), count) for row, count in Counter(rows).items())
@@ -127,6 +127,29 @@ class Observations:
 
     def derive(self, problem: Expr, subject: Subject, required: Iterable[Condition]) -> Derivation:
         return self.model.derive(problem, subject, required, self.model.names.difference(self.covariates))
+
+
+def _collected(product: Expr, effects: Sequence[str]) -> Expr:
+    """The product with its exponentials as one, in which each function of the effects stands once.
+
+    Then a Poisson cluster with a random intercept costs the same to integrate whatever its size.
+    """
+    bound = [symbol(name) for name in effects]
+    rest, sums = [], defaultdict(list)
+    for factor in Mul.make_args(product):
+        if not isinstance(factor, sympy.exp):
+            rest.append(factor)
+            continue
+        for term in Add.make_args(factor.exp):
+            weight, function = term.as_independent(*bound, as_Add=False)
+            if isinstance(function, sympy.exp):
+                fixed, random = function.exp.as_independent(*bound, as_Add=True)
+                weight, function = weight * sympy.exp(fixed), sympy.exp(random)
+            elif function.is_Add:
+                fixed, function = function.as_independent(*bound, as_Add=True)
+                sums[S.One].append(weight * fixed)
+            sums[function].append(weight)
+    return Mul(*rest, sympy.exp(Add(*(function * Add(*weights) for function, weights in sums.items()))))
 
 
 def likelihood(model: GLMM, data: Any, response: Any = "y") -> Derivation:

@@ -13,7 +13,7 @@ from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS, MU
-from marginalize.model.wording import describe, in_words, maths
+from marginalize.model.wording import describe, in_words, listed, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import name_of, to_expr
 from marginalize.symbolic.record import Target
@@ -74,8 +74,8 @@ def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
         raise ModelError(f"{min(captured)} is averaged over, so it cannot be the value of another effect")
     _, others, paths = part(model.random, held)
     problem = averaged(at_effects(substitute(model.given.mean, paths), values), others)
-    notes = [f"Given {in_words(values) or ', '.join(held)}."] if held else []
-    notes += [f"Averaged over {', '.join(rest)}."] if rest else []
+    notes = [f"It holds {in_words(values) or listed(held)} fixed."] if held else []
+    notes += [f"It averages over the law of {listed(rest)} given that."] if rest else []
     notation = r"\mathrm{E}(Y \mid b_{\mathrm{held}})" if rest else r"\mathrm{E}(Y \mid b)"
     return model.derive(problem, model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes))
 

@@ -14,6 +14,7 @@ from marginalize.model.effects import Laws, averaged, effect_names
 from marginalize.model.pooling import Pooled, derive_pooled, in_rows, over_rows
 from marginalize.model.rows import Table, read_table
 from marginalize.model.validity import for_all
+from marginalize.model.wording import listed
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import independent_laws
@@ -60,10 +61,10 @@ class Population:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        listed = ", ".join(self.covariates)
+        names = listed(self.covariates)
         if self.table is not None:
-            return (f"Averaged over the {self.table.size:,} distinct rows of {listed}, each by its weight.",)
-        return (f"Averaged over the law of {listed}, independently of the effects.",) if listed else ()
+            return (f"It averages over {self.table.size:,} distinct rows of {names}, each by its weight.",)
+        return (f"It averages over the law of {names}, independently of the effects.",) if names else ()
 
 
 def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:

@@ -10,6 +10,8 @@ from marginalize.derivation import Derivation
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
 from marginalize.model.means import unit_means
+from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.record import Definition
 
 if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM
@@ -32,6 +34,12 @@ def total(model: GLMM) -> Expr:
         mean, complement = unit_means(model)
         return mean * complement
     return within(model) + between(model, model.effects)
+
+
+def variance_definition(model: GLMM) -> list[Definition]:
+    """A name for the predictor's variance, for a formula in which no rule introduces one."""
+    value = of_effects.predictor_covariance(model.predictor, model.predictor, model.random)
+    return [] if value.has(Expectation) else [Definition("v", value, "the variance of the predictor")]
 
 
 def due_to(model: GLMM, shared: tuple[str, ...]) -> str:

@@ -1,6 +1,6 @@
 """Expressions inside the sentences and tables that describe a quantity."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from sympy import Basic, Expr, Tuple
 
@@ -14,6 +14,10 @@ def maths(expr: Basic) -> str:
     if isinstance(expr, Tuple):
         return ", ".join(map(maths, expr))
     return f"`{formula(expr, Style()).replace('`', '')}`"
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(maths(symbol(name)) for name in names)
 
 
 def in_words(setting: Mapping[str, Expr]) -> str:
