@@ -1,4 +1,4 @@
-"""A quantity as a function of rows and parameters, with its exact gradient. The values come from Derivations."""
+"""A quantity as a function of rows and parameters, with its exact gradient, by way of Derivations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -120,7 +120,7 @@ def curve(
     held: tuple[str, ...] = (),
     shared: tuple[str, ...] | None = None,
 ) -> Curve:
-    """`quantity` is mean, proportion, complement, icc or latent icc; the `held` effects count as covariates."""
+    """`quantity` is mean, proportion, complement, icc or latent icc; `held` effects count as covariates."""
     reduced = reduce(model, held, shared)
     outer = _derivation(reduced.model, quantity, reduced.shared)
     inputs = {name: Form.of(reduced.inputs[name], parameters) for name in sorted(outer.inputs)}

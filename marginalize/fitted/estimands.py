@@ -35,7 +35,11 @@ class Average:
             np.column_stack([members[name] for name in names]), axis=0, return_inverse=True
         )
         return cls(
-            curve, rows, size, dict(zip(names, distinct.T, strict=True)), np.bincount(group.ravel(), weights)
+            curve,
+            rows,
+            size,
+            dict(zip(names, distinct.T, strict=True)),
+            np.bincount(group.ravel(), weights).astype(np.float64),
         )
 
     def _blocks(self, span: range, depth: int) -> Iterator[tuple[dict[str, Floats], Floats]]:

@@ -51,12 +51,10 @@ def read_covariance(names: Sequence[str], cov: Any, se: Any, corr: Any) -> Float
         matrix = _square(names, cov, "cov")
     else:
         return None
-    if np.isinf(matrix).any():
-        raise ModelError("the covariance of the estimates must be finite")
-    if (np.diag(matrix) < 0).any():
-        raise ModelError(
-            f"the variance of the estimate of {names[np.nanargmin(np.diag(matrix))]} is negative"
-        )
+    if (np.abs(matrix) > 1e200).any():
+        raise ModelError("the covariance of the estimates must be finite, and at most 1e200")
+    for name in np.array(names)[np.diag(matrix) < 0]:
+        raise ModelError(f"the variance of the estimate of {name} is negative")
     size = np.outer(*[np.sqrt(np.diag(matrix))] * 2)
     if (np.abs(matrix / 2 - matrix.T / 2) > _ROUNDING * size).any():
         raise ModelError("the covariance of the estimates is not symmetric")
@@ -114,7 +112,7 @@ def read_draws(table: Any, model: GLMM, parameters: Collection[str] | None) -> d
         parameters = [name for name in columns if name in model.names]
         if not parameters:
             raise ModelError(
-                f"no column of the draws is named as in the model: the draws have {', '.join(columns)[:300]}; "
+                f"no column of the draws is named as in the model: they have {', '.join(columns)[:300]}; "
                 f"the model has {', '.join(sorted(model.names))}"
             )
     require_columns(columns, parameters)

@@ -24,14 +24,14 @@ class Fit:
     """A fitted model. Immutable and picklable.
 
     `model` has symbols for its parameters; its other names are covariates. `estimates` maps parameters to
-    numbers. Their uncertainty is `cov` (in the order of `estimates`), or `se` (a mapping) with `corr`, or `draws`
-    (a table or a path, with a column for each parameter; `estimates` may then be left out).
+    numbers. Their uncertainty is `cov` (in the order of `estimates`), or `se` (a mapping) with `corr`, or
+    `draws` (a table or a path, with a column for each parameter; `estimates` may then be left out).
 
-    `ranges` holds each covariate's observed (low, high), or is the data. With `levels={"arm": ["a", "b"]}`, the
-    symbol `arm[b]` is 1 on rows where the column arm is "b". Each of the `restrictions` is an expression in the
-    covariates that is zero wherever the fit can predict.
+    `ranges` holds each covariate's observed (low, high), or is the data. With `levels={"arm": ["a", "b"]}`,
+    the symbol `arm[b]` is 1 on rows where the column arm is "b". Each of the `restrictions` is an expression
+    in the covariates that is zero wherever the fit can predict.
 
-    The `predict` methods give tables. Every method of `GLMM` works too, at the estimates: `fit.mean().latex()`.
+    The `predict` methods give tables. Those of `GLMM` work too, at the estimates: `fit.mean().latex()`.
     """
 
     model: GLMM
@@ -124,7 +124,7 @@ class Fit:
         return rows.columns_of(data, {*self._symbols, *also_numeric}, self.levels)
 
     def encode(self, data: Any) -> dict[str, Floats]:
-        """Rows as values for the model's symbols, factors included: `fit.mean().evaluate(fit.encode(rows))`."""
+        """Rows as values for the model's symbols, as in `fit.mean().evaluate(fit.encode(rows))`."""
         return rows.encode(self.read(data), sorted(self.model.names.difference(self.estimates)), self.levels)
 
     def with_draws(

@@ -8,6 +8,7 @@ import ast
 import itertools
 import operator
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ from marginalize.fitted.rows import Floats, indicator, numbers
 from marginalize.symbolic.building import apply, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
 
-_ARITHMETIC = {
-    **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv},
+_ARITHMETIC: dict[type, Callable[[Expr, Expr], Expr]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
     ast.Pow: lambda base, exponent: apply(sympy.Pow, base, exponent),
 }
 _COMPARISONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
@@ -30,7 +34,11 @@ _FUNCTIONS = {
         name: f"{name}(a)"
         for name in ("exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "abs", "sin", "cos", "tanh")
     },
-    **{"I": "a", "square": "a^2", "power": "a^b", "maximum": "Max(a, b)", "minimum": "Min(a, b)"},
+    "I": "a",
+    "square": "a^2",
+    "power": "a^b",
+    "maximum": "Max(a, b)",
+    "minimum": "Min(a, b)",
 }
 _LEVEL = re.compile(r"\[.*?\](?=:|\Z)", re.DOTALL)
 

@@ -109,7 +109,7 @@ def delta(
         remarks.append(f"critical value {critical:.2f}")
     with np.errstate(over="ignore"):
         lower, upper = scale.around(estimate, critical * se * scale.stretch(estimate))
-    # At an end of the range, such as an ICC of 0, the scale has no slope to go by: the limit is the whole range.
+    # As an estimate nears an end of the range, such as an ICC of 0, its interval tends to the whole range.
     if (at_end := (estimate <= scale.low) | (estimate >= scale.high)).any():
         lower, upper = np.where(at_end, scale.low, lower), np.where(at_end, scale.high, upper)
         remarks.append("an estimate at the end of its range gets the whole range")

@@ -37,9 +37,9 @@ def plot(
 ) -> Any:
     """Draw the mean against the covariate `x`, and return the matplotlib Figure.
 
-    `at` gives the other covariates one value each. `by` is a factor, or a mapping of one covariate to several
-    values, and makes a panel for each. `span` is the range of `x`, by default the observed one. `clusters` is how
-    many curves to draw for effects from the fitted law. The options are those of `predict`, but for the target.
+    `at` gives the other covariates one value each. `by` is a factor, or rows of covariates, and makes a panel
+    for each. `span` is the range of `x`, by default the observed one. `clusters` is how many curves to draw
+    for effects from the fitted law. The options are those of `predict`, but for the target.
     """
     x = name_of(x)
     if x not in fit.covariates or x in fit.levels:
@@ -134,7 +134,8 @@ def _curves(
 
 def _effects(fit: Fit, values: dict[str, Any], count: int, seed: int) -> dict[str, Floats]:
     """A Latin hypercube from the fitted laws: for a single effect, its evenly spaced quantiles."""
-    rng, effects = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    effects: dict[str, Floats] = {}
     factors = factor_of(fit.levels)
     for law in fit.plug_in.random:
         if varying := {factors.get(name, name) for name in names_in(law)}.difference(values):

@@ -1,7 +1,7 @@
 """A fitted model as a small GLMM in a few inputs, so that dozens of coefficients cost no more derivations.
 
-Normal effects that enter a predictor linearly add up to one normal variable. The predictor is then eta + u with
-u ~ N(0, v), and the rules work in eta and v alone; the chain rule leads back to the parameters.
+Normal effects that enter a predictor linearly add up to one normal variable. The predictor is then eta + u
+with u ~ N(0, v), and the rules work in eta and v alone; the chain rule leads back to the parameters.
 """
 
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class _Inputs:
 
 @lru_cache(maxsize=64)
 def reduce(model: GLMM, held: tuple[str, ...] = (), shared: tuple[str, ...] | None = None) -> Reduction:
-    """The `held` effects become covariates. The `shared` ones, by default all, are kept apart from the rest."""
+    """`held` effects become covariates. The `shared` ones, by default all, are kept apart from the rest."""
     with SYMPY_LOCK:
         _, free, given = part(model.random, held)
         common, others, paths = part(free, effect_names(free) if shared is None else shared)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy
-from sympy import Expr, S
+from sympy import Expr
 
 from marginalize.errors import ModelError, unknown
 from marginalize.fitted.curves import Curve, curve
@@ -88,7 +88,7 @@ def predict_contrast(
 
 
 def predict_slope(fit: Fit, name: Any, rows: Any = None, **options: Any) -> Any:
-    """The derivative of the mean in the covariate `name`, on each of `rows`. The options are those of `predict`."""
+    """The derivative of the mean in the covariate `name`, on each of `rows`. Options as for `predict`."""
     chosen, name = read_options(options), name_of(name)
     if name in fit.levels:
         raise ModelError(f"{name} is a factor, which has contrasts but no slope")
@@ -107,7 +107,7 @@ def predict_slope(fit: Fit, name: Any, rows: Any = None, **options: Any) -> Any:
 def predict_icc(
     fit: Fit, rows: Any = None, *, shared: Any = None, scale: str = "response", **options: Any
 ) -> Any:
-    """The correlation of two responses on the same row that have the `shared` effects in common, by default all.
+    """The correlation of two responses with one row's covariates and the same `shared` effects (default all).
 
     `scale` is "response" or "latent". With a population, the result is the mean of its members' correlations.
     The options are those of `predict`, but for the target.
@@ -166,7 +166,7 @@ def _require_smooth(form: Form, name: str, setting: Setting) -> None:
     for term in sympy.Add.make_args(form.expr):
         if not any(part.has(symbol(name)) for part in term.atoms(*_STEPS)):
             continue
-        at = {**setting.fit.estimates, **setting.grid(names_in(term) - form.parameters)}
+        at: dict[str, Any] = {**setting.fit.estimates, **setting.grid(names_in(term) - form.parameters)}
         low, high = setting.fit.ranges.get(name, (0, 1))
         step = 4 * np.spacing(np.abs(at[name]) + (high - low))
         rate = derivative(term, name)
@@ -209,7 +209,7 @@ def _table(
     used = {name for _, average in estimand.terms for name in average.curve.covariates}
     marks, known = zip(*(setting.extrapolation(used) for setting in settings), strict=True)
     outside = np.any(marks, axis=0)
-    extrapolation = outside if all(known) else pandas.array(np.where(outside, True, None), dtype="boolean")
+    extrapolation = outside if all(known) else pandas.arrays.BooleanArray(outside, ~outside)
     labels = {"quantity": quantity, "target": first.target, "population": first.population}
     labels |= {"units": units} if units else {}
     # A column that both sides of a contrast overwrite would mislead.

@@ -2,6 +2,7 @@
 
 import math
 import os
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -111,7 +112,7 @@ def _number(value: Any) -> float:
 
 def _meaning(label: str) -> str | float:
     """What is left of a label once a reader has made 1.0 of 1, or True of TRUE."""
-    label = label.strip()
+    label = unicodedata.normalize("NFC", label.strip())
     if label.lower() in ("true", "false"):
         return label.lower()
     return label if math.isnan(number := _number(label)) else number

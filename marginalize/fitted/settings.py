@@ -105,10 +105,17 @@ def require_known(columns: Collection[str], known: Collection[str], kind: str = 
             raise unknown(kind, name, known)
 
 
+def _require_no_parameter(fit: Fit, columns: Columns) -> None:
+    """Where the draws' columns told which names are parameters, one may have been a covariate's by chance."""
+    if not fit.estimated and (both := columns.keys() & fit.estimates.keys()):
+        raise ModelError(f"{min(both)} is a column of both the draws and the rows: drop it from one of them")
+
+
 def read_setting(fit: Fit, data: Any, options: Options) -> Setting:
     effects = fit.model.effects
     conditional = options.target == "conditional"
     shown = fit.read(data, effects if conditional else ())
+    _require_no_parameter(fit, shown)
     if options.effects is not None:
         given = columns_of(options.effects, effects)
         require_known(given, effects, "effect")
@@ -117,7 +124,8 @@ def read_setting(fit: Fit, data: Any, options: Options) -> Setting:
         shown = columns_of({**shown, **given})
     if not (size := size_of(shown)):
         raise ModelError("there are no rows")
-    rows, held, target = dict(shown), (), str(Target.POPULATION)
+    rows, target = dict(shown), str(Target.POPULATION)
+    held: tuple[str, ...] = ()
     if options.target == "zero":
         rows.update(dict.fromkeys(effects, np.zeros(size)))
         held, target = effects, str(Target.ZERO)
@@ -139,6 +147,7 @@ def read_setting(fit: Fit, data: Any, options: Options) -> Setting:
 def _population(fit: Fit, options: Options) -> tuple[Columns, Floats, str]:
     named = [options.weights] if isinstance(options.weights, str) else []
     members = fit.read(options.over, named)
+    _require_no_parameter(fit, members)
     if not members or not (count := size_of(members)):
         raise ModelError("the population has no rows")
     described = f"average over {count:,} row{'s' * (count != 1)}"

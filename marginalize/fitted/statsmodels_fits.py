@@ -77,7 +77,7 @@ class _Builder:
         self.laws.append(Normal(effects, cov=cov))
 
     def component(self, name: str, label: str, Z: Any, variance: Expr) -> None:
-        """A variance component is one effect only if each row draws on one of its columns, times the same slope."""
+        """A variance component is one effect if each row draws on one of its columns, by the same slope."""
         if ((Z != 0).sum(axis=1) > 1).any():
             raise ModelError(
                 f"the variance component {name} cannot be reproduced, as a row has several of its effects: "
@@ -128,7 +128,7 @@ def _linear(result: Any) -> Fit:
     pattern = np.tril(np.ones((size, size)) if free is None else free.cov_re) != 0
     if size:
         reported = np.asarray(result.cov_re)
-        factor = np.linalg.qr(square_root(reported).T, mode="r").T
+        factor = np.linalg.qr(square_root(reported).T).R.T
         factor *= np.where(np.diag(factor) < 0, -1, 1)
         if not np.allclose(
             (factor * pattern) @ (factor * pattern).T, reported, 0, 1e-10 * np.abs(reported).max()
@@ -156,8 +156,9 @@ def _linear(result: Any) -> Fit:
 def _linear_covariance(result: Any, pattern: Any, spread: Floats) -> Floats:
     """Of the coefficients, the Cholesky entries, the components' sds and sigma; the last three are `spread`.
 
-    statsmodels gives none for sigma, and its variances are ratios to sigma**2. So this inverts the Hessian of the
-    (restricted) deviance; the coefficients have their GLS covariance, and are asymptotically independent of the rest.
+    statsmodels gives none for sigma, and its variances are ratios to sigma**2. So this inverts the Hessian of
+    the (restricted) deviance. The coefficients have their GLS covariance, and are asymptotically independent
+    of the rest.
     """
     from statsmodels.tools.numdiff import approx_hess3
 
@@ -169,7 +170,7 @@ def _linear_covariance(result: Any, pattern: Any, spread: Floats) -> Floats:
         blocks = [sparse.csr_array(own[index]).toarray() for own in model.exog_vc.mats]
         Z = np.column_stack([model.exog_re[rows] if size else np.empty((len(rows), 0)), *blocks])
         alike[tuple(block.shape[1] for block in blocks)].append((Z.T @ Z, Z.T @ data[rows]))
-    products = [(widths, *map(np.array, zip(*own, strict=True))) for widths, own in alike.items()]
+    products: list[Any] = [(widths, *map(np.array, zip(*own, strict=True))) for widths, own in alike.items()]
 
     def whitened(at: Floats) -> tuple[float, Floats]:
         """log det V, and the Cholesky factor of data' inv(V) data, for V = I + Z L L' Z' / sigma**2."""

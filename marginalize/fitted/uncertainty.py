@@ -27,13 +27,14 @@ _PLUG_IN = "plug-in estimates, no intervals"
 def assess(
     fit: Fit, estimand: Estimand, scale: Scale, unit: Floats, options: Options
 ) -> tuple[dict[str, Floats], str]:
-    """The numeric columns of a table, and their description. The quantity over `unit` has the range of `scale`."""
+    """A table's numeric columns and their description. The quantity over `unit` has the range of `scale`."""
     used = [index for index, name in enumerate(fit.parameters) if name in estimand.parameters]
     names = [fit.parameters[index] for index in used]
     estimates = {name: fit.estimates[name] for name in names}
     cov = np.full((len(used), len(used)), np.nan) if fit.cov is None else fit.cov[np.ix_(used, used)]
     unknown = [name for name, variance in zip(names, np.diag(cov), strict=True) if np.isnan(variance)]
-    lack = f"no standard error is known for {', '.join(unknown) if len(unknown) < len(names) else 'the estimates'}"
+    lacking = ", ".join(unknown) if len(unknown) < len(names) else "the estimates"
+    lack = f"no standard error is known for {lacking}"
     default = (
         "draws"
         if fit.draws is not None
@@ -137,7 +138,7 @@ def _simulated(
 
 
 def _boundary_remarks(fit: Fit, names: list[str], cov: Floats) -> list[str]:
-    """A covariance matrix counts as singular if it is so in units of its value one standard error further out."""
+    """A covariance matrix is judged singular in units of its value one standard error further out."""
     further = {
         name: abs(fit.estimates[name]) + se for name, se in zip(names, np.sqrt(np.diag(cov)), strict=True)
     }

@@ -7,7 +7,7 @@ import marginalize as mg
 
 @pytest.fixture(scope="session")
 def toenail_file():
-    """Written by the exporter at format version 1, from glmer with nAGQ = 25. It must stay readable as it is."""
+    """Format version 1, from glmer with nAGQ = 25. It must stay readable as it is."""
     return Path(__file__).parents[1] / "data" / "fitted" / "toenail-v1.json"
 
 

@@ -82,6 +82,10 @@ refused("dollar", lmer(y ~ d$x + (1 | g), d))
 refused("structure", glmmTMB(y ~ x + toep(0 + o | g), d))
 refused("class", lm(y ~ x, d))
 suppressMessages(write_fit(lmer(y ~ f * s + (1 | g), d, subset = !(f == "c" & s == "v")), "empty-cell.json"))
+gone <- d
+fit <- lmer(y ~ x + f + (1 | g), gone)
+rm(gone)
+case("data-gone", fit)
 changed <- d
 fit <- lmer(y ~ log(x) + (1 | g), changed)
 changed$x[7] <- 9

@@ -73,6 +73,11 @@ def test_given_draws(tmp_path):
     assert "9 of 510 refits failed" in row["uncertainty"]
 
 
+def test_a_column_of_the_draws_does_not_silently_replace_a_covariate():
+    with pytest.raises(mg.ModelError, match="x is a column of both"):
+        mg.Fit(LINE, draws={"a": [1, 2], "c": [1, 2], "x": [0, 0]}).predict({"x": 5})
+
+
 def test_estimates_from_a_paper():
     estimates, se = {"a": 1, "c": 2}, {"c": 0.4, "a": 0.3}
     bound = mg.Fit(LINE, estimates, se=se).predict({"x": [-1, 0, 1]})

@@ -131,5 +131,5 @@ describe_lme4 <- function(fit, source) {
     if (sigma(fit) != 1) notes <- "the scale that lme4 multiplies the effects by is treated as known"
   }
   list(family = family, predictors = list(mean = terms), effects = effects, estimates = estimates,
-       covariance = covariance, notes = notes, converged = fit@optinfo$conv$opt == 0)
+       covariance = covariance, notes = notes, converged = fit@optinfo$conv$opt == 0 && !any(fit@optinfo$conv$lme4$code < 0))
 }

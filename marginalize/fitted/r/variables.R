@@ -1,24 +1,29 @@
 # ---- The variables of a formula as plain expressions, with the constants of the fit written in ----
 
-# What the fit was made from. A transformation sees every row, as in model.frame(); `used` are the rows kept.
-new_source <- function(fit, data) {
+# What the fit was made from. A transformation sees all rows of `data`, as in model.frame(); `used` are those kept.
+new_source <- function(fit, data, rows) {
   source <- new.env()
   source$frame <- model.frame(fit)
   source$scope <- environment(formula(fit))
-  if (is.null(data)) {
-    data <- tryCatch(eval(getCall(fit)$data, source$scope), error = function(error) {
-      refuse("the data of the fit cannot be found (", conditionMessage(error), "): pass them as `data`")
-    })
-  }
-  if (!is.null(data) && !is.list(data) && !is.environment(data)) refuse("pass the data of the fit as `data`")
   source$data <- data
-  every_row <- model.frame(reformulate("1", formula(fit)[[2]], env = source$scope), data, na.action = na.pass)
-  source$size <- nrow(every_row)
-  source$used <- match(rownames(source$frame), rownames(every_row))
+  source$size <- length(rows)
+  source$used <- match(rownames(source$frame), rows)
   if (anyNA(source$used)) refuse("the data have lost rows since the fit: pass the original as `data`")
   source$symbols <- list()  # the value of each symbol on the rows used
   source$covariates <- list()
   source
+}
+
+frame_source <- function(fit) new_source(fit, model.frame(fit), rownames(model.frame(fit)))
+
+data_source <- function(fit, data) {
+  scope <- environment(formula(fit))
+  missing <- function(error) {
+    refuse("the data of the fit cannot be found (", conditionMessage(error), "): pass them as `data`")
+  }
+  if (is.null(data)) data <- tryCatch(eval(getCall(fit)$data, scope), error = missing)
+  response <- reformulate("1", formula(fit)[[2]], env = scope)
+  new_source(fit, data, rownames(tryCatch(model.frame(response, data, na.action = na.pass), error = missing)))
 }
 
 value_of <- function(expr, source) suppressWarnings(eval(expr, source$data, source$scope))

@@ -11,8 +11,13 @@ export <- function(fit, path, data = NULL, units = NULL) {
   package <- if (inherits(fit, "glmmTMB")) "glmmTMB" else if (isS4(fit) && methods::is(fit, "merMod")) "lme4"
   if (is.null(package)) refuse("expected a fit from lme4 or glmmTMB, got ", class(fit)[1])
   loadNamespace(package)
-  source <- new_source(fit, data)
-  model <- if (package == "lme4") describe_lme4(fit, source) else describe_glmmTMB(fit, source)
+  describe <- if (package == "lme4") describe_lme4 else describe_glmmTMB
+  source <- NULL
+  from <- function(found) describe(fit, source <<- found)
+  # Where the data are gone or have changed, the fit's own frame may hold enough. Every row is checked either way.
+  model <- tryCatch(from(data_source(fit, data)), error = function(first) {
+    tryCatch(from(frame_source(fit)), error = function(second) stop(first))
+  })
   rows <- check_rows(source, do.call(c, unname(model$predictors)))
   cut_down <- function(term) replace(term, "check", list(I(term$check[rows])))
   covariate <- function(name, own) {
