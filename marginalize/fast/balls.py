@@ -13,7 +13,7 @@ import numpy as np
 
 from marginalize.fast.special import Array
 
-Ball = tuple[Array, Array | None]
+Ball = tuple[Array, Array]
 LIBM = 3  # units of error allowed to an elementary function: one and a half ulp
 _LINEAR = 1e-6  # the largest relative error whose square may be neglected
 _SERIES_TERMS = 1000
@@ -174,20 +174,21 @@ def select(at: Precision, case: Ball, a: Ball, b: Ball) -> Ball:
 
 
 def clamp(at: Precision, a: Ball) -> Ball:
-    return np.where(a[0] >= -at.unit * error_of(a), np.maximum(a[0], 0), np.nan)[()], a[1]
+    value: Array = np.where(a[0] >= -at.unit * error_of(a), np.maximum(a[0], 0), np.nan)
+    return value[()], a[1]
 
 
 def series(at: Precision, upper: Sequence[Ball], lower: Sequence[Ball], z: Ball) -> Ball:
     """The hypergeometric series, for at most one more upper parameter than lower ones.
 
-    Pair each upper parameter a with a lower one b, or with the 1 of n!. Once every b + n is positive, no later
-    ratio of terms exceeds |z| times the product of max(1, |a + n|/(b + n)) and of the unpaired 1/(b + n). Where
-    that is below 1, a geometric series bounds the rest.
+    Pair each upper parameter a with a lower one b, or with the 1 of n!. Once every b + n is positive, no
+    later ratio of terms exceeds |z| times the product of max(1, |a + n|/(b + n)) and of the unpaired 1/(b +
+    n). Where that is below 1, a geometric series bounds the rest.
     """
     one: Ball = (at.dtype(1), None)
     lower = [*lower, one]
     term = total = one
-    rest = np.inf
+    rest: Array = np.inf
     for n in range(_SERIES_TERMS):
         tops, bottoms = ([add(at, p, (at.dtype(n), None)) for p in side] for side in (upper, lower))
         ratio, bound = z, abs(z[0])

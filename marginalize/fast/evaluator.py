@@ -1,6 +1,7 @@
 """Values on arrays of doubles, each with grounds for 13 digits, and the list of points that have none."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -28,9 +29,10 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Attempt = tuple[Precision, Callable[[], Tape | None]]
 
-TOLERANCE = 0.99e-13  # leaves room for the last rounding to a double
+RTOL = 1e-13
 _BLOCK = 16384  # points at a time: the intermediates of a closed form stay in the cache
 _TABLE_BLOCK = 65536  # tables sort their points by panel, and want many in each
+_SMALLEST = math.ulp(0.0)
 _NONE: Indices = np.empty(0, np.intp)
 
 
@@ -41,8 +43,11 @@ class Evaluator:
     in long double, and what is still in doubt is declined.
     """
 
-    def __init__(self, expr: Expr, statements: Iterable[Boolean] = (), log: bool = False) -> None:
+    def __init__(
+        self, expr: Expr, statements: Iterable[Boolean] = (), log: bool = False, rtol: float = RTOL
+    ) -> None:
         statements = list(statements)
+        self._rtol = 0.99 * rtol  # leaves room for the last rounding to a double
         with SYMPY_LOCK:
             self._names = sorted(names_in(expr, *statements))
             plain = {name: symbol(name) for name in self._names}
@@ -58,23 +63,34 @@ class Evaluator:
             self._block = _TABLE_BLOCK if expr.has(Expectation) else _BLOCK
 
     def __call__(self, arrays: Mapping[str, Floats]) -> tuple[Floats, Indices]:
-        """The values, in the broadcast shape of all the arrays, and the flat indices of the declined points."""
-        shapes = {array.shape for array in arrays.values()}
-        values = np.empty(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
-        with np.errstate(all="ignore"):
-            if not values.ndim:
-                return values, self._fill(values, {name: array[()] for name, array in arrays.items()})
-            pending, start = [_NONE], 0
-            for index in _blocks(values.shape, self._block) if values.size else ():
-                out = values[index]
-                block = {name: _part(array, index, values.ndim) for name, array in arrays.items()}
-                pending.append(start + self._fill(out, block))
-                start += out.size
-        return values, np.concatenate(pending)
+        """The values, in the broadcast shape of all the arrays, and the flat indices of declined points."""
+        values = _empty_like(arrays)
+        return values, self._run(arrays, values, None)
 
-    def _fill(self, out: Floats, block: Mapping[str, Array]) -> Indices:
+    def bounded(self, arrays: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """The values, and bounds on their absolute errors, which are infinite at the declined points."""
+        values, errors = _empty_like(arrays), _empty_like(arrays)
+        errors.flat[self._run(arrays, values, errors)] = np.inf
+        return values, errors
+
+    @np.errstate(all="ignore")
+    def _run(self, arrays: Mapping[str, Floats], values: Floats, errors: Floats | None) -> Indices:
+        if not values.ndim:
+            return self._fill({name: array[()] for name, array in arrays.items()}, values, errors)
+        pending, start = [_NONE], 0
+        for index in _blocks(values.shape, self._block) if values.size else ():
+            block = {name: _part(array, index, values.ndim) for name, array in arrays.items()}
+            pending.append(
+                start + self._fill(block, values[index], None if errors is None else errors[index])
+            )
+            start += values[index].size
+        return np.concatenate(pending)
+
+    def _fill(self, block: Mapping[str, Array], out: Floats, errors: Floats | None) -> Indices:
         inputs = [(block[name], None) for name in self._names]
-        out[...], accurate = _judge(TABULATED, self._first, inputs)
+        out[...], error, accurate = _judge(TABULATED, self._first, inputs, self._rtol)
+        if errors is not None:
+            errors[...] = error * DOUBLE.unit
         valid = self._statements.clearly_hold(DOUBLE, inputs)
         if _all(accurate) and _all(valid) and all(map(_is_finite, block.values())):
             return _NONE
@@ -95,10 +111,18 @@ class Evaluator:
             if not len(rest := np.flatnonzero(valid & ~accurate)):
                 break
             inputs = [(column[rest].astype(at.dtype), None) for column in columns]
-            out.flat[points[rest]], accurate[rest] = _judge(at, tape(), inputs)
+            value, error, accurate[rest] = _judge(at, tape(), inputs, self._rtol)
+            out.flat[points[rest]] = value
+            if errors is not None:
+                errors.flat[points[rest]] = error * at.unit + abs(value) * DOUBLE.unit + _SMALLEST
         declined = np.union1d(points[~(valid & accurate)], np.flatnonzero(infinite & ~missing))
         out.flat[declined] = np.nan
         return declined
+
+
+def _empty_like(arrays: Mapping[str, Floats]) -> Floats:
+    shapes = {array.shape for array in arrays.values()}
+    return np.empty(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
 
 
 def _renamed(part: Basic, signed: Mapping[str, Symbol]) -> Basic:
@@ -107,7 +131,10 @@ def _renamed(part: Basic, signed: Mapping[str, Symbol]) -> Basic:
 
 
 def _attempts(expr: Expr, inputs: Sequence[Symbol], log: bool) -> list[Attempt]:
-    """The forms to try, cheapest first. Each is compiled when a point first needs it."""
+    """The forms to try, cheapest first. Each is compiled when a point first needs it.
+
+    A form with two outputs stands for rest * exp(exponent).
+    """
 
     def lazily(outputs: Callable[[], Sequence[Expr]]) -> Callable[[], Tape | None]:
         @cache
@@ -146,38 +173,37 @@ def _attempts(expr: Expr, inputs: Sequence[Symbol], log: bool) -> list[Attempt]:
     ]
 
 
-def _judge(at: Precision, tape: Tape | None, inputs: Sequence[Ball]) -> tuple[Array, Array]:
-    """The values of a tape, and where they are accurate. Two outputs mean rest * exp(exponent)."""
+def _judge(
+    at: Precision, tape: Tape | None, inputs: Sequence[Ball], rtol: float
+) -> tuple[Array, Array, Array]:
+    """The values of a tape, their errors, and where they are accurate."""
     if tape is None:
-        return np.nan, np.False_
+        return np.nan, np.nan, np.False_
     found = tape.balls(at, inputs)
     if len(found) == 2:
-        return _join(at, *found)
-    return found[0][0], _is_accurate(at, found[0][0], error_of(found[0]))
+        return _join(at, found[0], found[1], rtol)
+    value, error = found[0][0], error_of(found[0])
+    return value, error, _is_accurate(at, value, error, rtol)
 
 
-def _is_accurate(at: Precision, value: Array, error: Array) -> Array:
-    """Within the tolerance, or within a few of the smallest subnormal doubles. Never where either is not finite."""
-    excess = error * (at.unit / TOLERANCE)
+def _is_accurate(at: Precision, value: Array, error: Array, rtol: float) -> Array:
+    """Within the tolerance or four of the smallest doubles. Never where value or error is not finite."""
+    excess = error * (at.unit / rtol)
     excess -= abs(value)
-    return excess <= _SUBNORMAL
+    return excess <= 4 * _SMALLEST / rtol
 
 
-_SUBNORMAL = 2e-323 / TOLERANCE
-
-
-def _join(at: Precision, rest: Ball, exponent: Ball) -> tuple[Array, Array]:
+def _join(at: Precision, rest: Ball, exponent: Ball, rtol: float) -> tuple[Array, Array, Array]:
     """rest * exp(exponent), whose size may be beyond any number type: it is then infinite or zero."""
     spread, moved = at.unit * error_of(rest), at.unit * error_of(exponent)
     value = rest[0] * np.exp(exponent[0])
-    error = abs(value) * (error_of(rest) / abs(rest[0]) + error_of(exponent) + 4) + at.tiny * (
-        1 + abs(rest[0])
-    )
-    limits = np.finfo(np.float64)
-    overflows = np.log(abs(rest[0]) - spread) + exponent[0] - moved > math.log(limits.max) + 1e-9
-    underflows = np.log(abs(rest[0]) + spread) + exponent[0] + moved < math.log(limits.smallest_subnormal) - 1
+    error = abs(value) * (error_of(rest) / abs(rest[0]) + error_of(exponent) + 4)
+    error += at.tiny * (1 + abs(rest[0]))
+    overflows = np.log(abs(rest[0]) - spread) + exponent[0] - moved > math.log(sys.float_info.max) + 1e-9
+    underflows = np.log(abs(rest[0]) + spread) + exponent[0] + moved < math.log(_SMALLEST) - 1
     value = np.where(overflows, rest[0] * np.inf, np.where(underflows, 0, value))
-    return value, overflows | underflows | _is_accurate(at, value, error)
+    accurate = overflows | underflows | (_is_accurate(at, value, error, rtol) & (moved < 1e-3))
+    return value, np.where(underflows, 0, error), accurate
 
 
 def _all(flags: Array) -> bool:

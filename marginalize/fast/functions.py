@@ -61,6 +61,10 @@ class plain_exp(Primitive):
     """exp(z), which SymPy cannot take apart again."""
 
 
+class share(Primitive):
+    """exp(a - b), where b is known to be at least a."""
+
+
 class log_size(Primitive):
     """log(abs(z)), for bounds only: a zero of z is no feature."""
 
@@ -82,7 +86,7 @@ class LogIntegrated(Primitive):
 
 
 _NONNEGATIVE = (
-    *(sympy.exp, Phi, phi, expit, Phi2, softplus, plain_exp, clamped, Held, sympy.NumberSymbol),
+    *(sympy.exp, Phi, phi, expit, Phi2, softplus, plain_exp, share, clamped, Held, sympy.NumberSymbol),
     *(sympy.Abs, sympy.cosh, sympy.erfc),
 )
 _SIGN_OF_FIRST = (

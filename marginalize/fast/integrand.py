@@ -51,6 +51,7 @@ class Integrand:
     """`body`, a function of T and the `parameters`, as a sum of terms rest * exp(exponent)."""
 
     def __init__(self, body: Expr, parameters: Sequence[Symbol], bounded: bool) -> None:
+        self.dimensions: int = 1 + dimensions_in(body)
         terms = [split(term) for term in _terms(body)]
         if not bounded:
             for _, exponent in terms:
@@ -67,7 +68,7 @@ class Integrand:
         return self._values.balls(at, [(t, 2 * abs(t)), (shift, None), *parameters])[0]
 
     def kinks(self, at: Precision, parameters: Sequence[Ball]) -> list[Span]:
-        """A sliver round each kink or jump, wide enough for the error of its place. NaN where there is none."""
+        """A sliver round each kink or jump, as wide as the error of its place. NaN where there is none."""
         roots = self._kinks.balls(at, parameters)
         pads = [at.unit * (2 * error_of(root) + 4 * abs(root[0])) for root in roots]
         return [(root[0] - pad, root[0] + pad) for root, pad in zip(roots, pads, strict=True)]
@@ -90,6 +91,10 @@ class Integrand:
             reduce(np.maximum, steep),
             watch.rough,
         )
+
+
+def dimensions_in(expr: Expr) -> int:
+    return max((node.args[0].dimensions for node in expr.atoms(Integrated)), default=0)
 
 
 def _terms(body: Expr) -> list[Expr]:

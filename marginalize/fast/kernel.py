@@ -9,9 +9,9 @@ import numpy as np
 from sympy import AtomicExpr, Dummy, Expr, Symbol, Tuple
 
 from marginalize.fast import balls
-from marginalize.fast.balls import DOUBLE, TABULATED, Ball, Precision
+from marginalize.fast.balls import DOUBLE, TABULATED, Ball, Precision, error_of
 from marginalize.fast.functions import sign_of
-from marginalize.fast.integrand import Integrand, T
+from marginalize.fast.integrand import MODERATE_BITS, Integrand, T
 from marginalize.fast.mesh import enclose
 from marginalize.fast.operations import Operation
 from marginalize.fast.quadrature import integrate, take
@@ -20,6 +20,7 @@ from marginalize.fast.special import Array
 from marginalize.fast.tables import Table
 
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
+_CANCELLED = 100  # the relative error of a scale, in units, from which it counts as cancelled
 _TABLES = 4  # kept for each kernel: one for each set of values of the further parameters
 _WORTH_A_TABLE = 4096  # points that share the further parameters
 
@@ -27,8 +28,8 @@ _WORTH_A_TABLE = 4096  # points that share the further parameters
 class Kernel(AtomicExpr):
     """The integral of `body` over T between constant `limits`.
 
-    Its parameters are LOCATION, SCALE and then the `further` ones. If it is `even` in SCALE, the square is passed
-    instead: a variance near zero has a small error, and its root has not.
+    Its parameters are LOCATION, SCALE and then the `further` ones. If it is `even` in SCALE, the square is
+    passed instead: a variance near zero has a small error, and its root has not.
     """
 
     is_number = False
@@ -44,7 +45,7 @@ class Kernel(AtomicExpr):
         self._integrand = Integrand(body, [LOCATION, SCALE, *further], all(map(math.isfinite, self._limits)))
         self._table: Callable[[tuple[Ball, ...]], Table] = lru_cache(maxsize=_TABLES)(self._new_table)
         self._is_tabulated = body.has(SCALE)
-        self.dimensions = 1 + max((inner.dimensions for inner in body.atoms(Kernel)), default=0)
+        self.dimensions = self._integrand.dimensions
         self.sign = sign_of(body)
         self.even = limits[0] == -limits[1] and body.xreplace({T: -T, SCALE: -SCALE}) == body
 
@@ -86,8 +87,21 @@ class Kernel(AtomicExpr):
         self, at: Precision, parameters: Sequence[Ball], size: int, log: bool
     ) -> tuple[Array, Array]:
         location, spread, *further = parameters
-        scale = balls.root(at, spread) if self.even else spread
-        return integrate(self._integrand, self._limits, at, [location, scale, *further], size, log)
+        if not self.even:
+            return integrate(self._integrand, self._limits, at, parameters, size, log)
+        scale, moved = balls.root(at, spread)
+        # The root of a variance that has cancelled is far less certain than the integral is. So the integral
+        # is also taken at the top of the variance's range; a root changes at most 2.5 times as much below.
+        cancelled = moved > _CANCELLED * scale
+        moved = np.where(cancelled, scale, moved)
+        parameters = [location, (scale, moved[()]), *further]
+        values, errors = integrate(self._integrand, self._limits, at, parameters, size, log)
+        if len(some := np.flatnonzero(np.broadcast_to(cancelled, size))):
+            top = np.sqrt(spread[0] + at.unit * error_of(spread) + 4.0 ** (1 - MODERATE_BITS))
+            raised = take([location, (top, None), *further], some)
+            other, other_errors = integrate(self._integrand, self._limits, at, raised, len(some), log)
+            errors[some] += 2.5 * abs(other - values[some]) / at.unit + other_errors
+        return values, errors
 
     def _new_table(self, further: tuple[Ball, ...]) -> Table:
         def sample(location: Array, scale: Array) -> tuple[Array, Array]:

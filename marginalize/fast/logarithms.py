@@ -16,6 +16,7 @@ from marginalize.fast.functions import (
     log_softplus,
     logaddexp,
     plain_exp,
+    share,
     sign_of,
     softplus,
 )
@@ -28,8 +29,8 @@ _LOW_POWER = 4
 
 
 def split(expr: Expr, closed: bool = False) -> Split:
-    """(rest, exponent). With `closed`, also through integrals and sums of mixed sign, by a shift that depends
-    on the point, which an integrand must not have."""
+    """(rest, exponent). With `closed`, which means outside any integrand, also through integrals and through
+    every sum of mixed sign, whose rest has only loose interval bounds."""
     if expr.is_Rational and abs(expr.p.bit_length() - expr.q.bit_length()) > _LARGE_BITS:
         return S(sign_of(expr)), _log(abs(expr))
     if expr.is_Mul:
@@ -41,6 +42,10 @@ def split(expr: Expr, closed: bool = False) -> Split:
         return _sum(expr, closed)
     if isinstance(expr, Integrated) and closed and sign_of(expr) > 0:
         return S.One, LogIntegrated(*expr.args)
+    if isinstance(expr, sympy.Piecewise) and closed:
+        branches = [[(part, case) for part in split(value, closed)] for value, case in expr.args]
+        rest, exponent = (sympy.Piecewise(*side) for side in zip(*branches, strict=True))
+        return rest, exponent
     if len(expr.args) != 1:
         return expr, S.Zero
     return _function(expr, expr.args[0], closed)
@@ -95,6 +100,8 @@ def _log(rest: Expr) -> Expr:
 def _power(expr: Expr, closed: bool) -> Split:
     base, power = expr.args
     rest, exponent = split(base, closed)
+    if exponent == 0 and base.is_Add and base.has(exp) and power.is_Integer and power > 0:
+        rest, exponent = _shifted([split(term, closed) for term in base.args])
     if power.is_Integer:
         in_place = abs(power) <= _LOW_POWER or sign_of(rest) <= 0
     else:
@@ -118,8 +125,13 @@ def _sum(expr: Expr, closed: bool) -> Split:
         total = reduce(logaddexp, (exponent + _log(rest) for rest, exponent in steep))
         return (S.One, total) if plain == 0 else (plain, softplus(total - _log(plain)))
     if closed:
-        shift = exact(sympy.Max(*{exponent for _, exponent in parts}, evaluate=False))
-        return Add(*(rest * plain_exp(exponent - shift) for rest, exponent in parts)), shift
+        return _shifted(parts)
     if len(steep) == 1 and isinstance(steep[0][1], logaddexp):  # cosh(z) + c, as in the bridge density
         return steep[0][0] + plain * plain_exp(-steep[0][1]), steep[0][1]
     return expr, S.Zero
+
+
+def _shifted(parts: list[Split]) -> Split:
+    """A sum relative to the size of its largest term."""
+    shift = exact(reduce(logaddexp, dict.fromkeys(exponent for _, exponent in parts)))
+    return Add(*(rest * share(exponent, shift) for rest, exponent in parts)), shift

@@ -1,4 +1,4 @@
-"""Expectations as kernels: integrals of one variable, with all that is free of it lifted out as parameters."""
+"""Expectations as kernels: integrals of one variable, with what is free of it lifted out."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import sympy
 from sympy import Add, Dummy, Expr, Mul, S, Symbol, Tuple, exp
 
 from marginalize.fast.functions import Integrated, Unsupported, clamped, sign_of
-from marginalize.fast.integrand import T
+from marginalize.fast.integrand import T, dimensions_in
 from marginalize.fast.kernel import LOCATION, SCALE, Kernel, kernel_of, parameter
 from marginalize.fast.rewriting import bottom_up, elementary, stable
 from marginalize.symbolic.expectation import Expectation
@@ -44,17 +44,18 @@ def _expectation(node: Expectation) -> Expr:
         for effect in law.effects:
             path = own[effect.name].xreplace(_roots(law)).xreplace(inner) if own else by_name[effect.name]
             paths[effect] = path
-    if len(variables) + _dimensions(node.integrand) > _MAX_DIMENSIONS:
+    if len(variables) + dimensions_in(node.integrand) > _MAX_DIMENSIONS:
         raise Unsupported("too many dimensions")
     body = stable(piecewise_as_steps(node.integrand).xreplace(paths))
     # Innermost is the last effect on the whole line: fewest factors hold it, and they hold it linearly.
-    for _, t, density, limits in reversed(sorted(variables, key=lambda variable: variable[0])):
+    variables.sort(key=lambda variable: variable[0])
+    for _, t, density, limits in reversed(variables):
+        if limits == Tuple(0, 1):
+            # The angle of a positive stable law. Its sine vanishes at both ends, and doubles resolve only 0.
+            mirrored = body.xreplace({t: 1 - t}).replace(sympy.sin, lambda z: sympy.sin(sympy.expand_mul(z)))
+            body, limits = body + mirrored, Tuple(0, S.Half)
         body = integral(body, t, limits, lower(stable(density)))
     return body
-
-
-def _dimensions(expr: Expr) -> int:
-    return max((int(kernel.dimensions) for kernel in expr.atoms(Kernel)), default=0)
 
 
 def _roots(law: Law) -> dict[Expr, Expr]:
@@ -89,16 +90,20 @@ def _on_a_line(law: Law, t: Symbol) -> tuple[Expr, Expr, Tuple]:
 def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Expr:
     """The integral of body * density over t, as a sum of kernels with coefficients."""
     constant, density = density.as_independent(t, as_Add=False)
+    factor, body = body.as_independent(t, as_Add=False)
+    whole = _Lifter(t, _predictor(body, t))
+    whole.lift(body)
     total = S.Zero
-    for coefficient, part in _groups(body, t).items():
+    for coefficient, part in (_groups(body, t) if whole.further else {S.One: body}).items():
         content, part = part.as_coeff_Mul()
+        sign = sign_of(part) or 1
         lifter = _Lifter(t, _predictor(part, t))
-        lifted = lifter.lift(_merged(part * density, t))
+        lifted = lifter.lift(_merged(sign * part * density, t))
         kernel = kernel_of(lifted, limits, Tuple(*lifter.further.values()))
         location, scale = lifter.predictor
         spread = scale**2 if kernel.even else scale
-        total += coefficient * content * Integrated(kernel, location, spread, *lifter.further)
-    return constant * total
+        total += sign * coefficient * content * Integrated(kernel, location, spread, *lifter.further)
+    return constant * factor * total
 
 
 def _groups(expr: Expr, t: Symbol) -> dict[Expr, Expr]:

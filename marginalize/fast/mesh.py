@@ -1,8 +1,8 @@
 """Cutting the range of integration into cells, for many points at once, from interval bounds.
 
-A cell is dropped once its ceiling shows it negligible, and what was dropped is counted as error. A cell is kept
-once no function in the integrand varies too fast in it. So no pole, kink, narrow peak or far bump can lie
-unseen, and an expectation that does not exist never runs out of cells to split.
+A cell is dropped once its ceiling shows it negligible, and what was dropped is counted as error. A cell is
+kept once no function in the integrand varies too fast in it. So no pole, kink, narrow peak or far bump can
+lie unseen, and an expectation that does not exist never runs out of cells to split.
 """
 
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def build_mesh(
     is_core = np.maximum(-first, last) <= _CORE
     far = first[~is_core], last[~is_core]
     hull = [(value.min(), value.max()) for value in values]
-    far_mass = np.float64(integrand.survey(at, far, hull).ceiling + np.log(far[1] - far[0]))
+    far_mass = (integrand.survey(at, far, hull).ceiling + np.log(far[1] - far[0])).astype(float)
     failed = np.zeros(size, bool) | _may_not_decay(integrand, at, far, far_mass, values)
 
     owner = np.repeat(np.arange(size), is_core.sum())
@@ -123,8 +123,9 @@ def _masses(
 ) -> tuple[Array, ...]:
     """The survey of each cell, as logarithms of masses."""
     masses, rough = np.empty((4, len(owner))), np.empty(len(owner), bool)
-    for start in range(0, len(owner), _SLICE):
-        part = slice(start, start + _SLICE)
+    stride = _SLICE // len(_ENDS) ** (integrand.dimensions - 1)  # an inner integral multiplies the cells
+    for start in range(0, len(owner), stride):
+        part = slice(start, start + stride)
         own = (value[owner[part]] if value.ndim else value for value in values)
         found = integrand.survey(at, (low[part], high[part]), [(value, value) for value in own])
         width = np.log(high[part] - low[part])
@@ -155,7 +156,7 @@ def enclose(integrand: Integrand, limits: Limits, watch: Watch, parameters: Sequ
     Integration only widens features, so an outer cell is fine enough if it is so for the centre of this law.
     """
     at = Precision.of(np.result_type(np.float64, *(low for low, _ in parameters)).type)
-    centre = at.dtype(0 if limits[0] == -limits[1] else 0.5)
+    centre = at.dtype(0 if limits[0] == -limits[1] else 0.25)
     middle = integrand.survey(at, (centre, centre), parameters)
     watch.rough = watch.rough | middle.rough
     watch.smooth((np.fmax(middle.likely, -1e300), np.fmax(middle.ceiling, -1e300)))

@@ -16,6 +16,7 @@ from marginalize.fast.special import Array
 from marginalize.symbolic.functions import OwenT, Phi, expit, phi
 
 Bound = Callable[[Array, Array], Array]  # of the argument and the value
+_FLUSHED = 1e14  # underflows allowed to Phi: SciPy's returns 0 from about 1e-310 down
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Operation:
     value: Callable[..., Array]
     ball: Callable[..., Ball]
     span: Callable[..., Span] | None = None  # None: it cannot stand in an integrand
+
+
+def _hyperbolic(x: Array, value: Array) -> Array:
+    """C libraries build these from other functions, and err by up to three ulp."""
+    return 2 * LIBM * abs(value)
 
 
 def _ball(
@@ -110,7 +116,7 @@ def _in_double(operation: Operation) -> Operation:
 
 
 def _normal_cdf(at: Precision, a: Ball) -> Ball:
-    """The hazard phi/Phi is below 1 + max(-z, 0). Rounding z**2/2 and z/sqrt(2) acts as an error of 3|z| in z."""
+    """phi/Phi is below 1 + max(-z, 0). Rounding z**2/2 and z/sqrt(2) acts as an error of 3|z| in z."""
     z, moved = a
     value = special.normal_cdf(z)
     hazard = 1 - z
@@ -123,9 +129,6 @@ def _normal_cdf(at: Precision, a: Ball) -> Ball:
     error *= value
     error += _FLUSHED * at.tiny
     return value, error
-
-
-_FLUSHED = 1e14  # SciPy's ndtr returns 0 from about 1e-310 down
 
 
 def _log_normal_slope(z: Array, value: Array) -> Array:
@@ -167,18 +170,19 @@ def _polygamma(at: Precision, order: Ball, a: Ball) -> Ball:
     return value, (abs(value) + (n == 0)) * (n + 2) * (8 + balls.relative(at, a))
 
 
-def _zeta(at: Precision, s: Ball, a: Ball = (np.float64(1), None)) -> Ball:
+def _zeta(at: Precision, s: Ball, a: Ball | None = None) -> Ball:
     """For s > 1 and a > 0, where all the terms are positive."""
+    a = a or (np.float64(1), None)
     value = scipy.special.zeta(np.where(s[0] > 1, s[0], np.nan), np.where(a[0] > 0, a[0], np.nan))
     spread = error_of(s) * (1 / (s[0] - 1) + abs(np.log(a[0])) + 1) + s[0] * (balls.relative(at, a) + 2)
     return value, value * (small(at, spread) + 16) + at.tiny
 
 
 def _owen(at: Precision, h: Ball, a: Ball) -> Ball:
-    """|dT/dh| is at most (|h| + 2)|T|, and |dT/da| at most |T/a|. The allowance for SciPy's error is tested."""
-    value = scipy.special.owens_t(h[0], a[0])
-    spread = (abs(h[0]) + 2) * (error_of(h) + 3 * abs(h[0])) + balls.relative(at, a)
-    return value, abs(value) * (small(at, spread) + 20) + at.tiny / at.unit
+    """|dT/dh| is at most (|h| + 2)|T|, and |dT/da| at most |T/a|."""
+    value = special.owen_t(h[0], a[0])
+    spread = (abs(h[0]) + 2) * (error_of(h) + 4 * abs(h[0])) + balls.relative(at, a)
+    return value, abs(value) * (small(at, spread) + 20) + _FLUSHED * at.tiny
 
 
 def _log1p_span(watch: Watch, a: Span) -> Span:
@@ -187,13 +191,21 @@ def _log1p_span(watch: Watch, a: Span) -> Span:
 
 
 def _log_add(at: Precision, a: Ball, b: Ball) -> Ball:
+    """Each argument's error counts by its weight in the sum, taken at the most that the errors allow."""
     value = special.logaddexp(a[0], b[0])
+    slack = at.unit * (error_of(a) + error_of(b)) - value
     error = abs(value) + 2 * LIBM * np.exp(-abs(a[0] - b[0]) / 2)
     for x in (a, b):
-        error += np.exp(x[0] - value) * small(at, error_of(x), x[0]) + 0 * error_of(x)
-    # The weights hold only while the errors are small in absolute terms.
-    both = error_of(a) + error_of(b)
-    return value, np.where(both * at.unit < 1e-3, error, error + both)[()]
+        error += np.exp(np.minimum(x[0] + slack, 0)) * error_of(x)
+    return value, error
+
+
+def _share(at: Precision, part: Ball, whole: Ball) -> Ball:
+    return _EXP.ball(at, balls.add(at, part, balls.negate(at, whole)))
+
+
+def _share_span(watch: Watch, part: Span, whole: Span) -> Span:
+    return np.exp(np.fmax(part[0] - whole[1], -np.inf)), np.exp(np.fmin(part[1] - whole[0], 0))
 
 
 def _extreme(pick: Callable[[Array, Array], Array]) -> Operation:
@@ -238,7 +250,7 @@ FUNCTIONS: dict[Any, Operation] = {
     sympy.exp: _EXP,
     functions.plain_exp: _EXP,
     functions.expm1: _rising(np.expm1, lambda z, v: np.exp(z)),
-    expit: _rising(special.expit, lambda z, v: np.minimum(v, np.exp(-z)), lambda z, v: 6 * v, positive=True),
+    expit: _rising(special.expit, lambda z, v: v * (1 - v), lambda z, v: 6 * v, positive=True),
     functions.softplus: _rising(special.softplus, lambda z, v: np.minimum(v, 1), lambda z, v: 5 * v, True),
     functions.log_softplus: _rising(special.log_softplus, lambda z, v: 1, lambda z, v: 3 * abs(v) + 5),
     functions.log_cloglog: _rising(
@@ -250,16 +262,16 @@ FUNCTIONS: dict[Any, Operation] = {
     Phi: Operation(special.normal_cdf, _normal_cdf, _rising(special.normal_cdf, max, positive=True).span),
     phi: _even(special.normal_pdf, lambda z, v: v * (abs(z) + 1e-6), lambda z, v: v * (6 + z * z)),
     sympy.erf: _rising(special.erf, lambda z, v: 1.2 * np.exp(-z * z), lambda z, v: 10 * abs(v)),
-    sympy.tanh: _rising(np.tanh, lambda z, v: np.cosh(z) ** -2),
-    sympy.sinh: _rising(np.sinh, lambda z, v: 1 + abs(v)),
-    sympy.cosh: _even(np.cosh, lambda z, v: v),
-    sympy.asinh: _rising(np.arcsinh, lambda z, v: 1 / np.hypot(1, z)),
+    sympy.tanh: _rising(np.tanh, lambda z, v: 1 - v * v, _hyperbolic),
+    sympy.sinh: _rising(np.sinh, lambda z, v: 1 + abs(v), _hyperbolic),
+    sympy.cosh: _even(np.cosh, lambda z, v: v, _hyperbolic),
+    sympy.asinh: _rising(np.arcsinh, lambda z, v: 1 / np.hypot(1, z), _hyperbolic),
     sympy.atan: _rising(np.arctan, lambda z, v: 1 / (1 + z * z)),
     sympy.sin: _wave(np.sin, np.cos),
     sympy.cos: _wave(np.cos, lambda z: -np.sin(z)),
     sympy.asin: _within_one(np.arcsin, lambda z, v: ((1 - z) * (1 + z)) ** -0.5),
     sympy.acos: _within_one(np.arccos, lambda z, v: ((1 - z) * (1 + z)) ** -0.5),
-    sympy.atanh: _within_one(np.arctanh, lambda z, v: 1 / ((1 - z) * (1 + z))),
+    sympy.atanh: _within_one(np.arctanh, lambda z, v: 1 / ((1 - z) * (1 + z)), _hyperbolic),
     sympy.erfinv: _in_double(
         _within_one(scipy.special.erfinv, lambda z, v: np.exp(v * v), lambda z, v: 10 * abs(v))
     ),
@@ -275,7 +287,8 @@ FUNCTIONS: dict[Any, Operation] = {
         lambda at, a: balls.logarithm(at, (abs(a[0]), a[1])),
         lambda watch, a: tuple(np.log(x) for x in spans.magnitude(a)),
     ),
-    functions.exact: _from_ball(lambda at, a: (a[0], None)),
+    functions.exact: _from_ball(lambda at, a: (a[0], None), lambda watch, a: a),
+    functions.share: _from_ball(_share, _share_span),
     functions.clamped: _from_ball(balls.clamp, lambda watch, a: (np.maximum(a[0], 0), np.maximum(a[1], 0))),
     sympy.Abs: Operation(np.abs, lambda at, a: (abs(a[0]), a[1]), spans.absolute),
     sympy.Heaviside: Operation(np.heaviside, balls.step, spans.step),
@@ -293,5 +306,5 @@ FUNCTIONS: dict[Any, Operation] = {
     ),
     sympy.polygamma: _in_double(_from_ball(_polygamma)),
     sympy.zeta: _in_double(_from_ball(_zeta)),
-    OwenT: _in_double(Operation(scipy.special.owens_t, _owen)),
+    OwenT: Operation(special.owen_t, _owen),
 }

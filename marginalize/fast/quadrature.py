@@ -10,7 +10,7 @@ from marginalize.fast.integrand import MODERATE_BITS, Integrand
 from marginalize.fast.mesh import MAX_CELLS, Limits, Mesh, build_mesh, halve
 from marginalize.fast.special import Array, gauss_legendre
 
-_FINE, _COARSE = 20, 15  # nodes of the rule that is used, and of the rule whose distance from it is the error
+_FINE, _COARSE = 21, 18  # nodes of the rule that is used, and of the rule whose distance from it is the error
 _TOLERANCE = 4  # for each cell, in units of roundoff of the whole integral
 _MAX_ROUNDS = 30
 _POINTS = 1024  # points at a time, which with MAX_CELLS bounds the memory
@@ -28,8 +28,9 @@ def integrate(
 ) -> tuple[Array, Array]:
     """The integral, or its logarithm, and its error at `size` points. Both are NaN where it fails.
 
-    Each parameter is a scalar or has one entry for each point. The error is the sum of the integrand's running
-    error bound, the distance between two Gauss rules on each cell, and the ceilings of the dropped cells.
+    Each parameter is a scalar or has one entry for each point. The error is the sum of the integrand's
+    running error bound, the distance between two Gauss rules on each cell, and the ceilings of the dropped
+    cells.
     """
     result = np.full((2, size), np.nan, at.dtype)
     usable = reduce(np.logical_and, (_is_moderate(value) for value, _ in parameters), np.ones(size, bool))
@@ -41,7 +42,7 @@ def integrate(
         mesh = build_mesh(integrand, limits, at, own, len(some), negligible)
         found = _sum_cells(integrand, at, own, mesh)
         # Where the mesh took the integral for larger than it is, it has dropped too much.
-        measured = np.float64(np.log(found[3]) + found[2])
+        measured = (np.log(found[3]) + found[2]).astype(float)
         again = np.flatnonzero((mesh.lost > measured + np.log(at.unit) + 2) & (measured < mesh.scale - 1))
         if len(again := again[mesh.scale[again] > negligible]):
             own = take(own, again)
@@ -116,7 +117,7 @@ def _apply_rules(
     low: Array,
     high: Array,
 ) -> Array:
-    """Rows of each cell's integral, the distance between the rules, the rounding error and the absolute mass."""
+    """Rows of each cell's integral, distance between the rules, rounding error and absolute mass."""
     (fine_nodes, fine), (coarse_nodes, coarse) = (
         [part.astype(at.dtype) for part in gauss_legendre(size)] for size in (_FINE, _COARSE)
     )

@@ -1,7 +1,7 @@
 """Rewriting a formula so that it does not subtract nearly equal numbers."""
 
-from collections.abc import Callable
-from itertools import permutations
+from collections.abc import Callable, Iterator
+from itertools import permutations, product
 
 import sympy
 from sympy import Add, Basic, Expr, Mul, S, atan, erf, exp, gamma, log, pi, sqrt, tanh
@@ -11,7 +11,7 @@ from marginalize.fast.logarithms import logarithm, split
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
-from marginalize.symbolic.laws import Density, Elliptical
+from marginalize.symbolic.laws import Density, Elliptical, Normal
 
 _MAX_TERMS = 24  # pairs of terms are tried, so longer sums are left as they are
 _PORTABLE = (expm1, log1p, softplus, log_Phi, atan2)
@@ -116,12 +116,15 @@ def common_factor(p: Expr, q: Expr) -> tuple[Expr, tuple[Expr, Expr], tuple[Expr
     """(shared, (c, a), (d, b)) with p = c a shared and q = d b shared, where c and d are rational."""
     (c, a), (d, b) = p.as_coeff_Mul(), q.as_coeff_Mul()
     first, second = _powers(a), _powers(b)
+    # A mean in a denominator counts as shared: a variance is often divided by it term by term.
+    means = {base: S.Zero for base in (*first, *second) if isinstance(base, Expectation | Phi)}
+    first, second = means | first, means | second
     shared = {base: min(first[base], second[base]) for base in first if base in second}
 
-    def product(powers: dict[Expr, Expr], less: dict[Expr, Expr]) -> Expr:
+    def rest(powers: dict[Expr, Expr], less: dict[Expr, Expr]) -> Expr:
         return Mul(*(base ** (power - less.get(base, 0)) for base, power in powers.items()))
 
-    return product(shared, {}), (c, product(first, shared)), (d, product(second, shared))
+    return rest(shared, {}), (c, rest(first, shared)), (d, rest(second, shared))
 
 
 def _powers(term: Expr) -> dict[Expr, Expr]:
@@ -204,35 +207,60 @@ def _gap(a: Expr, b: Expr) -> Expr:
 
 
 def _of_expectations(a: Expectation, b: Expr) -> Expr | None:
-    """E[f] - E[g] as one expectation, and the covariance E[f g] - E[f] E[g] about the values at the centre."""
+    """E[f] - f(centre) and E[f] - E[g] as one expectation, and E[f g] - E[f] E[g] about the centre."""
+    if _has_free_mass(a):
+        return None
+    if not b.has(Expectation):
+        found = _deviation(a.integrand, a) if _at_centre(a.integrand, a) == b else None
+        return found if found is None else Expectation(found, *a.laws)
     nodes = [base for base, power in _powers(b).items() for _ in range(min(power, 3))]
-    if Mul(*nodes) != b or _has_free_mass(a):
+    if Mul(*nodes) != b or len(nodes) > 2:
         return None
-    integrands = [_under_laws_of(a, node) for node in nodes]
-    if None in integrands:
-        return None
-    if len(integrands) == 1:
-        plain = a.integrand - integrands[0]
-        return None if (found := _rewrite(plain)) == plain else Expectation(found, *a.laws)
-    if len(integrands) != 2 or Mul(*integrands) != a.integrand:
-        return None
-    centre = {}
-    for law in a.laws:
+    for integrands in product(*(_under_laws_of(a, node) for node in nodes)):
+        if len(nodes) == 1:
+            plain = a.integrand - integrands[0]
+            if len(a.effects) == len(b.effects) and (found := _rewrite(plain)) != plain:
+                return Expectation(found, *a.laws)
+        elif Mul(*integrands) == a.integrand:
+            joint = [_deviation(part, a) for part in integrands]
+            apart = [_deviation(node.integrand, node) for node in nodes]
+            if None not in joint + apart:
+                means = (Expectation(part, *node.laws) for part, node in zip(apart, nodes, strict=True))
+                return Expectation(Mul(*joint), *a.laws) - Mul(*means)
+    return None
+
+
+def _at_centre(part: Expr, node: Expectation) -> Expr | None:
+    """The value with each effect of `node` at its location, if all have one and it is defined."""
+    centre: dict[Expr, Expr] = {}
+    for law in node.laws:
         location = law.centre if isinstance(law, Elliptical) else [law.parameters.get("loc")]
         if None in location:
             return None
         centre.update(zip(law.effects, location, strict=True))
-    f, g = (_gap(part, part.xreplace(centre)) for part in integrands if part is not None)
-    if (f * g).has(S.NaN, S.ComplexInfinity):
-        return None
-    return Expectation(f * g, *a.laws) - Expectation(f, *a.laws) * Expectation(g, *a.laws)
+    value = part.xreplace(centre)
+    return None if value.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit) else value
 
 
-def _under_laws_of(node: Expectation, other: Expr) -> Expr | None:
-    """The integrand of `other` in the effects of `node`, if it is an expectation over the same laws."""
-    if not isinstance(other, Expectation) or len(other.effects) != len(node.effects):
-        return None
-    if other.free_symbols & set(node.effects):
-        return None
-    renamed = other.xreplace(dict(zip(other.effects, node.effects, strict=True)))
-    return renamed.integrand if renamed.laws == node.laws else None
+def _deviation(part: Expr, node: Expectation) -> Expr | None:
+    return None if (value := _at_centre(part, node)) is None else _gap(part, value)
+
+
+def _under_laws_of(node: Expectation, other: Expr) -> Iterator[Expr]:
+    """The integrand of `other` in effects of `node` that have its laws, marginal normal ones included."""
+    if not isinstance(other, Expectation) or other.free_symbols & set(node.effects):
+        return
+    marginals = [
+        (law.like([effect], [law.centre[i]], [[law.matrix[i][i]]]),)
+        for law in node.laws
+        if isinstance(law, Normal) and len(law.effects) > 1
+        for i, effect in enumerate(law.effects)
+    ]
+    for laws in (node.laws, *marginals):
+        effects = [effect for law in laws for effect in law.effects]
+        if len(effects) == len(other.effects):
+            renamed = other.xreplace(dict(zip(other.effects, effects, strict=True)))
+            if [(law.func, law.effects, law.parameters) for law in renamed.laws] == [
+                (law.func, law.effects, law.parameters) for law in laws
+            ]:
+                yield renamed.integrand

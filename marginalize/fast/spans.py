@@ -1,8 +1,8 @@
 """Interval arithmetic: the range of each part of an integrand over a cell of its variable.
 
-A span is (low, high). Beside the range, an operation tells the `Watch` where a cell is too wide for quadrature
-nodes to see what the operation does in it. Ends are not rounded outward: spans only place cells and bound
-what is negligible by many orders of magnitude.
+A span is (low, high). Beside the range, an operation tells the `Watch` where a cell is too wide for
+quadrature nodes to see what the operation does in it. Ends are not rounded outward: spans only place cells
+and bound what is negligible by many orders of magnitude.
 """
 
 from collections.abc import Callable

@@ -26,6 +26,8 @@ _STIRLING = [
     ]
 ]
 STIRLING_FROM = 16
+_FIRST_KNOT, _LAST_KNOT, _KNOTS_A_UNIT = -12, 9, 1024  # Phi(9) rounds to 1
+_WORTH_KNOTS = 2048  # elements
 
 
 def is_wide(x: Array) -> bool:
@@ -37,7 +39,8 @@ def _pi(x: Array) -> Array:
 
 
 def expit(z: Array) -> Array:
-    return np.exp(np.minimum(z, 0)) / (1 + np.exp(-abs(z)))
+    decay = np.exp(-abs(z))
+    return np.maximum(decay, z > 0) / (1 + decay)
 
 
 def softplus(z: Array) -> Array:
@@ -68,7 +71,8 @@ def _scaled_tail(z: Array) -> Array:
     """Phi(-|z|) exp(z**2/2) in long double.
 
     With x = |z|/sqrt(2), erfc(x) exp(x**2) is the integral of (x/pi) exp(-t**2)/(t**2 + x**2). This is its
-    midpoint rule, plus the residue of the pole at ix while that lies nearer than pi/step. All terms are positive.
+    midpoint rule, plus the residue of the pole at ix while that lies nearer than pi/step. All terms are
+    positive.
     """
     square = z * z / 2
     x = np.sqrt(square)
@@ -77,9 +81,43 @@ def _scaled_tail(z: Array) -> Array:
     return np.where(np.isinf(x), 0, _STEP / _PI * x * total + residue)
 
 
+def _from_knots(z: Array) -> Array:
+    """Phi at the nearest knot, plus the midpoint rule with its first correction over the step d from there.
+
+    The next term is (z d)**5/1920 of the value: under 40 units of roundoff at z = -12, and none near 0.
+    This takes half the time of SciPy's function, which branches for each element.
+    """
+    step = np.clip(z, _FIRST_KNOT, _LAST_KNOT)
+    knot = np.rint(step * _KNOTS_A_UNIT)
+    value = _knots().take((knot - _FIRST_KNOT * _KNOTS_A_UNIT).astype(np.intp), mode="clip")
+    knot *= 1 / _KNOTS_A_UNIT
+    middle = step + knot
+    middle *= middle
+    step -= knot
+    area = (middle - 4) * step
+    area *= step
+    area += 96
+    area *= step
+    middle *= -1 / 8
+    area *= np.exp(middle, out=middle)
+    area *= 1 / (96 * np.sqrt(2 * np.pi))
+    value += area
+    if not z.min() >= _FIRST_KNOT:
+        far = z < _FIRST_KNOT
+        value[far] = special.ndtr(z[far])
+    return value
+
+
+@lru_cache(maxsize=1)
+def _knots() -> Array:
+    return special.ndtr(
+        np.arange(_FIRST_KNOT * _KNOTS_A_UNIT, _LAST_KNOT * _KNOTS_A_UNIT + 1) / _KNOTS_A_UNIT
+    )
+
+
 def normal_cdf(z: Array) -> Array:
     if not is_wide(z):
-        return special.ndtr(z)
+        return _from_knots(z) if z.size >= _WORTH_KNOTS else special.ndtr(z)
     tail = _scaled_tail(z) * np.exp(-z * z / 2)
     return np.where(z < 0, tail, 1 - tail)[()]
 
@@ -92,7 +130,7 @@ def log_normal_cdf(z: Array) -> Array:
 
 
 def erf(z: Array) -> Array:
-    """In long double: below 1, the series exp(-z**2) sum(2**n z**(2n+1) / (2n+1)!!), whose terms are positive."""
+    """In long double: below 1, by the positive series exp(-z**2) sum(2**n z**(2n+1) / (2n+1)!!)."""
     if not is_wide(z):
         return special.erf(z)
     series = 1
@@ -100,6 +138,28 @@ def erf(z: Array) -> Array:
         series = 1 + series * (2 * z * z) / (2 * n + 1)
     far = np.sign(z) * (1 - 2 * normal_cdf(-abs(z) * np.sqrt(np.longdouble(2))))
     return np.where(abs(z) < 1, 2 / np.sqrt(_PI) * z * np.exp(-z * z) * series, far)[()]
+
+
+def owen_t(h: Array, a: Array) -> Array:
+    """Owen's T with relative accuracy, which SciPy's loses for small a.
+
+    For a <= 1 the defining integrand is even, is negligible past h x = 9.5, and has its poles at +-i, so half
+    of a 56-point Gauss rule is exact to 1e-20. For a > 1, T(h, a) + T(a h, 1/a) is (Phi(h) Phi(-a h) +
+    Phi(-h) Phi(a h))/2, and the term taken away is the smaller.
+    """
+    h, sign, a = abs(h), np.sign(a), abs(a)
+    height, slope = h * np.maximum(a, 1), np.minimum(a, 1 / a)
+    end = np.minimum(slope, 9.5 / height)
+    nodes, weights = (part[:28].astype(end.dtype) for part in gauss_legendre(56))
+    squares = np.multiply.outer(end * end, nodes * nodes)
+    density = squares * (-height * height / 2)[..., None]
+    squares += 1
+    np.divide(np.exp(density, out=density), squares, out=density)
+    value = np.exp(-height * height / 2) * end * (density @ weights) / (2 * _pi(end))
+    if (a > 1).any():
+        both = normal_cdf(h) * normal_cdf(-height) + normal_cdf(-h) * normal_cdf(height)
+        value = np.where(a > 1, both / 2 - value, value)
+    return sign * value
 
 
 def log_gamma(x: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import Basic, Expr, S, Symbol
+from sympy import Basic, Expr, S, Symbol, Tuple
 from sympy.logic.boolalg import Boolean
 
 from marginalize.fast.balls import WIDE, Ball, Precision, error_of
@@ -30,7 +30,7 @@ class Statements:
 
     def __init__(self, inputs: Sequence[Symbol], statements: Iterable[Boolean]) -> None:
         self._inputs, self._sides = inputs, list[Expr]()
-        self._tests = [(statement, self._compile(statement)) for statement in statements]
+        self._tests = [(statement, self._compile(statement)) for statement in map(_unscaled, statements)]
         self._tape = Tape(inputs, self._sides)
 
     def clearly_hold(self, at: Precision, inputs: Sequence[Ball]) -> Array:
@@ -41,15 +41,17 @@ class Statements:
         return result
 
     def hold(self, columns: Sequence[Array]) -> Array:
-        """Look again at finite points, in long double and then in exact fractions: a singular covariance is valid."""
+        """Look again at finite points, in long double and then exactly: a singular covariance is valid."""
         sides = self._tape.balls(WIDE, [(column.astype(WIDE.dtype), None) for column in columns])
         result = np.ones(len(columns[0]) if columns else 1, bool)
         for statement, test in self._tests:
             doubtful = np.flatnonzero(result & ~test(WIDE, sides))
+            if not len(doubtful):
+                continue
             used = {s: column for s, column in zip(self._inputs, columns, strict=True) if statement.has(s)}
-            rows = np.array([column[doubtful] for column in used.values()]).reshape(len(used), len(doubtful))
-            distinct, position = np.unique(rows.T, axis=0, return_inverse=True)
-            points = (dict(zip(used, map(Fraction, row), strict=True)) for row in distinct.tolist())
+            rows = np.column_stack([*(column[doubtful] for column in used.values()), np.zeros(len(doubtful))])
+            distinct, position = np.unique(rows, axis=0, return_inverse=True)
+            points = (dict(zip(used, map(Fraction, row[:-1]), strict=True)) for row in distinct.tolist())
             result[doubtful] = np.array([_holds_exactly(statement, p) for p in points], bool)[
                 position.ravel()
             ]
@@ -76,12 +78,11 @@ class Statements:
             if error is None:
                 return _COMPARISONS[relation](value, 0)
             if is_square:
-                return error >= 0  # true wherever it is defined
+                return error < np.inf  # true wherever it is defined
             if relation == "==":
                 return (value == 0) & (error == 0)
-            return _COMPARISONS[relation.replace("!=", ">")](
-                (abs(value) if relation == "!=" else value) / at.unit, error
-            ) & (error < np.inf)
+            margin = (abs(value) if relation == "!=" else value) / at.unit - error
+            return margin >= 0 if relation == ">=" else margin > 0
 
         return test
 
@@ -101,22 +102,36 @@ def nonnegative_names(statements: Iterable[Boolean]) -> set[str]:
     }
 
 
+def _unscaled(statement: Boolean) -> Boolean:
+    """A covariance given by standard deviations and correlations is valid if the correlations are."""
+    if not isinstance(statement, PositiveSemidefinite):
+        return statement
+    rows = statement.args[0]
+    powers = [[factor.as_base_exp() for factor in sympy.Mul.make_args(row[i])] for i, row in enumerate(rows)]
+    scales = [
+        prod(base ** (power / 2) for base, power in own if power.as_coeff_Mul()[0].is_even) for own in powers
+    ]
+    inner = Tuple(
+        *(
+            Tuple(*(x / a / b for x, b in zip(row, scales, strict=True)))
+            for row, a in zip(rows, scales, strict=True)
+        )
+    )
+    return PositiveSemidefinite(inner) if inner.free_symbols < rows.free_symbols else statement
+
+
 def _is_definite(at: Precision, rows: Sequence[Sequence[Ball]]) -> Array:
     """Elimination with positive pivots, after the diagonal has given up a margin.
 
-    Scaled to a unit diagonal, the entries' errors and the elimination's own (n + 2 units each) perturb the matrix
-    by no more than their row sums, which is the margin. A row of exact zeros is passed over.
+    Scaled to a unit diagonal, the entries' errors and the elimination's own (n + 2 units each) perturb the
+    matrix by no more than their row sums, which is the margin.
     """
     size = len(rows)
-    is_zero = [
-        reduce(operator.and_, ((x[0] == 0) & (error_of(x) <= 4 * at.tiny) & (at is WIDE) for x in row))
-        for row in rows
-    ]
-    scales = [np.where(is_zero[i], 1, np.sqrt(rows[i][i][0])) for i in range(size)]
+    scales = [np.sqrt(rows[i][i][0]) for i in range(size)]
     rest = [[rows[i][j][0] / scales[i] / scales[j] for j in range(i + 1)] for i in range(size)]
     for i in range(size):
         margin = sum(error_of(rows[i][j]) / scales[i] / scales[j] + size + 6 for j in range(size))
-        rest[i][i] = rest[i][i] - 2 * at.unit * margin + is_zero[i]
+        rest[i][i] = rest[i][i] - 2 * at.unit * margin
     definite = np.True_
     for j in range(size):
         definite = definite & (rest[j][j] > 0)
@@ -153,7 +168,7 @@ def _exactly(node: Basic, point: dict[Symbol, Fraction]) -> Any:
         sympy.Add: sum,
         sympy.Mul: prod,
         sympy.And: all,
-        sympy.Tuple: list,
+        Tuple: list,
     }
     if type(node) not in joins:
         raise Unsupported(type(node).__name__)

@@ -1,9 +1,9 @@
 """Checked interpolation of an expectation as a function of its location and its spread.
 
-The plane is cut into fixed panels. On first use a panel is sampled by quadrature at 16 by 16 Chebyshev points,
-edges included. Where the samples have one sign their logarithm is interpolated, which keeps relative accuracy
-in the tails. The panel's error is that of the samples plus the size of the last two orders of coefficients,
-and a panel whose coefficients have not died out is never used.
+The plane is cut into fixed panels. On first use a panel is sampled by quadrature at 16 by 16 Chebyshev
+points, edges included. Where the samples have one sign their logarithm is interpolated, which keeps relative
+accuracy in the tails. The panel's error is that of the samples plus the size of the last two orders of
+coefficients, and a panel whose coefficients have not died out is never used.
 """
 
 import math
@@ -27,20 +27,21 @@ _DEGREES = np.arange(_ORDER, dtype=float)
 _LEBESGUE = 2  # sample errors are bounds several times their true size, and do not line up with the weights
 _MAX_TAIL = 150  # units of roundoff
 _MAX_ERROR = 750
+_NOISE = 8
 
 _BANDS, _COLUMNS = 40, 128
 _OUTSIDE = _BANDS * _COLUMNS
 _OFFSET, _RATE = 0.1, 2.0  # band = _RATE log(1 + variance/_OFFSET); the last ends past sd 1e3
 _SPREADS = _OFFSET * np.expm1(np.arange(_BANDS + 1) / _RATE)
 _FREE_PANELS, _POINTS_A_PANEL = 24, 32  # what a call may build: a panel costs as much as 256 points
-_SLICE = 4096
+_SLICE = 2056  # no power of two, or the rows of a block would share cache lines
 
 Sampler = Callable[[Array, Array], tuple[Array, Array]]
 _SCALE, _BASE, _BY_LOCATION, _BY_SPREAD, _LINEAR = range(5)
 
 
 class Table:
-    """`sample(location, scale)` interpolated. The spread is the variance if `even` in the scale, else the scale.
+    """`sample(location, scale)` interpolated. The spread is the variance if it is `even`, else the scale.
 
     `is_resolved` says whether the integrand is smooth over spans of the location when the scale is zero.
     """
@@ -55,6 +56,7 @@ class Table:
         self._facts = np.full((5, _OUTSIDE + 1), np.nan)
         self._facts[_LINEAR] = 0
         self._powers: dict[int, Array] = {}  # by panel: [power of the location, power of the spread]
+        self._orders = np.ones(_OUTSIDE + 1, int)  # how many powers of the location each uses
         self._lock = threading.Lock()
 
     def at_point(self, location: Ball, spread: Ball) -> Ball | None:
@@ -69,9 +71,9 @@ class Table:
         panel = int(band * _COLUMNS + column) + _COLUMNS // 2
         if not self._built[panel]:
             self._build(np.array([panel]))
-        if panel not in self._powers:
+        if (matrix := self._powers.get(panel)) is None:
             return None
-        height = (2 * x - 1) ** _DEGREES @ self._powers[panel] @ (2 * y - 1) ** _DEGREES
+        height = (2 * x - 1) ** _DEGREES @ matrix @ (2 * y - 1) ** _DEGREES[: matrix.shape[1]]
         scale, base, by_location, by_spread, linear = self._facts[:, panel].tolist()
         value = scale * (height if linear else np.exp(height))
         error = base + by_location * (location[1] or 0) + by_spread * (spread[1] or 0)
@@ -117,10 +119,10 @@ class Table:
 
     def _in_band(self, panel: Array, touched: Array, x: Array, y: Array) -> Array:
         """At one spread each panel is a polynomial in the location alone: Horner's rule on gathered rows."""
-        rows, weights = np.zeros((_ORDER, _OUTSIDE + 1)), y**_DEGREES
+        rows, weights = np.zeros((self._orders[touched].max(), _OUTSIDE + 1)), y**_DEGREES
         for index in touched.tolist():
-            if index in self._powers:
-                rows[:, index] = self._powers[index] @ weights
+            if (matrix := self._powers.get(index)) is not None:
+                rows[:, index] = matrix[: len(rows)] @ weights[: matrix.shape[1]]
         heights = rows[-1].take(panel)
         for row in rows[-2::-1]:
             heights *= x
@@ -133,7 +135,8 @@ class Table:
         x, y = x.take(order), y.take(order)
         runs = zip(touched.tolist(), np.cumsum(counts[touched]).tolist(), strict=True)
         index, end = next(runs)
-        powers, rows = np.ones((_ORDER, min(len(x), _SLICE))), np.zeros((_ORDER, min(len(x), _SLICE)))
+        width, top = min(len(x), _SLICE), int(self._orders[touched].max())
+        powers, rows = np.ones((_ORDER, width)), np.zeros((top, width))
         heights = np.empty(len(x))
         for start in range(0, len(x), _SLICE):
             factor = y[start : start + _SLICE]
@@ -147,7 +150,7 @@ class Table:
                     index, end = next(runs)
                 part = slice(done, done := min(end - start, size))
                 if (matrix := self._powers.get(index)) is not None:
-                    np.matmul(matrix, powers[:, part], out=rows[:, part])
+                    np.matmul(matrix[:top], powers[: matrix.shape[1], part], out=rows[:, part])
             total, factor = rows[-1, :size].copy(), x[start : start + _SLICE]
             for row in rows[-2::-1, :size]:
                 total *= factor
@@ -177,7 +180,9 @@ class Table:
             heights = values / scale if linear else np.log(values / scale)
             series = _TO_CHEBYSHEV @ heights @ _TO_CHEBYSHEV.T
             tail = (abs(series[-2:]).sum() + abs(series[:-2, -2:]).sum()) / DOUBLE.unit
-            powers = _TO_POWERS @ series @ _TO_POWERS.T
+            # Orders that hold only rounding noise are dropped, which saves a third of the work.
+            rows, columns = (_needed(abs(series).sum(axis)) for axis in (1, 0))
+            powers = _TO_POWERS[:, :rows] @ series[:rows, :columns] @ _TO_POWERS[:columns, :columns].T
             # Bounds on the slopes, for the errors of the arguments and of their places in the panel.
             by_x, by_y = abs(series).sum(1) @ _DEGREES**2, abs(series).sum(0) @ _DEGREES**2
             by_location = 2 * by_x / (locations[-1] - locations[0])
@@ -187,9 +192,14 @@ class Table:
                 + 4 * abs(powers).sum()
                 + 4
             )
-            base += by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
+            base += 2 * _NOISE + by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
             if tail < _MAX_TAIL and base < _MAX_ERROR and abs(scale) > 1e-280:
-                self._powers[panel] = powers
+                self._powers[panel], self._orders[panel] = powers, rows
                 by_spread = 2 * by_y * _RATE / (_OFFSET + spreads[0])
                 self._facts[:, panel] = scale, base, by_location, by_spread, linear
                 return
+
+
+def _needed(sizes: Array) -> int:
+    """How many leading orders leave out no more than _NOISE units."""
+    return max(int((np.cumsum(sizes[::-1]) > _NOISE * DOUBLE.unit).sum()), 1)

@@ -132,6 +132,11 @@ class Tape:
             return place
         if exponent is S.Half:
             return self._apply(operations.ROOT if sign_of(base) > 0 else operations.DOUBTFUL_ROOT, place)
+        if exponent in (3, 4):  # pow is slow, most of all in long double
+            square = self._apply(operations.whole_power(2), place)
+            if exponent == 4:
+                return self._apply(operations.whole_power(2), square)
+            return self._apply(operations.MULTIPLY, square, place)
         if exponent.is_Integer and 0 < exponent < 2**31:
             return self._apply(operations.whole_power(int(exponent)), place)
         return self._apply(operations.POWER, place, self._place(exponent))

@@ -16,7 +16,7 @@ from marginalize.fast.rewriting import bottom_up, common_factor, stable
 from marginalize.symbolic.functions import OwenT, Phi, Phi2
 
 _HALF_LINE, _UNIT = Tuple(0, S.Infinity), Tuple(0, 1)
-# From 500 on, with parameters within 6, the 21st term of Kummer's asymptotic series is below 1e-19 of the first.
+# From 500 on, with parameters within 6, the 21st term of Kummer's asymptotic series is below 1e-19.
 _ASYMPTOTIC_FROM, _ASYMPTOTIC_TERMS, _ASYMPTOTIC_PARAMETERS = 500, 20, 6
 
 
@@ -47,7 +47,15 @@ def _as_integral(node: Expr) -> Expr:
 
 
 def _plackett_sum(h: Expr, k: Expr, rho: Expr) -> Expr:
-    return sympy.Max(0, stable(Phi(h) - Phi(-k)), evaluate=False) + _plackett(h, k, atanh(rho))
+    return _from_lowest(h + k, stable(Phi(h) - Phi(-k)), _plackett(h, k, atanh(rho)))
+
+
+def _from_lowest(total: Expr, lowest: Expr, growth: Expr) -> Expr:
+    """Phi2(h, k, -1), which is `lowest` where `total` = h + k is positive and else zero, plus the growth.
+
+    The lower tail has its own branch, so that its logarithm can be taken.
+    """
+    return Piecewise((growth, total < -1), (sympy.Max(0, lowest, evaluate=False) + growth, True))
 
 
 def _plackett(h: Expr, k: Expr, end: Expr, from_zero: bool = False) -> Expr:
@@ -75,8 +83,8 @@ def _join_pairs(total: Expr) -> Expr:
             if a == Phi(h) * Phi(-h):
                 joined = _plackett(h, h, -logarithm(slope), from_zero=True)
             elif a in (Phi(h), Phi(-h)):
-                joined = sympy.Max(0, sympy.erf(a.args[0] / sqrt(2)), evaluate=False)
-                joined += _plackett(h, h, -logarithm(slope))
+                growth = _plackett(h, h, -logarithm(slope))
+                joined = _from_lowest(2 * a.args[0], sympy.erf(a.args[0] / sqrt(2)), growth)
             else:
                 continue
             if sign_of(slope) < 0:

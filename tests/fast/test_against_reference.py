@@ -1,0 +1,158 @@
+"""`evaluate` against `reference`, with which it shares no numerical code."""
+
+from functools import cache
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import marginalize as mg
+from marginalize.fast import Evaluator
+
+LINKS = [
+    "expit(ETA)",
+    "Phi(ETA)",
+    "(1 - exp(-exp(ETA)))",
+    "exp(-exp(-ETA))",
+    "(1/2 + atan(ETA)/pi)",
+    "log(1 + exp(ETA))",
+    "(1 - expit(ETA))",
+]
+FACTORS = ["1", "(m + b)^2", "Abs(m + b - 1)", "expit(2 - m - b)", "Heaviside(b - 1/3)", "Phi(m + b/2)"]
+LAWS = {
+    "normal": lambda: mg.Normal("b", sd="s"),
+    "t": lambda: mg.StudentT("b", df=5, scale="s"),
+    "logistic": lambda: mg.Logistic("b", scale="s"),
+    "gamma": lambda: mg.Gamma("b", shape="1/2", scale="s"),
+}
+locations = st.floats(-8, 8).map(lambda m: round(m, 6) + 1e-7) | st.sampled_from([-600.0, -45.0, 45.0])
+scales = st.floats(-6, 3).map(lambda power: 10**power)
+
+
+@cache
+def derived(text, law):
+    return mg.expect(text.replace("ETA", "(m + b)"), LAWS[law]())
+
+
+def fast(derivation, at, log=False):
+    """The values, which must all come from the vectorised path."""
+    statements = [c.holds for c in derivation.requirements + derivation.conditions]
+    arrays = {name: np.asarray(value, float) for name, value in at.items()}
+    values, pending = Evaluator(derivation.result, statements, log)(arrays)
+    assert not len(pending)
+    return values
+
+
+def assert_agree(derivation, at, values, log=False):
+    columns = np.broadcast_arrays(values, *at.values())
+    for value, *point in zip(*map(np.ravel, columns), strict=True):
+        want = derivation.reference(dict(zip(at, map(float, point), strict=True)), 40 if log else 18).value
+        with mpmath.workdps(40):
+            want = float(mpmath.log(want) if log else want)
+        assert value == pytest.approx(want, rel=1e-13, abs=1e-322), point
+
+
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.sampled_from(LINKS), st.integers(1, 2), locations, scales)
+def test_links_under_normal_effects_are_right_and_never_declined(link, power, m, s):
+    derivation, at = derived(f"{link}^{power}", "normal"), {"m": m, "s": s}
+    if link.startswith("exp(-exp") and m < -15:
+        at["m"] = -15.0  # further out, the exponent itself is beyond 1e6
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
+@given(
+    st.sampled_from(LINKS),
+    st.sampled_from(FACTORS),
+    st.sampled_from(list(LAWS)),
+    st.floats(-6, 6),
+    st.floats(0.05, 8),
+)
+def test_products_under_any_law(link, factor, law, m, s):
+    derivation, at = derived(f"{link}*{factor}", law), {"m": round(m, 9), "s": s}
+    assert_agree(derivation, at, derivation.evaluate(at))
+
+
+def glmm(link, family="bernoulli"):
+    return mg.GLMM("m + b", link=link, family=family, random=LAWS["normal"]())
+
+
+QUANTITIES = {
+    "logit icc": lambda: glmm("logit").icc(),
+    "probit icc": lambda: glmm("probit").icc(),
+    "cloglog icc": lambda: glmm("cloglog").icc(),
+    "cauchit icc": lambda: glmm("cauchit").icc(),
+    "log icc": lambda: glmm("log", "poisson").icc(),
+    "logit slope": lambda: glmm("logit").mean().diff("m"),
+    "logit slope in sd": lambda: glmm("logit").mean().diff("s"),
+    "probit category": lambda: glmm("probit", mg.families.Ordinal([-1, "0.5"])).probability(1),
+    "logit category": lambda: glmm("logit", mg.families.Ordinal([-1, "-0.999"])).probability(1),
+    "truncated Poisson": lambda: glmm("log", mg.families.TruncatedPoisson()).mean(),
+    "truncated negative binomial": lambda: glmm("log", mg.families.TruncatedNegativeBinomial(2.5)).mean(),
+    "Poisson 200": lambda: glmm("log", "poisson").probability(200),
+    "binomial": lambda: glmm("logit", mg.families.Binomial(500)).probability(170),
+    "power": lambda: derived("Abs(ETA)^(3/2)", "normal"),
+}
+
+
+@pytest.mark.parametrize("name", QUANTITIES)
+def test_common_quantities_stay_vectorised(name):
+    derivation = QUANTITIES[name]()
+    at = {"m": [-12.0, 0.001, 1.5, 4.0, -2.0], "s": [1.0, 2.0, 1e-3, 0.1, 20.0]}
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+@pytest.mark.parametrize("link", [*LINKS[:3], "exp(ETA)", "exp(ETA) + exp(2*ETA)"])
+def test_logarithms_are_finite_and_accurate_also_near_zero(link):
+    derivation = derived(link, "normal")
+    at = {"m": [-5000.0, -900.0, -1.0, 4.0, 30.0], "s": [2.0, 10.0, 300.0, 1.0, 4.0]}
+    assert_agree(derivation, at, fast(derivation, at, log=True), log=True)
+
+
+def test_the_logarithm_of_a_probit_moment_below_the_range_of_doubles():
+    at = {"m": [-5000.0, -70.0], "s": [2.0, 1.0]}
+    values = fast(derived("Phi(ETA)^2", "normal"), at, log=True)
+    assert_agree(derived("Phi(ETA)^2", "normal").unsolved, at, values, log=True)
+
+
+@pytest.mark.parametrize("text", ["Phi2(h, k, r)", "OwenT(h, 10*r)", "Phi2(h, k, r) - Phi(h)*Phi(k)"])
+def test_bivariate_functions_keep_relative_accuracy_in_the_tails(text):
+    derivation = mg.expect(f"{text} + b", mg.Normal("b", sd=1))
+    at = {
+        "h": [0.3, 0.0, -9.0, -20.0, 8.0, -6.0, 4.872],
+        "k": [-1.0, 0.0, -7.0, 3.0, 8.5, 6.0, 1.0],
+        "r": [0.5, -0.3, -0.8, 0.999, 0.2, -0.99, 1e-5],
+    }
+    at = {name: column for name, column in at.items() if name in derivation.names}
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+def test_two_correlated_effects_with_a_singular_covariance_too():
+    law = mg.Normal(["b", "c"], cov=[["u", "w"], ["w", "v"]])
+    derivation = mg.expect("expit(1 - c)*exp(m + b)/(1 - exp(-exp(m + b)))", law)
+    at = {"m": -1.0, "u": [0.5, 2.25], "v": [1.0, 0.25], "w": [0.4, -0.75]}
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["own sd", "one sd"])
+@pytest.mark.parametrize(
+    "link", [LINKS[0], "expit(ETA)*expit(-ETA)*tanh(ETA/2)", "expit(ETA)*expit(k - ETA)"]
+)
+def test_large_batches_through_the_tables(link, shared):
+    rng, size = np.random.default_rng(5), 6000
+    derivation = derived(link, "normal")
+    at = {"m": rng.uniform(-3, 3, size), "s": 0.7 if shared else rng.uniform(0, 1.2, size), "k": 0.3}
+    at = {name: np.asarray(value) for name, value in at.items() if name in derivation.names}
+    values = fast(derivation, at)
+    some = {name: value[:8] if value.ndim else value for name, value in at.items()}
+    assert_agree(derivation, some, values[:8])
+    # All the others against a plain trapezoid rule, which at these sd errs by under 1e-15.
+    z = np.arange(-10, 10, 0.125)
+    eta = at["m"][:, None] + at["s"][..., None] * z
+    other = {"t": np.tanh(eta / 2) / (1 + np.exp(eta)), "k": 1 / (1 + np.exp(eta - 0.3))}
+    factor = other["t"] if "tanh" in link else other["k"] if "k" in link else 1
+    plain = factor / (1 + np.exp(-eta)) @ np.exp(-z * z / 2) * 0.125 / np.sqrt(2 * np.pi)
+    np.testing.assert_allclose(values, plain, rtol=1e-13, atol=1e-16)
