@@ -13,11 +13,11 @@ from mpmath.libmp import to_str
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import AccuracyError, ModelError, unknown
 from marginalize.render import console, documents, fragments, prose
+from marginalize.render.laws import integrals_in
 from marginalize.render.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.render.outline import Outline
 from marginalize.render.writers import Latex, Markdown, Plain
 from marginalize.symbolic.building import SYMPY_LOCK
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 from marginalize.symbolic.record import Record
 
@@ -51,8 +51,8 @@ def latex(
 ) -> str:
     """LaTeX that needs only amsmath and amssymb.
 
-    `form` is "steps", "formula", "inline" (bare maths, for your own environment) or "document". `symbols` maps
-    names to their LaTeX, and lines break at `width` ems. The other options are a document's: see `appendix`.
+    `form` is "steps", "formula", "inline" (bare maths, for your own environment) or "document". `symbols`
+    maps names to their LaTeX, and lines break at `width` ems. For the other options, see `appendix`.
     """
     if form not in FORMS:
         raise unknown("form", form, FORMS)
@@ -123,7 +123,7 @@ def markdown(
 ) -> str:
     """The model, the steps and the conditions as Markdown, with maths between dollar signs."""
     with SYMPY_LOCK:
-        entry = Entry(*_writers(Markdown, [derivation], symbols, _SCREEN_WIDTH))
+        entry = Entry(_writers(Markdown, [derivation], symbols, _SCREEN_WIDTH)[0])
         return "\n\n".join(documents.body([entry], _title(title), {})) + "\n"
 
 
@@ -279,7 +279,7 @@ def _second_opinion(
     from marginalize.fast import Evaluator
 
     unsolved = derivation.unsolved
-    if unsolved.result.atoms(Expectation) - derivation.result.atoms(Expectation):
+    if integrals_in(unsolved.result) - integrals_in(derivation.result):
         return _value(derivation, point, digits, "quadrature"), digits, ("Formula", "Quadrature")
     # The result is that very integral. `evaluate` would hand a hard point back to `reference` unnoticed.
     with SYMPY_LOCK:

@@ -11,6 +11,7 @@ import sympy
 from sympy import Add, Basic, Expr, Mul, Rational, S, Symbol
 from sympy.core.relational import Relational
 
+from marginalize.render.laws import is_empirical
 from marginalize.render.names import is_greek, natural, split
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
@@ -33,7 +34,7 @@ class Style:
     radicands: tuple[Rational, ...] = ()  # numbers such as 1 + v, whose roots SymPy takes apart
 
     def is_covariate(self, name: str) -> bool:
-        """A guess from the name, which affects order alone: x, z, t and words, unless they are known better."""
+        """A guess that changes no value: x, z, t and words, unless they are known to be something else."""
         if is_greek(name) or any(name in known for known in (self.effects, self.parameters, self.named)):
             return False
         stem = split(name)[0]
@@ -41,8 +42,8 @@ class Style:
 
 
 def style_of(parts: Sequence[Basic], declared: Sequence[Law] = (), predictor: Expr = S.Zero) -> Style:
-    """The style for a derivation that consists of `parts`, in which the user typed the laws and the predictor."""
-    laws = {law for part in parts for law in part.atoms(Law)}
+    """The style for the `parts` of a derivation, of which the user typed the laws and the predictor."""
+    laws = {law for part in parts for law in part.atoms(Law) if not is_empirical(law)}
     given = [predictor, *(arg for law in declared if not isinstance(law, Density) for arg in law.args)]
     weights = {weight for law in declared if isinstance(law, Mixture) for weight in law.weights}
     variances = {row[i] for law in laws if isinstance(law, Elliptical) for i, row in enumerate(law.matrix)}
@@ -152,9 +153,12 @@ def _tidy_roots(number: Rational, powers: list[Power], style: Style) -> tuple[Ra
         ]
         if forms:
             number, radicand, side = min(forms, key=lambda f: (f[0] != 1, f[1] not in style.radicands, f[2]))
-    if (S.Pi, side) in powers:
-        powers.remove((S.Pi, side))
-        radicand *= S.Pi
+    if partners := in_order(
+        base for base, power in powers if power == side and (base.is_Symbol or base is S.Pi)
+    ):
+        partner = S.Pi if S.Pi in partners else partners[0]
+        powers.remove((partner, side))
+        radicand *= partner
     return number, [(radicand, side), *powers]
 
 
@@ -182,7 +186,7 @@ def _factor_key(power: Power, style: Style) -> tuple[Any, ...]:
         rank = 9 if name in style.integrals else 2 + tests.index(True) if any(tests) else 1
         rank = 5 if exponent == S.Half else rank
     elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Expectation):
-        rank = 0
+        rank = 1 if exponent == S.Half else 0
     elif base.has(Expectation):
         rank = 9
     elif base.is_Function:
@@ -230,7 +234,7 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
 
 
 def terms(expr: Expr, style: Style) -> list[Expr]:
-    """The terms of a sum in order. A predictor starts with its intercept, and others with a plus if they can."""
+    """The terms in order. A predictor starts with its intercept, and any other sum with a plus if it can."""
     ordered = sorted(Add.make_args(expr), key=lambda term: _term_key(term, style))
     numbers = [term.as_coeff_Mul()[0] for term in ordered]
     is_predictor = ordered[0].is_Rational and (

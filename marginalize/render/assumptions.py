@@ -6,9 +6,13 @@ import sympy
 from sympy import Expr, Ge, Gt, Le, Lt, Rational, Symbol
 from sympy.logic.boolalg import Boolean
 
+from marginalize.render.arranging import balanced, in_order
+from marginalize.render.names import natural
 from marginalize.render.naming import unsigned
 from marginalize.render.writers import Latex
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Elliptical, Normal
 from marginalize.symbolic.laws.parameters import ROUNDING
 
@@ -17,6 +21,10 @@ def assumptions(writer: Latex) -> Iterator[str]:
     """Clauses that follow "We assume that". A lower and an upper bound on one thing make one."""
     outline = writer.outline
     statements = _essential([_exactly(unsigned(given.holds)) for given in outline.record.requirements])
+    statements = sorted(
+        in_order(statements), key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))))
+    )
+    statements = [balanced(s) if s.is_Relational else s for s in statements]
     lower = {s.lhs: s for s in statements if isinstance(s, Gt | Ge) and s.rhs.is_number}
     upper = {s.lhs: s for s in statements if isinstance(s, Lt | Le) and s.lhs in lower}
     joint = [law for law in outline.laws if isinstance(law, Elliptical) and law.effects[1:]]
@@ -25,9 +33,12 @@ def assumptions(writer: Latex) -> Iterator[str]:
             low = lower[statement.lhs]
             relation = "<" if isinstance(low, Gt) else r"\le"
             yield writer.inline(f"{writer.flat(low.rhs)} {relation} {writer.flat(statement)}")
+        elif isinstance(statement, sympy.Eq) and isinstance(statement.lhs, Expectation):
+            yield f"the density of {writer.maths(statement.lhs.effects[0])} integrates to 1"
         elif law := next((law for law in joint if statement == PositiveSemidefinite(law.matrix)), None):
             whose = f" of {writer.inline(writer.flat.effects(law.effects).latex)}" if joint[1:] else ""
-            yield f"the {'covariance' if isinstance(law, Normal) else 'scale'} matrix{whose} is positive semidefinite"
+            kind = "covariance" if isinstance(law, Normal) else "scale"
+            yield f"the {kind} matrix{whose} is positive semidefinite"
         elif statement not in (lower[bounded] for bounded in upper):
             yield writer.maths(statement)
 

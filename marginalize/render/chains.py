@@ -7,7 +7,7 @@ any order. Here every expectation of the problem gets its own chain, and one lin
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Basic, Derivative, Expr
+from sympy import Basic, Derivative, Expr, preorder_traversal
 
 from marginalize.render.arranging import Style, in_order, size, terms
 from marginalize.render.laws import is_stated
@@ -58,49 +58,61 @@ def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> 
     """One stage for the quantity, and one more for each time that it was differentiated."""
     cuts = [i for i, step in enumerate(steps) if isinstance(step.before, Derivative)]
     ends = [*(steps[i].before.expr for i in cuts), result]
-    if cuts:
-        # The record's problem is the derivative by now, so the first step has to tell where it all began.
-        first = steps[0]
-        problem = ends[0] if cuts[0] == 0 else first.before if first.after == first.result else first.result
     found = [_stage(problem, steps[: cuts[0]] if cuts else steps, ends[0], style)]
     for cut, stop, end in zip(cuts, [*cuts[1:], len(steps)], ends[1:], strict=False):
-        step = steps[cut]
-        lines, unused = _replay(Line(step.after, (step.reason,)), steps[cut + 1 : stop])
-        found.append(Stage(step.before, (), _ending(lines, end, unused), step.before.variables[0]))
+        step, replay = steps[cut], _Replay(steps[cut + 1 : stop])
+        lines = replay.lines(Line(step.after, (step.reason,)))
+        found.append(Stage(step.before, (), _ending(lines, end, replay.unused()), step.before.variables[0]))
     return found
 
 
 def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage:
-    expectations = sorted(outermost(start, style), key=size)
+    expectations, replay = sorted(outermost(start, style), key=size), _Replay(steps)
     if len(expectations) < 2:
-        lines, unused = _replay(Line(start), steps)
-        return Stage(start, (), _ending(lines, end, unused))
-    replayed = [_replay(Line(node), steps) for node in expectations]
-    done = {step.before for step in steps if any(step not in left for _, left in replayed)}
-    unused = [step for step in steps if step.before not in done]
-    return Stage(start, tuple(tuple(lines) for lines, _ in replayed), _ending([Line(start)], end, unused))
+        return Stage(start, (), _ending(replay.lines(Line(start)), end, replay.unused()))
+    parts = tuple(replay.lines(Line(node)) for node in expectations)
+    return Stage(start, parts, _ending([Line(start)], end, replay.unused()))
 
 
-def _replay(first: Line, steps: Sequence[Step]) -> tuple[list[Line], list[Step]]:
-    """The lines from `first` on, and the steps that found nothing to act on.
+class _Replay:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.on: dict[Expr, list[int]] = {}  # the places of the steps that act on each expression
+        for place, step in enumerate(steps):
+            self.on.setdefault(step.before, []).append(place)
+        self.met: set[Expr] = set()
 
-    Bookkeeping gets no line. Its effect shows in the next one, which gives its reason only if a law has changed.
-    """
-    lines, value, waiting = [first], first.value, list(steps)
-    relabelled: dict[Law, str] = {}
-    while ready := _ready(value, waiting):
-        quiet = [step for step in ready if step.bookkeeping]
-        active = [step for step in ready if step.before != step.after]
-        taken = quiet or [step for step in active if step.rule == active[0].rule] or ready
-        value = value.xreplace({step.before: step.after for step in taken})
-        waiting = [step for step in waiting if step not in taken]
-        relabelled |= {law: step.reason for step in quiet for law in _changed_laws(step)}
-        if not quiet:
+    def unused(self) -> list[Step]:
+        return [step for step in self.steps if step.before not in self.met]
+
+    def lines(self, first: Line) -> tuple[Line, ...]:
+        """Bookkeeping gets no line. The next one shows its effect, and its reason if a law has changed."""
+        lines, value = [first], first.value
+        spent: set[int] = set()
+        relabelled: dict[Law, str] = {}
+        while places := self._next(value, spent):
+            spent.update(places)
+            taken = [self.steps[place] for place in places]
+            self.met.update(step.before for step in taken)
+            value = value.xreplace({step.before: step.after for step in taken})
+            if taken[0].bookkeeping:
+                relabelled |= {law: step.reason for step in taken for law in _changed_laws(step)}
+                continue
             hidden = [relabelled.pop(law) for law in list(relabelled) if value.has(law)]
             reasons = dict.fromkeys([*hidden, *(step.reason for step in taken)])
             variables = dict.fromkeys(d for step in taken for d in step.definitions if is_variable(d, step))
-            lines.append(Line(value, tuple(reasons), tuple(variables), is_verdict=not active))
-    return list(_ending(lines, value, ())), waiting
+            lines.append(Line(value, tuple(reasons), tuple(variables), taken[0].before == taken[0].after))
+        return _ending(lines, value, ())
+
+    def _next(self, value: Expr, spent: set[int]) -> list[int]:
+        """The steps of one line: the bookkeeping, else all uses of the earliest rule, else the verdicts."""
+        present = self.on.keys() & preorder_traversal(value)
+        ready = sorted(
+            waiting[0] for node in present if (waiting := [p for p in self.on[node] if p not in spent])
+        )
+        quiet = [place for place in ready if self.steps[place].bookkeeping]
+        active = [place for place in ready if self.steps[place].before != self.steps[place].after]
+        return quiet or [p for p in active if self.steps[p].rule == self.steps[active[0]].rule] or ready
 
 
 def _changed_laws(step: Step) -> list[Law]:
@@ -108,17 +120,7 @@ def _changed_laws(step: Step) -> list[Law]:
     return in_order(law for law in step.after.atoms(Law) if not is_stated(law, old))
 
 
-def _ready(value: Expr, waiting: Sequence[Step]) -> list[Step]:
-    """The steps that act on a part of `value`; of several for one part, the first."""
-    present, pending = set(), [value]
-    while pending:
-        present.add(node := pending.pop())
-        pending += node.args
-    first = {step.before: step for step in reversed(waiting)}
-    return [step for step in waiting if step.before in present and first[step.before] is step]
-
-
-def _ending(lines: list[Line], end: Expr, unused: Sequence[Step]) -> tuple[Line, ...]:
+def _ending(lines: Sequence[Line], end: Expr, unused: Sequence[Step]) -> tuple[Line, ...]:
     """The lines with `end` as the last, which takes over the reasons of the steps that were not replayed."""
     told = [step for step in unused if not step.bookkeeping]
     if told:

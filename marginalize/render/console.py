@@ -23,15 +23,16 @@ def plain(source: Basic | Record) -> str:
 
 
 def summary(record: Record) -> str:
-    text = f"{Plain(Outline(record)).phrase(record.subject.title)}: {plain(record)}"
-    return f"<Derivation of the {text if len(text) <= _SUMMARY_LENGTH else text[: _SUMMARY_LENGTH - 4] + ' ...'}>"
+    text = f"{Plain(Outline(record)).title}: {plain(record)}"
+    shown = text if len(text) <= _SUMMARY_LENGTH else f"{text[: _SUMMARY_LENGTH - 4]} ..."
+    return f"<Derivation of the {shown}>"
 
 
 def text(record: Record) -> str:
     """The target, the formula with its named parts, and the conditions."""
     writer = Plain(Outline(record))
     outline, subject = writer.outline, record.subject
-    title = prose.capitalised(writer.phrase(subject.title))
+    title = prose.capitalised(writer.title)
     model = [f"{subject.link} link" if subject.link else "", subject.family or ""]
     title += f" ({writer.phrase(', '.join(filter(None, model)))})" if any(model) else ""
     shown = [outline.named(record.result), *(condition.holds for condition in outline.conditions)]
@@ -43,7 +44,7 @@ def steps_text(record: Record) -> str:
     writer = Plain(Outline(record))
     outline, lines = writer.outline, []
     for chain in outline.chains:
-        title = prose.capitalised(writer.phrase(record.subject.title))
+        title = prose.capitalised(writer.title)
         lines.append(title if chain.left is None else writer.maths(chain.left))
         previous = None
         for line in chain.lines:

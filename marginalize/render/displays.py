@@ -1,7 +1,7 @@
 """Equations as the rows of an alignment that stays inside the margin."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -49,19 +49,27 @@ def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
         lines += [f"{start}&{indent}{first}", *(rf"&\qquad {other}" for other in others)]
         if row.reason:
             space = line - 2 if tags else line / 2
-            reasons = [_as_text(part) for part in break_lines(row.reason, space, space)]
-            first, *others = (rf"\tag*{{{text}}}" if tags else rf"&& \text{{{text}}}" for text in reasons)
+            parts = break_lines(row.reason, space, space)
+            first, *others = (_tag(part) if tags else f"&& {_cell(part)}" for part in parts)
             lines[-1] += f" {first}"
             lines += [f"& {other}" for other in others]
     return lines
 
 
-def _as_text(latex: str) -> str:
-    r"""Maths with words in \text, turned inside out: words with maths between dollar signs."""
+def _runs(latex: str) -> Iterator[tuple[bool, str]]:
+    r"""The runs of words and of maths in a reason, where each word has its own \text so that it can break."""
     pieces, depth = [], 0
     for token in re.findall(r"\\text\{[^{}]*\}|\\.|.", latex):
         is_word = depth == 0 and token.startswith(r"\text{")
         pieces.append((is_word, token[6:-1] if is_word else token))
         depth += (token == "{") - (token == "}")
-    runs = ((is_word, "".join(text for _, text in run)) for is_word, run in groupby(pieces, itemgetter(0)))
-    return "".join(text if is_word else f"${text}$" for is_word, text in runs).strip()
+    return ((is_word, "".join(text for _, text in run)) for is_word, run in groupby(pieces, itemgetter(0)))
+
+
+def _tag(latex: str) -> str:
+    text = "".join(run if is_word else f"${run}$" for is_word, run in _runs(latex))
+    return rf"\tag*{{{text.strip()}}}"
+
+
+def _cell(latex: str) -> str:
+    return "".join(rf"\text{{{run}}}" if is_word else run for is_word, run in _runs(latex))

@@ -8,10 +8,10 @@ from sympy import Expr
 from marginalize.render import equations, prose
 from marginalize.render.assumptions import assumptions
 from marginalize.render.escaping import missing_glyphs
+from marginalize.render.laws import density, integrals_in
 from marginalize.render.naming import Named
 from marginalize.render.numerics import Entry, ExactPoint, checks, identity, values
 from marginalize.render.writers import Latex
-from marginalize.symbolic.laws import Law
 
 
 @dataclass
@@ -104,8 +104,10 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
     yield "Then" if definitions else "We have"
     integrals = equations.where(equations.defined(writer, outline.integrals_in_steps))
     yield writer.display(equations.punctuated(equations.steps(writer, said.derived) + integrals))
-    densities = [law.pdf for law in outline.record.result.atoms(Law) if law.pdf is not None]
-    yield prose.glossary(writer, outline.in_steps + densities, said.once)
+    densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]
+    yield prose.glossary(writer, outline.in_steps + [pdf for pdf in densities if pdf is not None], said.once)
+    if None in densities:
+        yield said.once("Each $F$ is the distribution function of the effects in its argument.")
 
 
 def _existence(writer: Latex, said: _Said) -> Iterator[str]:
@@ -116,8 +118,8 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
     quantity = writer.phrase(outline.subject.quantity)
     for condition in outline.conditions:
         if condition.existence:
-            otherwise = writer.phrase(condition.reason)
-            yield f"The {quantity} exists provided that {writer.maths(condition.holds)}; otherwise {otherwise}."
+            holds, otherwise = writer.maths(condition.holds), writer.phrase(condition.reason)
+            yield f"The {quantity} exists provided that {holds}; otherwise {otherwise}."
     if needed := [
         writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
     ]:

@@ -11,6 +11,7 @@ from marginalize.render.arranging import in_order
 from marginalize.render.boxes import Box
 from marginalize.render.chains import Line
 from marginalize.render.displays import Row
+from marginalize.render.laws import integrals_in
 from marginalize.render.lines import SPACE
 from marginalize.render.naming import Named, unsigned
 from marginalize.render.outline import Chain
@@ -53,12 +54,13 @@ def steps(writer: Latex, known: set[Expr] | None = None) -> list[Row]:
 
 
 def _lines(writer: Latex, chain: Chain, introduced: set[Hashable]) -> Iterator[tuple[str, list[str | Box]]]:
-    """Each line's LaTeX and reasons. Why a new effect has its law is said once."""
+    """Each line's LaTeX and reasons. Why an effect has its law, or an integral is left, is said once."""
     printer = writer.printer  # a new effect's name is local to its chain
     for line in chain.lines:
         new = _new_laws(line.value, printer.stated)
         printer = replace(printer, stated=printer.stated.union(new))
-        reasons = () if line.variables and line.reasons in introduced else line.reasons
+        is_said = (line.variables or line.is_verdict) and line.reasons in introduced
+        reasons = () if is_said or (line.is_verdict and writer.outline.divergence) else line.reasons
         introduced.add(line.reasons)
         value = writer.outline.result if line.is_verdict and chain.left is None else line.value
         yield replace(printer, integrals=line.is_verdict)(value), [*reasons, *_introduced(writer, line, new)]
@@ -83,7 +85,7 @@ def _introduced(writer: Latex, line: Line, new: Sequence[Law]) -> list[Box]:
 def _new_laws(value: Expr, stated: frozenset[Law]) -> list[Law]:
     """The laws whose effects have names that are new, and that no other law in the line shares."""
     taken = {effect for law in stated for effect in law.effects}
-    laws = [law for law in in_order(value.atoms(Law)) if any(law in e.laws for e in value.atoms(Expectation))]
+    laws = in_order({law for node in integrals_in(value) for law in node.laws})
     effects = [effect for law in laws for effect in law.effects]
     return [law for law in laws if all(e not in taken and effects.count(e) == 1 for e in law.effects)]
 

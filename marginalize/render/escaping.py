@@ -9,9 +9,9 @@ def _table(pairs: str) -> dict[str, str]:
 
 
 GREEK = _table(
-    "αalpha βbeta γgamma δdelta ϵepsilon εvarepsilon ζzeta ηeta θtheta ϑvartheta ιiota κkappa λlambda μmu νnu "
-    "ξxi πpi ρrho σsigma τtau υupsilon φphi ϕvarphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi ΠPi "
-    "ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
+    "αalpha βbeta γgamma δdelta ϵepsilon εvarepsilon ζzeta ηeta θtheta ϑvartheta ιiota κkappa λlambda μmu "
+    "νnu ξxi πpi ρrho σsigma τtau υupsilon φphi ϕvarphi χchi ψpsi ωomega ΓGamma ΔDelta ΘTheta ΛLambda ΞXi "
+    "ΠPi ΣSigma ΥUpsilon ΦPhi ΨPsi ΩOmega"
 )
 _COMMANDS = _table(
     "µmu ςvarsigma ℓell ≤le ≥ge ≠ne ≈approx ±pm ×times ·cdot ⋅cdot ∞infty →to ←gets ↦mapsto ∈in ∑sum ∏prod "
@@ -47,7 +47,7 @@ def printable(text: str) -> str:
 
 
 def _accent(char: str) -> tuple[str, tuple[str, str]] | None:
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     return (
         (letter, _ACCENTS[marks[0]])
         if letter.isascii() and len(marks) == 1 and marks[0] in _ACCENTS

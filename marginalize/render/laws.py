@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sympy import Basic, Expr, S, Tuple
 
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
 
 
@@ -24,6 +25,16 @@ def density(law: Law) -> Expr | None:
     """The density of a single effect, where it has a formula and the law is not a point mass."""
     pdf = law.pdf
     return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf
+
+
+def is_empirical(law: Law) -> bool:
+    """Whether this is the law of a table's rows, the one kind that a user does not declare by keywords."""
+    return not law.keywords
+
+
+def integrals_in(expr: Expr) -> set[Expectation]:
+    """The expectations that are no mere averages over rows."""
+    return {node for node in expr.atoms(Expectation) if not all(map(is_empirical, node.laws))}
 
 
 def is_stated(law: Law, stated: Collection[Law]) -> bool:

@@ -24,7 +24,7 @@ def unbroken(latex: str) -> str:
 
 
 def break_lines(latex: str, first: float, later: float) -> list[str]:
-    """Lines no wider than `first` and then `later` ems: few, even, and broken as far out of brackets as can be."""
+    """Lines within `first` and then `later` ems: few, even, and broken as far out of brackets as can be."""
     if width(latex) <= first:
         return [unbroken(latex).strip()]
     texts, marks, penalties, depth = [], [], [], 0
@@ -42,7 +42,7 @@ def break_lines(latex: str, first: float, later: float) -> list[str]:
     for start in reversed(range(count)):
         room = later if start else first
         used = width(_TIMES) * (marks[start] == PRODUCT)
-        options = []
+        options: list[tuple[float, int]] = []
         for end in range(start + 1, count + 1):
             used += widths[end - 1]
             if used > room and options:

@@ -20,7 +20,8 @@ from marginalize.render.arranging import (
     indicated,
     written,
 )
-from marginalize.render.boxes import BRACKETS, FRACTION, SIZES, Box, bracketed, digits, joined, over, row
+from marginalize.render.boxes import FRACTION, SIZES, Box, bracketed, digits, joined, over, row
+from marginalize.render.expectations import expectation
 from marginalize.render.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.names import literal, symbolic
 from marginalize.render.widths import width
@@ -67,7 +68,7 @@ def _with_quantile(term: Expr) -> Expr:
     """sqrt(2) erfinv(2 p - 1) is the normal quantile of p."""
     factors = sympy.Mul.make_args(term)
     inverses = [factor for factor in factors if isinstance(factor, erfinv)]
-    if len(inverses) != 1 or sympy.sqrt(2) not in factors:
+    if len(inverses) != 1:
         return term
     return term.xreplace({inverses[0]: _QUANTILE((inverses[0].args[0] + 1) / 2) / sympy.sqrt(2)})
 
@@ -111,19 +112,13 @@ class Printer:
         if isinstance(node, Held):
             return self.box(node.args[0], inner)
         if isinstance(node, Expectation):
-            return self._integral(node) if self.integrals else self._expectation(node)
+            return expectation(self, node)
         if isinstance(node, Law):
             return self.law(node)
         if isinstance(node, Tuple):
             return self._array(node)
         if isinstance(node, sympy.Derivative):
-            by = Box(" ".join(rf"\partial {self(name)}" for name in node.variables))
-            order = rf"\partial^{{{len(node.variables)}}}" if node.variables[1:] else r"\partial"
-            inside = self.box(node.expr)
-            top, after = (
-                (row(order, " ", inside), "") if node.expr.is_Symbol else (Box(order), bracketed(inside))
-            )
-            return row(row(top, "/", by) if self.inline or not self.fits(by) else over(top, by), after)
+            return self._derivative(node)
         if isinstance(node, Expr):
             return self._function(node)
         return self._statement(node)
@@ -153,7 +148,7 @@ class Printer:
         return row(above, SPACE * (not self.fits(whole)) + slash, below)
 
     def _fraction(self, top: Sequence[Power], bottom: Sequence[Power]) -> Box | None:
-        """A built-up fraction, if one fits. Over a plain denominator, functions and tall factors follow it."""
+        """A built-up fraction, if one fits. Functions and tall factors follow a plain denominator."""
         counts = [len(top)]
         if not any(base.atoms(sympy.Function, Expectation) for base, _ in bottom):
             is_number = all(base.is_Atom or base.is_number for base, _ in bottom)
@@ -264,6 +259,13 @@ class Printer:
         kind = function.__name__
         return getattr(function, "latex_name", None) or _FUNCTIONS.get(kind) or rf"\operatorname{{{kind}}}"
 
+    def _derivative(self, node: sympy.Derivative) -> Box:
+        by = Box(" ".join(rf"\partial {self(name**count)}" for name, count in node.variable_count))
+        sign = rf"\partial^{{{node.derivative_count}}}" if node.derivative_count > 1 else r"\partial"
+        inside = self.box(node.expr)
+        top, after = (row(sign, " ", inside), "") if node.expr.is_Symbol else (Box(sign), bracketed(inside))
+        return row(row(top, "/", by) if self.inline or not self.fits(by) else over(top, by), after)
+
     def _cases(self, node: sympy.Piecewise) -> Box:
         if (statement := indicated(node)) is not None:
             return self._call(r"\mathbf{1}", [self.box(statement, True)])
@@ -315,46 +317,8 @@ class Printer:
             row(rf"{literal(key)} = " if key and labels else "", self.box(value, inner=True))
             for key, value in shown
         ]
-        return row(self.effects(law.effects), rf" {SPACE}\sim {name}", bracketed(joined(parts)))
-
-    def _expectation(self, node: Expectation) -> Box:
-        flat = replace(self, inline=True)
-        below = joined(
-            (
-                joined(map(flat.box, law.effects), ",")
-                if laws.is_stated(law, self.stated)
-                else flat.law(law, False)
-                for law in node.laws
-            ),
-            f",{SPACE}",
-        )
-        body = self.box(node.integrand, inner=True)
-        if width(below.latex) <= self.room / 2:
-            name = rf"\mathrm{{E}}_{{{unbroken(below.latex)}}}"
-        else:
-            unknown = [self.law(law) for law in node.laws if not laws.is_stated(law, self.stated)]
-            name, body = r"\mathrm{E}", joined([body, *unknown], f";\\ {SPACE}")
-        return row(name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), BRACKETS[2]))
-
-    def _integral(self, node: Expectation) -> Box:
-        densities = [laws.density(law) for law in node.laws]
-        if any(
-            density is None and not laws.is_stated(law, self.stated)
-            for law, density in zip(node.laws, densities, strict=True)
-        ):
-            return self._expectation(node)
-        signs, weights, differentials = [], [], []
-        for law, density in zip(node.laws, densities, strict=True):
-            variables = joined(map(self.box, law.effects))
-            if density is None:
-                signs.append(rf"\int_{{\mathbb{{R}}^{{{len(law.effects)}}}}}" if law.effects[1:] else r"\int")
-                differentials.append(row(rf"{SPACE}\,\mathrm{{d}}F", bracketed(variables)))
-                continue
-            signs.append(rf"\int_{{{self.script(law.support[0])}}}^{{{self.script(law.support[1])}}}")
-            weights.append(row(rf"{PRODUCT}\,", self._factor(density)))
-            differentials.append(row(rf"{LAST_RESORT}\,\mathrm{{d}}", variables))
-        sign = Box(LAST_RESORT.join(signs) + " ", 1 if self.inline else FRACTION)
-        return row(sign, self._factor(node.integrand), *weights, *reversed(differentials))
-
-    def _factor(self, expr: Expr) -> Box:
-        return bracketed(self.box(expr)) if expr.is_Add else self.box(expr)
+        listed = joined(parts)
+        # A matrix of many rows is taller than any bracket of a fixed size.
+        is_tall = listed.height > FRACTION and self.fits(listed)
+        arguments = row(r"\left(", unbroken(listed.latex), r"\right)") if is_tall else bracketed(listed)
+        return row(self.effects(law.effects), rf" {SPACE}\sim {name}", arguments)

@@ -24,7 +24,7 @@ _MAX_ARGUMENTS = 3  # as in eta(x, z, t); with more covariates the name stands a
 
 @dataclass(frozen=True)
 class Named:
-    """eta(x1) and eta(x2) are two symbols with one `head`, and one `shape`: the value with its arguments blank."""
+    """eta(x1) and eta(x2) have one `head`, and one `shape`: the value with its arguments blank."""
 
     symbol: Symbol
     value: Expr

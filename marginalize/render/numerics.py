@@ -58,7 +58,7 @@ def _names(writer: Latex, point: ExactPoint) -> list[str]:
 
 
 def _label(entries: Sequence[Entry], entry: Entry) -> str:
-    """The notation of a quantity or else its name, with the number of its model or its case if others share it."""
+    """A quantity's notation or else its name, numbered by model or by case if others share it."""
 
     def plain(writer: Latex) -> str:
         subject = writer.outline.subject

@@ -8,6 +8,7 @@ from sympy import Basic, Derivative, Expr, Symbol
 
 from marginalize.render.arranging import Style, style_of
 from marginalize.render.chains import Line, Stage, is_variable, outermost, stages
+from marginalize.render.laws import integrals_in
 from marginalize.render.naming import Named, Naming, unsigned
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
@@ -29,12 +30,7 @@ class Outline:
 
     def __init__(self, record: Record) -> None:
         self.record, self.subject = record, record.subject
-        self.steps = [
-            replace(
-                step, before=unsigned(step.before), after=unsigned(step.after), result=unsigned(step.result)
-            )
-            for step in record.steps
-        ]
+        self.steps = [replace(s, before=unsigned(s.before), after=unsigned(s.after)) for s in record.steps]
         predictor = [] if self.subject.predictor is None else [self.subject.predictor]
         parts = [record.problem, record.result, *self.subject.laws, *predictor]
         parts += [part for step in self.steps for part in (step.before, step.after)]
@@ -69,7 +65,15 @@ class Outline:
 
     @cached_property
     def _stages(self) -> list[Stage]:
-        return stages(unsigned(self.record.problem), self.steps, unsigned(self.record.result), self.style)
+        start, steps = self.record.problem, self.record.steps
+        if any(isinstance(step.before, Derivative) for step in steps):
+            # The problem is the derivative by now, so the first step has to tell where it all began.
+            first = steps[0]
+            if isinstance(first.before, Derivative):
+                start = first.before.expr
+            else:
+                start = first.before if first.after == first.result else first.result
+        return stages(unsigned(start), self.steps, unsigned(self.record.result), self.style)
 
     @cached_property
     def problem(self) -> Expr:
@@ -140,4 +144,4 @@ class Outline:
 
     @property
     def is_open(self) -> bool:
-        return self.record.result.has(Expectation)
+        return bool(integrals_in(self.record.result))

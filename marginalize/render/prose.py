@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 import sympy
 from sympy import Basic
 
-from marginalize.render.chains import outermost
+from marginalize.render.laws import integrals_in
 from marginalize.render.writers import Plain
-from marginalize.symbolic.building import symbol
+from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
 from marginalize.symbolic.record import Target
 
@@ -104,20 +105,27 @@ def methods(writer: Plain) -> str:
 
 def how(writer: Plain) -> str:
     outline = writer.outline
-    nodes = outermost(outline.record.result, outline.style)
+    nodes = integrals_in(outline.record.result)
     if outline.divergence:
         return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
         return "No integration is needed."
     if not nodes:
         return "The result is in closed form, so it needs no numerical integration."
-    size = max(len(node.effects) for node in nodes)
+    size = max(map(_dimension, nodes))
     dimensions = "one dimension" if size == 1 else f"{_count(size)} dimensions"
     integrals = "an integral in" if len(nodes) == 1 else f"{_count(len(nodes))} integrals in"
     return (
         f"No closed form was found. The result holds {integrals}{' at most' * (size > 1 and len(nodes) > 1)} "
         f"{dimensions}, evaluated by numerical quadrature with error control."
     )
+
+
+def _dimension(node: Expectation) -> int:
+    """An inner expectation adds its dimensions only if it depends on this one's effects."""
+    effects = names_in(*node.effects)
+    inner = [_dimension(other) for other in integrals_in(node.integrand) if names_in(other) & effects]
+    return len(effects) + max(inner, default=0)
 
 
 def _count(number: int) -> str:

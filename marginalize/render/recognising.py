@@ -1,7 +1,7 @@
 """Finding named quantities inside later expressions.
 
-SymPy spreads a named sum over the sum around it, so that eta + v/2 arrives as -0.22 + 0.7 x + 0.08 x^2. A sum S
-is rewritten as k * name + (S - k * value), which is an identity for any k: the search decides only how the
+SymPy spreads a named sum over the sum around it, so that eta + v/2 arrives as -0.22 + 0.7 x + 0.08 x^2.
+A sum S is rewritten as k * name + (S - k * value), an identity for any k: the search decides only how the
 result looks, never what it equals.
 """
 
@@ -123,7 +123,7 @@ def _splits(rest: Terms, sums: Mapping[Symbol, Terms], named: Terms) -> Iterator
 
 
 def _multipliers(rest: Terms, terms: Terms, varying: list[Expr]) -> Iterator[Expr]:
-    """The k for which `rest` has all the varying monomials of k * terms, and one of them with its coefficient."""
+    """Each k such that `rest` has the varying monomials of k * terms, one of them with its coefficient."""
     for monomial in in_order(rest):
         factor = monomial / varying[0]
         if sympy.denom(factor).free_symbols - sympy.denom(monomial).free_symbols:

@@ -1,5 +1,6 @@
 """Tables that stay inside the margin and the page, with no package."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -40,8 +41,9 @@ def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Ite
         head, *body = (
             " & ".join(cells) + r" \\" for cells in zip(*((c.head, *c.cells) for c in columns), strict=True)
         )
-        for start in range(0, count, _ROWS):
-            rows = [r"\hline", head, r"\hline", *body[start : start + _ROWS], r"\hline"]
+        step = max(1, _ROWS // max(math.ceil(column.width() / widest) for column in columns))
+        for start in range(0, count, step):
+            rows = [r"\hline", head, r"\hline", *body[start : start + step], r"\hline"]
             # As a display, a table stays on the page of the sentence before it.
             yield "\n".join(
                 [

@@ -26,6 +26,7 @@ _INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
 _RELATIONS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
 _ARGUMENTS_ROOM = 6.0  # ems: eta stands alone where its arguments are wider
 _SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
+_ALLOW = r"\allowbreak "
 _LONG_WORD = 24  # characters
 
 
@@ -79,8 +80,16 @@ class Latex(Plain):
         return "".join(escaping.in_text(p) + r"\allowbreak{}" * (i % 2) for i, p in enumerate(parts))
 
     def inline(self, latex: str) -> str:
+        """TeX breaks inline maths only after an operator, so wide maths gets more places."""
         if width(latex) > _INLINE_ROOM:
-            latex = re.sub(f"(?<=,){SPACE}|[{PRODUCT}{LAST_RESORT}]", r"\\allowbreak ", latex)
+            pieces = re.split(f"(?<=,){SPACE}|{PRODUCT}", latex)
+            latex = _ALLOW.join(
+                SPACE.join(
+                    term.replace(LAST_RESORT, _ALLOW) if width(term) > _INLINE_ROOM else term
+                    for term in piece.split(SPACE)
+                )
+                for piece in pieces
+            )
         return f"${unbroken(latex)}$"
 
     def maths(self, node: Basic) -> str:
@@ -112,22 +121,16 @@ class Latex(Plain):
             read = parse(source.translate(_RELATIONS).replace(" = ", " == "))
         except ModelError:
             return source  # notation such as z′Gz, which is no expression
-        return self.outline.named(read if (statement := indicated(read)) is None else statement)
+        return read if (statement := indicated(read)) is None else statement
 
     def notation(self, source: str) -> str:
         """The package's own LaTeX, in which names and expressions stand between backticks."""
-        return (
-            "".join(
-                piece
-                if i % 2 == 0
-                else literal(read)
-                if isinstance(read := self._read(piece), str)
-                else f" {self.flat(read)}"
-                for i, piece in enumerate(source.split("`"))
-            )
-            .replace("  ", " ")
-            .replace("( ", "(")
-        )
+        pieces = source.split("`")
+        for i in range(1, len(pieces), 2):
+            read = self._read(pieces[i])
+            gap = " " * pieces[i - 1][-1:].isalpha()  # after a command such as \le
+            pieces[i] = gap + (literal(read) if isinstance(read, str) else self.flat(read))
+        return "".join(pieces)
 
     def remark(self, pieces: Sequence[str | Box]) -> str:
         """Phrases and maths, for maths mode."""
@@ -155,7 +158,8 @@ class Latex(Plain):
         """`title` is already in this format."""
         if level == 1:
             return f"\\begin{{center}}\n\\Large {title}\n\\end{{center}}"
-        return f"\\subsection*{{{title}}}"
+        bold = r"\boldmath " * ("$" in title)
+        return f"\\subsection*{{{bold}{title}}}"
 
     def paragraph(self, *parts: str) -> str:
         """Sentences and displays that belong together."""
