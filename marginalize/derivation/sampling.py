@@ -20,11 +20,12 @@ from marginalize.symbolic.laws.base import Floats, floats
 
 SCRAMBLINGS = 32  # with these, 95% of estimates lie within 2.04 standard errors
 MIN_SAMPLES, MAX_SAMPLES = 2**10, 2**30
-_BLOCK = 2**13  # draws held in memory at once
+_BLOCK = 2**21  # uniform variates held in memory at once
 _SOBOL_BITS = 32
 _MAX_SHARE = 0.05  # of the total deviation, in one draw; a normal sample of the least size has 0.004
 _DOUBLE_DIGITS = 17
 _EXISTENCE_DIGITS = 3
+_DIRECTIONS = 4  # of the lines that are tried through a law of several effects
 
 
 @dataclass(frozen=True)
@@ -118,20 +119,23 @@ def _means(node: Expectation, size: int, seed: int) -> Floats:
     typical = {name: Rational(own.mean()) for name, own in constants.items()}
     _require_existence(integrand, node.laws, typical)
 
+    streams = np.random.default_rng(seed).spawn(SCRAMBLINGS)
+    sobols = [qmc.Sobol(dimension, bits=_SOBOL_BITS, rng=stream) for stream in streams]
+    block = min(size, _BLOCK // SCRAMBLINGS >> dimension.bit_length())
+    repeated = {name: own.repeat(block) for name, own in constants.items()}
     means, centre, largest, total, varied = np.zeros(SCRAMBLINGS), None, 0.0, 0.0, False
-    for index, stream in enumerate(np.random.default_rng(seed).spawn(SCRAMBLINGS)):
-        sobol = qmc.Sobol(dimension, bits=_SOBOL_BITS, rng=stream)
-        for _ in range(math.ceil(size / _BLOCK)):
-            # The midpoint of its cell: a coordinate of zero would be drawn as minus infinity.
-            effects = _draw(node.laws, sobol.random(min(size, _BLOCK)) + 0.5 ** (_SOBOL_BITS + 1))
-            values = function(effects | {name: np.asarray(own[index]) for name, own in constants.items()})
-            if not np.isfinite(values).all():
-                raise AccuracyError("the integrand is undefined, or too large for a double, at some draws")
-            centre = np.median(values) if centre is None else centre
-            deviations = np.abs(values - centre)
-            largest, total = max(largest, deviations.max()), total + deviations.sum()
-            varied = varied or any(np.ptp(own) for own in effects.values())
-            means[index] += values.mean() * min(_BLOCK / size, 1)
+    for _ in range(size // block):
+        # The midpoint of its cell: a coordinate of zero would be drawn as minus infinity.
+        uniform = np.concatenate([sobol.random(block) for sobol in sobols]) + 0.5 ** (_SOBOL_BITS + 1)
+        effects = _draw(node.laws, uniform)
+        values = function(effects | repeated)
+        if not np.isfinite(values).all():
+            raise AccuracyError("the integrand is undefined, or too large for a double, at some draws")
+        centre = np.median(values) if centre is None else centre
+        deviations = np.abs(values - centre)
+        largest, total = max(largest, deviations.max()), total + deviations.sum()
+        varied = varied or bool(np.ptp(list(effects.values()), axis=1).any())
+        means += (values / size).reshape(SCRAMBLINGS, block).sum(axis=1)
     if varied and not np.ptp(means):
         raise AccuracyError(
             "every scrambling gives the same mean, so there is no standard error: "
@@ -195,13 +199,14 @@ def _lines(laws: tuple[Law, ...], rng: np.random.Generator) -> Iterator[tuple[di
 
     for law in laws:
         t = law.effects[0]
-        if isinstance(law, Elliptical) and len(law.effects) > 1:
-            direction, offset = rng.normal(size=(2, len(law.effects)))
+        if not isinstance(law, Elliptical) or len(law.effects) == 1:
+            if not isinstance(law, Mixture):
+                yield {t.name: t}, law
+            continue
+        for direction, offset in rng.normal(size=(_DIRECTIONS, 2, len(law.effects))):
             direction /= np.linalg.norm(direction)
             offset -= (offset @ direction) * direction
             slopes, shifts = law.correlate(ndtr(np.array([direction, offset])))
             entries = zip(law.effects, floats(law.centre) + shifts, slopes, strict=True)
             paths = {effect.name: Rational(start) + Rational(slope) * t for effect, start, slope in entries}
             yield paths, law.like([t], [S.Zero], [[S.One]])
-        elif not isinstance(law, Mixture):
-            yield {t.name: t}, law

@@ -1,8 +1,5 @@
 """Exact rewrites into forms that do not cancel, so that their enclosures stay narrow."""
 
-from collections.abc import Callable
-from typing import Any
-
 import sympy
 from sympy import Expr, S, Symbol, exp, log
 
@@ -12,13 +9,6 @@ from marginalize.symbolic.functions import Phi, expit
 expm1, log1p, softplus, log_Phi = (
     sympy.Function(name, real=True) for name in ("expm1", "log1p", "softplus", "log_Phi")
 )
-
-# f(x), with 1 - f(x)
-_COMPLEMENTS: dict[Any, Callable[[Expr], Expr]] = {
-    expit: lambda x: expit(-x),
-    Phi: lambda x: Phi(-x),
-    exp: lambda x: -expm1(x),
-}
 
 
 def steady(expr: Expr) -> Expr:
@@ -41,9 +31,21 @@ def _complemented(total: Expr) -> Expr:
     constant, terms = total.as_coeff_add()
     for term in terms:
         weight, function = term.as_coeff_Mul()
-        if weight == -constant and function.func in _COMPLEMENTS:
-            return total - constant - term + constant * _COMPLEMENTS[function.func](function.args[0])
+        if weight == -constant and (complement := _complement(function)) is not None:
+            return total - constant - term + constant * complement
     return total
+
+
+def _complement(value: Expr) -> Expr | None:
+    """1 - value, where there is a form for it that does not subtract."""
+    if isinstance(value, expit | Phi):
+        return value.func(-value.args[0])
+    base, exponent = value.as_base_exp()
+    if base is S.Exp1:
+        return -expm1(exponent)
+    if value.is_Pow and (isinstance(base, expit | Phi) or (not exponent.is_Integer and base.has(exp))):
+        return -expm1(exponent * steady(log(base)))
+    return None
 
 
 def _one_plus_exp(total: Expr) -> tuple[Expr, Expr] | None:
