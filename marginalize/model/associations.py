@@ -16,7 +16,14 @@ from marginalize.derivation.points import Point
 from marginalize.errors import ModelError
 from marginalize.model import effects as of_effects
 from marginalize.model.contrasts import Pair
-from marginalize.model.effects import averaged, normal_moments, part, predictor_covariance, read_effects
+from marginalize.model.effects import (
+    averaged,
+    effect_names,
+    normal_moments,
+    part,
+    predictor_covariance,
+    read_effects,
+)
 from marginalize.model.links import Linked
 from marginalize.model.variances import VARIANCE, between, due_to, total, variance_definition, within
 from marginalize.model.wording import listed
@@ -24,6 +31,7 @@ from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
 from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.record import Definition
 
 if TYPE_CHECKING:
@@ -146,7 +154,9 @@ def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Deriva
         notes=_conditional_part_only(model),
     )
     own = [] if residual is None else [Condition(error >= 0, "the residual variance must not be negative")]
-    return model.declaring(declared_symbols(residual)).derive(problem, subject, [*model.requirements, *own])
+    return model.declaring(declared_symbols(residual)).derive(
+        problem, subject, [*model.population_requirements, *own]
+    )
 
 
 def additive_share(model: GLMM, effects: Any = None) -> Derivation:
@@ -167,11 +177,14 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
     slope = averaged(
         substitute(piecewise_as_steps(mean).diff(eta), {eta.name: model.predictor}), model.random
     )
+    normal = all(isinstance(law, Normal) for law in model.random if set(effect_names([law])) & set(shared))
+    caveat = [] if normal else ["These effects are not normal, so the value can exceed their ICC."]
     subject = model.subject(
         f"additive share of the variance{due_to(model, shared)}",
         rf"\Psi^2 V/{VARIANCE}",
         notes=[
-            "`Psi` is the average slope of the mean in the predictor, and `V` the effects' variance there."
+            "`Psi` is the average slope of the mean in the predictor, and `V` the effects' variance there.",
+            *caveat,
         ],
     )
     return model.derive(slope**2 * _predictor_variance(model, shared) / total(model), subject)

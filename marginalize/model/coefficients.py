@@ -222,7 +222,7 @@ def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients
     notes += [
         f"The design holds {maths(t)} rounded to doubles." for t, r in zip(terms, rounded, strict=True) if r
     ]
-    required, names = in_rows(model.requirements, table), model.names.difference(table.columns)
+    required, names = in_rows(model.population_requirements, table), model.names.difference(table.columns)
     betas = [weighted(multipliers) for multipliers in fractions @ matrix]
     coefficients = {
         _label(term): model.derive(beta, _subject(model, term, *notes), required, names)

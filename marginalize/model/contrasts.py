@@ -59,7 +59,9 @@ class Pair:
 
     def derive(self, problem: Expr, subject: Subject) -> Derivation:
         model, settings = self.model, (self.first, self.second)
-        required = [requirement.substituted(own) for own in settings for requirement in model.requirements]
+        required = [
+            requirement.substituted(own) for own in settings for requirement in model.population_requirements
+        ]
         names = model.names - (self.first.keys() & self.second.keys())
         where = " and ".join(
             f"`Y_{i}` at {in_words(setting) or 'the covariates as given'}"

@@ -125,7 +125,9 @@ def mean_quantile(model: GLMM, p: Any) -> Derivation:
         "quantile of the cluster means", rf"Q_{{{maths(share)}}}\{{\mathrm{{E}}(Y \mid b)\}}"
     )
     inside = Condition((share > 0) & (share < 1), "p must lie strictly between 0 and 1")
-    return model.declaring(declared_symbols(p)).derive(problem, subject, [*model.requirements, inside])
+    return model.declaring(declared_symbols(p)).derive(
+        problem, subject, [*model.population_requirements, inside]
+    )
 
 
 def _no_quantile(why: str) -> ModelError:

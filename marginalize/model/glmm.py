@@ -143,6 +143,11 @@ class GLMM:
         of_laws = [requirement for law in self.random for requirement in law.requirements()]
         return undecided([*of_laws, *for_all(own, self.random)])
 
+    @cached_property
+    def population_requirements(self) -> tuple[Condition, ...]:
+        """What a quantity of the whole population requires."""
+        return (*self.requirements, *outside.on_average(self))
+
     def subs(self, values: Point) -> "GLMM":
         """The model with numbers or expressions in place of covariates or parameters."""
         raw = by_name(values, self.names)
@@ -240,7 +245,7 @@ class GLMM:
             return derive_pooled(
                 S(problem),
                 subject,
-                requirements=self.requirements if requirements is None else requirements,
+                requirements=self.population_requirements if requirements is None else requirements,
                 names=self.names if names is None else names,
                 declared=self.declared,
             )

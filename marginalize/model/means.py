@@ -13,8 +13,10 @@ from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS, MU
+from marginalize.model.outside import in_range, report
 from marginalize.model.wording import describe, in_words, listed, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import name_of, to_expr
 from marginalize.symbolic.record import Target
 
@@ -53,7 +55,17 @@ def mean(model: GLMM) -> Derivation:
 
 def mean_at_zero(model: GLMM) -> Derivation:
     """E[Y | b = 0]: the mean in a cluster whose effects are all zero, which is not the population's mean."""
-    return model.derive(zero_effect_mean(model), model.subject("mean", MEAN_AT_ZERO, target=Target.ZERO))
+    subject, zeros = (
+        model.subject("mean", MEAN_AT_ZERO, target=Target.ZERO),
+        dict.fromkeys(model.effects, S.Zero),
+    )
+    return model.derive(zero_effect_mean(model), subject, _for_cluster(model, zeros))
+
+
+def _for_cluster(model: GLMM, values: Mapping[str, Expr]) -> list[Condition]:
+    """What the mean of a cluster with these values of all the effects in its predictor requires."""
+    reason = f"the {model.link.name} link takes this mean outside the {model.family.name} family's range"
+    return [*model.requirements, *in_range(model, at_effects(model.given.linked.mu, values), reason)]
 
 
 def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
@@ -77,7 +89,13 @@ def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
     notes = [f"It holds {in_words(values) or listed(held)} fixed."] if held else []
     notes += [f"It averages over the law of {listed(rest)} given that."] if rest else []
     notation = r"\mathrm{E}(Y \mid b_{\mathrm{held}})" if rest else r"\mathrm{E}(Y \mid b)"
-    return model.derive(problem, model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes))
+    required = list(model.requirements)
+    if names_in(model.predictor).intersection(rest):
+        notes += report(model)
+    else:
+        required = _for_cluster(model, values)
+    subject = model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes)
+    return model.derive(problem, subject, required)
 
 
 def gap(model: GLMM) -> Derivation:

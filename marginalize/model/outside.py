@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 from sympy import Expr, S
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, derive
 from marginalize.errors import MarginalizeError
 from marginalize.model.effects import averaged, with_signs
 from marginalize.model.pooling import derive_pooled
 from marginalize.model.wording import maths
+from marginalize.symbolic.building import substitute, symbol
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
@@ -64,3 +66,22 @@ def report(model: GLMM) -> list[str]:
     if sentence := _sentence(model):
         warnings.warn(sentence.replace("`", ""), RangeWarning, stacklevel=5)
     return [sentence] if sentence else []
+
+
+def in_range(model: GLMM, mu: Expr, reason: str) -> list[Condition]:
+    """The requirement that a linked value, or an average of them, is one that the family allows."""
+    (low, high), (least, most) = model.family.linked_range, model.link.range
+    bounds = ([mu >= low] if low > least else []) + ([mu <= high] if high < most else [])
+    return [Condition(bound, reason) for bound in bounds]
+
+
+def on_average(model: GLMM) -> list[Condition]:
+    """Some clusters may be out of range, but a population's mean that is out of range is refused."""
+    if not (sentence := _sentence(model)):
+        return []
+    mean = derive(averaged(model.given.linked.mu, model.random), requirements=model.requirements)
+    if not mean.is_closed_form or mean.conditions:
+        return []
+    plain = substitute(mean.result, {name: symbol(name) for name in mean.names})
+    said = sentence.partition(";")[0].replace("`", "")
+    return in_range(model, plain, f"the population's mean is impossible. {said}")

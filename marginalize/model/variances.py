@@ -9,7 +9,8 @@ from sympy import Expr
 from marginalize.derivation import Derivation
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
-from marginalize.model.means import unit_means
+from marginalize.model.families.counts import Truncated
+from marginalize.model.means import population_mean, unit_means
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.record import Definition
 
@@ -29,11 +30,23 @@ def between(model: GLMM, shared: tuple[str, ...]) -> Expr:
     return of_effects.covariance(model.given.mean, model.given.mean, model.random, shared)
 
 
-def total(model: GLMM) -> Expr:
-    if model.family.is_binary:
+def _total(model: GLMM) -> tuple[Expr, str]:
+    """Var(Y) in its simplest form, and a sentence that says which that is."""
+    given, family = model.given, model.family
+    if family.is_binary:
         mean, complement = unit_means(model)
-        return mean * complement
-    return within(model) + between(model, model.effects)
+        return mean * complement, "A binary response with mean `p` has variance `p*(1 - p)`."
+    if model.zero is not None or isinstance(family, Truncated):
+        # Here the mean's square would stand within and between clusters with opposite signs.
+        square = given.kept * (family.variance(given.linked) + family.mean(given.linked) ** 2)
+        how = "The variance is the average second moment within clusters, less the square of the mean."
+        return averaged(square, model.random) - population_mean(model) ** 2, how
+    how = "The variance is the mean variance within clusters plus the variance of their means."
+    return within(model) + between(model, model.effects), how
+
+
+def total(model: GLMM) -> Expr:
+    return _total(model)[0]
 
 
 def variance_definition(model: GLMM) -> list[Definition]:
@@ -49,13 +62,8 @@ def due_to(model: GLMM, shared: tuple[str, ...]) -> str:
 
 def variance(model: GLMM) -> Derivation:
     """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
-    note = (
-        "A binary response with mean `p` has variance `p*(1 - p)`."
-        if model.family.is_binary
-        else "The variance is the mean variance within clusters plus the variance of their means."
-    )
-    subject = model.subject("marginal variance", VARIANCE, notes=[note])
-    return model.derive(total(model), subject)
+    problem, note = _total(model)
+    return model.derive(problem, model.subject("marginal variance", VARIANCE, notes=[note]))
 
 
 def within_variance(model: GLMM) -> Derivation:

@@ -83,8 +83,24 @@ def test_a_link_that_leaves_the_range_is_reported(link, family, expected):
     leaving = model("2 + b", link=link, family=family)
     assert leaving.out_of_range().evaluate() == pytest.approx(expected, rel=1e-13)
     with pytest.warns(mg.RangeWarning, match=f"probability {expected:#.4g}"):
-        mean = leaving.mean()
-    assert f"{expected:#.4g}" in str(mean)
+        try:
+            said = str(leaving.mean())
+        except mg.ModelError as error:
+            said = str(error)
+    assert f"{expected:#.4g}" in said
+
+
+@pytest.mark.filterwarnings("ignore::marginalize.model.RangeWarning")
+def test_an_impossible_mean_is_refused():
+    risk = model(link="log")
+    assert risk.mean().evaluate({"x": -1}) == pytest.approx(np.exp(-0.5), rel=1e-13)
+    with pytest.raises(mg.ModelError, match="population's mean is impossible"):
+        risk.variance().evaluate({"x": -0.4})
+    with pytest.raises(mg.ModelError, match="population's mean is impossible"):
+        risk.ratio({"x": 0}, {"x": -1})
+    for cluster in (risk.mean_at_zero(), risk.conditional_mean({"b": 1})):
+        with pytest.raises(mg.ModelError, match="outside the Bernoulli family's range"):
+            cluster.evaluate({"x": 0.1})
 
 
 @pytest.mark.filterwarnings("error")

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
-from sympy import Expr, S, exp, oo
+from sympy import Expr, S, exp, log, oo
 from sympy.logic.boolalg import Boolean
 
 from marginalize.model.families.base import Family, Floats, gamma, rising
@@ -52,7 +52,7 @@ class NegativeBinomial(Count):
 
     def density(self, y: Expr, at: Linked) -> Expr:
         (size,) = self.values
-        return _negative_binomial(y, size, at.mu / size)
+        return _ways(y, size) * power(at.mu / size, y) * power(1 + at.mu / size, -size - y)
 
     def scipy_law(self, *inputs: Floats) -> Any:
         from scipy.stats import nbinom
@@ -73,7 +73,8 @@ class LinearNegativeBinomial(Count):
 
     def density(self, y: Expr, at: Linked) -> Expr:
         (dispersion,) = self.values
-        return _negative_binomial(y, at.mu / dispersion, dispersion)
+        size = at.mu / dispersion
+        return _ways(y, size) * power(dispersion / (1 + dispersion), y) * exp(-size * log(1 + dispersion))
 
     def scipy_law(self, *inputs: Floats) -> Any:
         from scipy.stats import nbinom
@@ -82,8 +83,8 @@ class LinearNegativeBinomial(Count):
         return nbinom(mu / dispersion, 1 / (1 + dispersion))
 
 
-def _negative_binomial(y: Expr, size: Expr, odds: Expr) -> Expr:
-    return rising(size, y) / gamma(y + 1) * power(odds, y) * power(1 + odds, -size - y)
+def _ways(y: Expr, size: Expr) -> Expr:
+    return rising(size, y) / gamma(y + 1)
 
 
 class Truncated(Count):
