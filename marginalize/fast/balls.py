@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.fast.special import Array
+from marginalize.fast.special import Array, choose
 
 Ball = tuple[Array, Array]
 LIBM = 3  # units of error allowed to an elementary function: one and a half ulp
@@ -48,7 +48,7 @@ def small(at: Precision, error: Array, scale: Array | None = None) -> Array:
     limit = _LINEAR / at.unit
     if (error.max() if error.ndim else error) < limit:
         return error
-    return np.where(error < (limit if scale is None else limit * (1 + abs(scale))), error, np.nan)[()]
+    return choose(error < (limit if scale is None else limit * (1 + abs(scale))), error, np.nan)
 
 
 def relative(at: Precision, ball: Ball) -> Array:
@@ -129,7 +129,7 @@ def power(at: Precision, a: Ball, b: Ball) -> Ball:
     error = abs(value) * (small(at, spread) + LIBM) + at.tiny
     if not (a[0] != 0).all():
         vanishes = (a[0] == 0) & (error_of(a) == 0) & (b[0] > at.unit * error_of(b))
-        error = np.where(vanishes, 0, error)[()]
+        error = choose(vanishes, 0, error)
     return value, error
 
 
@@ -144,7 +144,7 @@ def angle(at: Precision, y: Ball, x: Ball) -> Ball:
     radius = np.hypot(x[0], y[0])
     moved_x, moved_y = small(at, error_of(x) / radius), small(at, error_of(y) / radius)
     error = LIBM * abs(value) + (moved_y * abs(x[0]) + moved_x * abs(y[0])) / radius + at.tiny
-    return value, np.where((x[0] > 0) | is_signed(at, y), error, np.nan)[()]
+    return value, choose((x[0] > 0) | is_signed(at, y), error, np.nan)
 
 
 def is_signed(at: Precision, a: Ball) -> Array:
@@ -155,7 +155,7 @@ def is_signed(at: Precision, a: Ball) -> Array:
 
 def step(at: Precision, a: Ball, at_zero: Ball) -> Ball:
     value = np.heaviside(a[0], at_zero[0])
-    return value, np.where(is_signed(at, a), error_of(at_zero) * (a[0] == 0), np.full_like(value, np.nan))[()]
+    return value, choose(is_signed(at, a), error_of(at_zero) * (a[0] == 0), np.full_like(value, np.nan))
 
 
 def extreme(at: Precision, a: Ball, b: Ball, pick: Callable[[Array, Array], Array]) -> Ball:
@@ -163,19 +163,18 @@ def extreme(at: Precision, a: Ball, b: Ball, pick: Callable[[Array, Array], Arra
     value = pick(a[0], b[0])
     first, second = error_of(a), error_of(b)
     apart = abs(a[0] - b[0]) / at.unit > first + second
-    return value, np.where(apart, np.where(value == a[0], first, second), first + second)[()]
+    return value, choose(apart, np.where(value == a[0], first, second), first + second)
 
 
 def select(at: Precision, case: Ball, a: Ball, b: Ball) -> Ball:
     """a where the indicator `case` is 1 and b where it is 0. The other may be undefined."""
     chosen = case[0] > 0.5
     error = np.where(chosen, error_of(a), error_of(b)) + 0 * error_of(case)
-    return np.where(chosen, a[0], b[0])[()], error
+    return choose(chosen, a[0], b[0]), error
 
 
 def clamp(at: Precision, a: Ball) -> Ball:
-    value: Array = np.where(a[0] >= -at.unit * error_of(a), np.maximum(a[0], 0), np.nan)
-    return value[()], a[1]
+    return choose(a[0] >= -at.unit * error_of(a), np.maximum(a[0], 0), np.nan), a[1]
 
 
 def series(at: Precision, upper: Sequence[Ball], lower: Sequence[Ball], z: Ball) -> Ball:

@@ -66,7 +66,7 @@ class share(Primitive):
 
 
 class log_size(Primitive):
-    """log(abs(z)), for bounds only: a zero of z is no feature."""
+    """log(abs(z)), for the size of a factor: a zero of z is no feature."""
 
 
 class exact(Primitive):

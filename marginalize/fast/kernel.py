@@ -16,7 +16,7 @@ from marginalize.fast.mesh import enclose
 from marginalize.fast.operations import Operation
 from marginalize.fast.quadrature import integrate, take
 from marginalize.fast.spans import Span, Watch
-from marginalize.fast.special import Array
+from marginalize.fast.special import Array, choose
 from marginalize.fast.tables import Table
 
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
@@ -93,8 +93,7 @@ class Kernel(AtomicExpr):
         # The root of a variance that has cancelled is far less certain than the integral is. So the integral
         # is also taken at the top of the variance's range; a root changes at most 2.5 times as much below.
         cancelled = moved > _CANCELLED * scale
-        moved = np.where(cancelled, scale, moved)
-        parameters = [location, (scale, moved[()]), *further]
+        parameters = [location, (scale, choose(cancelled, scale, moved)), *further]
         values, errors = integrate(self._integrand, self._limits, at, parameters, size, log)
         if len(some := np.flatnonzero(np.broadcast_to(cancelled, size))):
             top = np.sqrt(spread[0] + at.unit * error_of(spread) + 4.0 ** (1 - MODERATE_BITS))

@@ -13,6 +13,7 @@ from marginalize.fast.functions import (
     log1p,
     log_cloglog,
     log_Phi,
+    log_size,
     log_softplus,
     logaddexp,
     plain_exp,
@@ -20,6 +21,7 @@ from marginalize.fast.functions import (
     sign_of,
     softplus,
 )
+from marginalize.fast.spans import HIGH_POWER
 from marginalize.symbolic.building import Held, bit_size
 from marginalize.symbolic.functions import Phi, expit, phi
 
@@ -102,6 +104,9 @@ def _power(expr: Expr, closed: bool) -> Split:
     rest, exponent = split(base, closed)
     if exponent == 0 and base.is_Add and base.has(exp) and power.is_Integer and power > 0:
         rest, exponent = _shifted([split(term, closed) for term in base.args])
+    if power.is_Integer and abs(power) > HIGH_POWER and sign_of(rest) <= 0:
+        odd = power % 2
+        return rest**odd, power * exponent + (power - odd) * log_size(rest)
     if power.is_Integer:
         in_place = abs(power) <= _LOW_POWER or sign_of(rest) <= 0
     else:

@@ -12,7 +12,7 @@ import sympy
 from marginalize.fast import balls, functions, spans, special
 from marginalize.fast.balls import DOUBLE, LIBM, Ball, Precision, error_of, small
 from marginalize.fast.spans import Span, Watch
-from marginalize.fast.special import Array
+from marginalize.fast.special import Array, choose
 from marginalize.symbolic.functions import OwenT, Phi, expit, phi
 
 Bound = Callable[[Array, Array], Array]  # of the argument and the value
@@ -54,12 +54,16 @@ def _ball(
 
 
 def _rising(
-    function: Callable[[Array], Array], slope: Bound, own: Bound | None = None, positive: bool = False
+    function: Callable[[Array], Array],
+    slope: Bound,
+    own: Bound | None = None,
+    positive: bool = False,
+    flat_from: float = spans.SATURATED,
 ) -> Operation:
     """An increasing function that is smooth on the whole line. A `positive` one may underflow to zero."""
 
     def span(watch: Watch, a: Span) -> Span:
-        watch.smooth(a)
+        watch.smooth(a, flat_from)
         low, high = spans.increasing(function, a)
         return low, (np.maximum(high, np.finfo(high.dtype).smallest_normal) if positive else high)
 
@@ -144,7 +148,7 @@ def _digamma_bound(x: Array) -> Array:
 
 
 def _from_pole(x: Array) -> Array:
-    return np.where(x > 0, x, abs(x - np.rint(x)))[()]
+    return choose(x > 0, x, abs(x - np.rint(x)))
 
 
 def _log_gamma_error(x: Array, value: Array) -> Array:
@@ -232,7 +236,7 @@ def _root_span(watch: Watch, a: Span) -> Span:
 
 def _doubtful_root(at: Precision, a: Ball) -> Ball:
     value, error = balls.root(at, a)
-    return value, np.where(balls.is_signed(at, a), error, np.nan)[()]
+    return value, choose(balls.is_signed(at, a), error, np.nan)
 
 
 NEGATE = Operation(np.negative, balls.negate, spans.negate)
@@ -266,7 +270,7 @@ FUNCTIONS: dict[Any, Operation] = {
     sympy.sinh: _rising(np.sinh, lambda z, v: 1 + abs(v), _hyperbolic),
     sympy.cosh: _even(np.cosh, lambda z, v: v, _hyperbolic),
     sympy.asinh: _rising(np.arcsinh, lambda z, v: 1 / np.hypot(1, z), _hyperbolic),
-    sympy.atan: _rising(np.arctan, lambda z, v: 1 / (1 + z * z)),
+    sympy.atan: _rising(np.arctan, lambda z, v: 1 / (1 + z * z), flat_from=np.inf),
     sympy.sin: _wave(np.sin, np.cos),
     sympy.cos: _wave(np.cos, lambda z: -np.sin(z)),
     sympy.asin: _within_one(np.arcsin, lambda z, v: ((1 - z) * (1 + z)) ** -0.5),

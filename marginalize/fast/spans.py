@@ -17,7 +17,8 @@ Span = tuple[Array, Array]
 # The links turn within a few units of 0, where their complex singularities are too. A cell that spans at most
 # _REACH + _GRADING * (its distance from 0) is one on which 16 Gauss nodes come near full accuracy.
 _REACH, _GRADING = 4.5, 2.5
-_SATURATED = 750  # beyond this, exp(-|z|) is no double
+HIGH_POWER = 16  # a higher power can turn a gentle hump into a narrow peak
+SATURATED = 750  # beyond this, exp(-|z|) is no double
 _RATIO = 16  # how far the base of a power or a logarithm may vary in a cell
 _TURN = 3  # and the argument of a sine: under half a period
 
@@ -29,10 +30,10 @@ class Watch:
     rough: Array = np.False_
     broken: Array = np.False_
 
-    def smooth(self, a: Span) -> None:
+    def smooth(self, a: Span, flat_from: float = SATURATED, where: Array = True) -> None:
         """For a function that turns near zero and is featureless far from it."""
-        near = np.maximum(np.maximum(a[0], -a[1]), 0)
-        self.rough = self.rough | ((a[1] - a[0] > _REACH + _GRADING * near) & (near < _SATURATED))
+        near = magnitude(a)[0]
+        self.rough = self.rough | ((a[1] - a[0] > _REACH + _GRADING * near) & (near < flat_from) & where)
 
     def singular(self, a: Span) -> None:
         """For a function of a nonnegative argument that is singular at zero."""
@@ -76,6 +77,9 @@ def increasing(function: Callable[[Array], Array], a: Span) -> Span:
 
 
 def whole_power(watch: Watch, a: Span, n: int) -> Span:
+    if n > HIGH_POWER:
+        low, high = magnitude(a)
+        watch.smooth((n * np.log(low), n * np.log(high)))
     return increasing(lambda x: x**n, a if n % 2 else magnitude(a))
 
 
@@ -93,8 +97,7 @@ def logarithm(watch: Watch, a: Span) -> Span:
 
 def power(watch: Watch, a: Span, b: Span) -> Span:
     exponent = multiply(watch, logarithm(watch, a), b)
-    if b[0] is not b[1]:
-        watch.smooth(exponent)
+    watch.smooth(exponent, where=(b[0] != b[1]) | (abs(b[0]) > HIGH_POWER))
     return increasing(np.exp, exponent)
 
 

@@ -34,6 +34,12 @@ def is_wide(x: Array) -> bool:
     return bool(x.dtype != np.float64)
 
 
+def choose(case: Array, a: Array, b: Array) -> Array:
+    """`np.where`, giving a scalar for scalars: arithmetic on those is ten times as fast as on 0-d arrays."""
+    chosen: Array = np.where(case, a, b)
+    return chosen[()]
+
+
 def _pi(x: Array) -> Array:
     return x.dtype.type(_PI)
 
@@ -60,7 +66,7 @@ def log_softplus(z: Array) -> Array:
 def log_cloglog(z: Array) -> Array:
     """Below -50, 1 - exp(-exp(z)) is exp(z) to one part in 1e22."""
     rate = np.exp(np.clip(z, -50, 10))
-    return np.where(z < 0, np.log(-np.expm1(-rate)) + np.minimum(z + 50, 0), np.log1p(-np.exp(-rate)))[()]
+    return choose(z < 0, np.log(-np.expm1(-rate)) + np.minimum(z + 50, 0), np.log1p(-np.exp(-rate)))
 
 
 def normal_pdf(z: Array) -> Array:
@@ -119,14 +125,14 @@ def normal_cdf(z: Array) -> Array:
     if not is_wide(z):
         return _from_knots(z) if z.size >= _WORTH_KNOTS else special.ndtr(z)
     tail = _scaled_tail(z) * np.exp(-z * z / 2)
-    return np.where(z < 0, tail, 1 - tail)[()]
+    return choose(z < 0, tail, 1 - tail)
 
 
 def log_normal_cdf(z: Array) -> Array:
     if not is_wide(z):
         return special.log_ndtr(z)
     scaled = _scaled_tail(z)
-    return np.where(z < 0, np.log(scaled) - z * z / 2, np.log1p(-scaled * np.exp(-z * z / 2)))[()]
+    return choose(z < 0, np.log(scaled) - z * z / 2, np.log1p(-scaled * np.exp(-z * z / 2)))
 
 
 def erf(z: Array) -> Array:
@@ -137,7 +143,7 @@ def erf(z: Array) -> Array:
     for n in range(22, 0, -1):
         series = 1 + series * (2 * z * z) / (2 * n + 1)
     far = np.sign(z) * (1 - 2 * normal_cdf(-abs(z) * np.sqrt(np.longdouble(2))))
-    return np.where(abs(z) < 1, 2 / np.sqrt(_PI) * z * np.exp(-z * z) * series, far)[()]
+    return choose(abs(z) < 1, 2 / np.sqrt(_PI) * z * np.exp(-z * z) * series, far)
 
 
 def owen_t(h: Array, a: Array) -> Array:
@@ -164,7 +170,7 @@ def owen_t(h: Array, a: Array) -> Array:
 
 def log_gamma(x: Array) -> Array:
     """For x > 0, and else NaN. In long double, Stirling's series after the recurrence has raised x."""
-    x = np.where(x > 0, x, np.nan)[()]
+    x = choose(x > 0, x, np.nan)
     if not is_wide(x):
         return special.gammaln(x)
     product = np.ones_like(x)

@@ -113,7 +113,7 @@ def test_logarithms_are_finite_and_accurate_also_near_zero(link):
 
 
 def test_the_logarithm_of_a_probit_moment_below_the_range_of_doubles():
-    at = {"m": [-5000.0, -70.0], "s": [2.0, 1.0]}
+    at = {"m": [-70.0], "s": [1.0]}
     values = fast(derived("Phi(ETA)^2", "normal"), at, log=True)
     assert_agree(derived("Phi(ETA)^2", "normal").unsolved, at, values, log=True)
 

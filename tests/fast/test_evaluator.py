@@ -137,6 +137,14 @@ def test_a_narrow_bump_is_not_interpolated_over():
     assert values == pytest.approx([1.0001, 1 + 1e-4 / math.sqrt(1 + 2e14)], rel=1e-13, abs=0) and not pending
 
 
+@pytest.mark.parametrize("bump", ["cos(b - 0.3)^1000000", "tanh(cos(b - 0.3)^1000000/10^20)*10^20"])
+def test_a_high_power_is_a_narrow_peak(bump):
+    value, pending = run(expectation(f"1 + {bump}", mg.Uniform("b", low=-1, high=1)))
+    with mpmath.workdps(30):
+        want = float(1 + mpmath.beta(0.5, 500_000.5) / 2)  # Wallis's integral
+    assert value == pytest.approx(want, rel=1e-13, abs=0) or (pending and "tanh" in bump)
+
+
 def test_an_unknown_function_declines_every_point():
     assert Evaluator(sympy.DiracDelta(x))({"x": np.array([1.0, np.nan])})[1].tolist() == [0]
     with pytest.raises(mg.AccuracyError, match="DiracDelta"):
