@@ -61,7 +61,7 @@ def run(args: Namespace) -> int:
     units = [described.units.get(name) for name in (*shown, *["value"] * len(columns))]
     header = [f"{label} ({unit})" if unit else label for label, unit in zip(labels, units, strict=True)]
     rows = [row(point) for point in points]
-    notes = columns[0][1].subject.notes
+    notes = [note.replace("`", "") for note in columns[0][1].subject.notes]  # backquotes mark maths
     if args.csv or (args.output or "").lower().endswith(".csv"):
         options.emit(args, csv_text(header, rows))
     else:

@@ -85,7 +85,7 @@ def _layout(sample: str, separator: str, wanted: set[str]) -> _Layout | None:
         first -= 1  # numpy.savetxt writes the header as a comment
         rows[first] = _uncommented(rows[first], separator)
     rows = [row for row in rows[first:] if not row.raw.lstrip('"').startswith("#")]
-    layouts = []
+    layouts: list[_Layout] = []
     for row, following in zip(rows, [*rows[1:], None], strict=False):
         names = [cell for cell in row.cells if cell]
         matches = len(wanted.intersection(as_text(name).casefold() for name in names))

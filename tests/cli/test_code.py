@@ -86,6 +86,11 @@ CASES = {
         {},
         [((0, 1), mp.mpf(1) / 12), ((0.5, 1e-9), NAN), ((0.5, 0), 0)],
     ),
+    "a formula that cancels in its ranges": lambda: (
+        bernoulli("probit").between_variance().subs({"mu": 0}),
+        {"over": {"sigma": (1e-3, 1)}},
+        [((s,), mp.asin(mp.mpf(s) ** 2 / (1 + mp.mpf(s) ** 2)) / (2 * mp.pi)) for s in (1e-3, 0.7)],
+    ),
     "no inputs": lambda: (
         mg.expect("expit(1 + b)", mg.Normal("b", sd=2)),
         {},
@@ -109,6 +114,11 @@ CASES = {
         mg.expect("expit(abs(mu + b) - 1)", mg.Normal("b", sd=2)),
         {"over": {"mu": (-3, 3)}},
         [((m,), normal_mean(lambda x: expit(abs(x) - 1), m, 2)) for m in (-2.2, 0.1)],
+    ),
+    "a constant integral beside a formula": lambda: (
+        mg.expect("x*(1 - exp(-exp(b)))", mg.Normal("b", sd=1)),
+        {},
+        [((2,), 2 * normal_mean(lambda x: -mp.expm1(-mp.exp(x)), 0, 1))],
     ),
     "a ratio of integrals": lambda: (
         bernoulli("logit").icc().subs({"mu": -1}),
@@ -202,8 +212,8 @@ def test_any_name_becomes_a_distinct_identifier_and_no_text_leaves_its_comment(r
             "one normal effect",
         ),
         (
-            lambda: bernoulli("probit").between_variance(),
-            {"over": {"mu": (0, 1), "sigma": (0, 1)}},
+            lambda: mg.expect("Phi(mu + b) - expit(1.6*mu)", mg.Normal("b", sd=1)),
+            {"over": {"mu": (-1, 1)}},
             mg.AccuracyError,
             "atol",
         ),

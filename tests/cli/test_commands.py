@@ -64,6 +64,18 @@ def test_quantities_and_families(cli, more, value):
     assert float(table(cli("curve", "x + b", *POISSON, *more).out)[1][1]) == pytest.approx(value)
 
 
+def test_a_quantity_with_parts(cli):
+    words = ["b + c", "--link", "identity", "--family", "gaussian(sd=2)", "--quantity", "variance_shares"]
+    words += ["--random", "b ~ Normal(var=1)", "--random", "c ~ Normal(var=3)"]
+    rows = table(cli("curve", *words, "--digits", 3).out)
+    assert rows[:2] == [["b", "c", "residual"], ["0.125", "0.375", "0.500"]]
+    assert "variance_shares[b]" in cli("derive", *words).err
+    assert cli("derive", *words, "--quantity", "variance_shares[c]", "--form", "formula").out in (
+        "3/8\n",
+        "0.375\n",
+    )
+
+
 def test_values_stay_symbols_in_formulas_until_asked_for(cli):
     assert "beta0" in cli("derive", TOENAIL).out
     assert "1.61464" in cli("derive", TOENAIL, "--numeric").out

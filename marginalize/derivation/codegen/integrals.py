@@ -11,11 +11,13 @@ from sympy.core.relational import Relational
 from marginalize.errors import AccuracyError
 from marginalize.fast import stable
 from marginalize.fast.functions import sign_of
+from marginalize.precise import Formula
 from marginalize.render.code.program import Select, call, local, tanh_sinh, trapezoid
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Normal
 
 _MAX_TURNS = 3
+_CONSTANT_DIGITS = 25
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,21 @@ def _defined(value: Expr, definitions: dict[Symbol, Expr]) -> Symbol:
     return name
 
 
+def settled(expr: Expr) -> Expr:
+    """The expression with a number for each part that holds expectations and no names."""
+    if not expr.has(Expectation):
+        return expr
+    if isinstance(expr, Expr) and not expr.free_symbols:
+        return Rational(str(Formula(expr).reference({}, _CONSTANT_DIGITS)))
+    return expr.func(*map(settled, expr.args))
+
+
 def extract(expr: Expr, found: dict[Expectation, Integral]) -> Expr:
     """The expression with a symbol for each expectation. These are added to `found`, inner ones first."""
     if not expr.has(Expectation):
         return expr
     if not isinstance(expr, Expectation):
         return expr.func(*(extract(arg, found) for arg in expr.args))
-    if not expr.free_symbols:
-        return Rational(expr.integrate(25))
     if expr not in found:
         found[expr] = _integral(expr, found)
     return found[expr].value

@@ -13,7 +13,7 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation.codegen import guards
 from marginalize.derivation.codegen.domains import Domain
-from marginalize.derivation.codegen.integrals import Integral, extract
+from marginalize.derivation.codegen.integrals import Integral, extract, settled
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.fast import stable
 from marginalize.fast.functions import Primitive
@@ -67,7 +67,7 @@ class Plan:
         self.derivation, self.domain, self.rtol, self.atol = derivation, domain, rtol, atol
         self.inputs = tuple(sorted(derivation.inputs) if domain is None else domain)
         found: dict[Expectation, Integral] = {}
-        self.formula = _merged(extract(stable(derivation.result), found))
+        self.formula = _merged(extract(stable(settled(derivation.result)), found))
         self.integrals = tuple(found.values())
 
     def sums(self, rule: Rule) -> dict[Symbol, Expr]:

@@ -97,8 +97,9 @@ R = Language(
         "Min": "pmin({all})",
         "Phi": "pnorm({0})",
         "log_Phi": "pnorm({0}, log.p = TRUE)",
-        "erf": "(sign({0})*pgamma(({0})^2, 0.5))",
-        "erfinv": "(sign({0})*sqrt(qgamma(abs({0}), 0.5)))",
+        # Near 0, where the square would underflow, the slope is 2/sqrt(pi).
+        "erf": "ifelse(abs({0}) < 1e-9, {0}*1.1283791670955126, sign({0})*pgamma(({0})^2, 0.5))",
+        "erfinv": "ifelse(abs({0}) < 1e-9, {0}/1.1283791670955126, sign({0})*sqrt(qgamma(abs({0}), 0.5)))",
         "tgamma": "gamma({0})",
     },
     number="{0} <- {1}",
