@@ -24,17 +24,22 @@ if TYPE_CHECKING:
     from marginalize.fast import Evaluator
 
 Floats = NDArray[np.float64]
+RTOL = 1e-13
 _DIGITS = 18  # enough to round to a double
 
 
-def evaluate(derivation: Derivation, at: Point | None = None, *, log: bool = False) -> Any:
-    """The values as float64, with NumPy broadcasting, right to 1e-13 relative.
+def evaluate(
+    derivation: Derivation, at: Point | None = None, *, log: bool = False, rtol: float = RTOL
+) -> Any:
+    """The values as float64, with NumPy broadcasting, right to `rtol` relative.
 
     NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
-    finite where the value overflows or underflows.
+    finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel vectorised.
     """
+    if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= 1e-3):
+        raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
     arrays = {name: doubles(name, value) for name, value in by_name(at, derivation.names).items()}
-    return _evaluate(derivation, arrays, log)[()]
+    return _evaluate(derivation, arrays, log, rtol)[()]
 
 
 def doubles(name: str, value: Any) -> Floats:
@@ -47,9 +52,11 @@ def doubles(name: str, value: Any) -> Floats:
         raise ModelError(f"the values of {name} must be real numbers, not {str(value)[:40]!r}") from None
 
 
-def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool) -> Floats:
+def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
     given = frozenset(arrays)
-    evaluator, exact_only = derivation.memo(("fast", given, log), lambda: _compile(derivation, given, log))
+    evaluator, exact_only = derivation.memo(
+        ("fast", given, log, rtol), lambda: _compile(derivation, given, log, rtol)
+    )
     try:
         if len(shapes := {array.shape for array in arrays.values()}) > 1:
             np.broadcast_shapes(*shapes)
@@ -65,11 +72,13 @@ def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool) -
     values, pending = evaluator(arrays)
     if len(pending):
         columns = {name: np.broadcast_to(array, values.shape).flat[pending] for name, array in arrays.items()}
-        values.flat[pending] = _settle(derivation, columns, log)
+        values.flat[pending] = _settle(derivation, columns, log, rtol)
     return values
 
 
-def _compile(derivation: Derivation, given: frozenset[str], log: bool) -> tuple[Evaluator, list[list[str]]]:
+def _compile(
+    derivation: Derivation, given: frozenset[str], log: bool, rtol: float
+) -> tuple[Evaluator, list[list[str]]]:
     """The evaluator, and the names in each requirement that is an integral, which doubles cannot decide."""
     from marginalize.fast import Evaluator
 
@@ -78,11 +87,13 @@ def _compile(derivation: Derivation, given: frozenset[str], log: bool) -> tuple[
         c.holds for c in derivation.requirements + derivation.conditions if names_in(c.holds) <= given
     ]
     integrals = [statement for statement in statements if statement.has(Expectation)]
-    evaluator = Evaluator(derivation.result, [s for s in statements if s not in integrals], log=log)
+    evaluator = Evaluator(
+        derivation.result, [s for s in statements if s not in integrals], log=log, rtol=rtol
+    )
     return evaluator, [sorted(names_in(statement)) for statement in integrals]
 
 
-def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool) -> Floats:
+def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
     """The points that the fast path declined.
 
     Most often a zero, such as sd = 0, has made the formula 0/0. Those points get the formula for that case
@@ -98,7 +109,7 @@ def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool) ->
         members = np.flatnonzero(group.ravel() == index)
         if zeros := frozenset(name for name, zero in zip(names, pattern, strict=True) if zero):
             rest = {name: rows[members, i] for i, name in enumerate(names) if name not in zeros}
-            values[members] = _evaluate(derivation.at_zero(zeros), rest, log)
+            values[members] = _evaluate(derivation.at_zero(zeros), rest, log, rtol)
         else:
             values[members] = [
                 _precisely(derivation, dict(zip(names, rows[m], strict=True)), log) for m in members

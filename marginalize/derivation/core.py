@@ -157,7 +157,9 @@ def derive(
         free = names_in(problem)
         of_laws = [
             requirement
-            for law in sorted(problem.atoms(Law), key=lambda law: law.effects[0].name)
+            for law in dict.fromkeys(
+                part for part in sympy.preorder_traversal(problem) if isinstance(part, Law)
+            )
             for requirement in law.requirements()
             if names_in(requirement.holds) <= free
         ]

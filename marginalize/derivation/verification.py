@@ -84,7 +84,9 @@ def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
         return StepCheck(step, None, str(error))
     (before, error_before, how), (after, error_after, also) = sides
     gap, scale = abs(point_number(before) - point_number(after)), abs(point_number(after))
-    agrees = gap <= error_before + error_after + scale / 10**digits
+    # A difference quotient misses by about its width, also where the true value is zero.
+    floor = Fraction(int(step.before.has(DiracDelta, sympy.Derivative)), 10 ** (digits + 5))
+    agrees = gap <= error_before + error_after + scale / 10**digits + floor
     return StepCheck(step, agrees, max(how, also), before, after)
 
 

@@ -81,6 +81,8 @@ _IDENTITIES: dict[type, Callable[[Expr], Expr]] = {
 def _common_functions(expr: Expr, effects: Effects) -> Expr:
     if expr.func in _IDENTITIES:
         return _IDENTITIES[expr.func](expr.args[0])
+    if isinstance(expr, log) and expr.args[0].is_Mul and all(f.is_positive for f in expr.args[0].args):
+        return Add(*map(log, expr.args[0].args))
     if not expr.is_Pow:
         return expr
     base, exponent = expr.args

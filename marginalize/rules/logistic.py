@@ -7,6 +7,7 @@ from marginalize.rules.canonical import bottom_up
 from marginalize.rules.gaussian import mean_and_variance
 from marginalize.rules.growth import surely_exists
 from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.structure import standard_law
 from marginalize.rules.sums import term_by_term
 from marginalize.rules.terms import (
     MAX_TERMS,
@@ -124,9 +125,9 @@ def reflect(node: Expectation) -> Rewrite | None:
     For a symmetric x that drops the odd part. For a normal x with mean n v/2 and variance v, the density
     at -x is exp(-n x) times that at x, and for a whole n the poles of expit can cancel (Pirjol 2013).
     """
-    if len(node.effects) > 1 or not node.laws[0].symmetric:
+    law, effect = node.laws[0], node.effects[0]
+    if len(node.effects) > 1 or not (isinstance(law, Normal) or (standard_law(node) and law.symmetric)):
         return None
-    (law,), (effect,) = node.laws, node.effects
     centre = law.centre[0] if isinstance(law, Normal) else S.Zero
     links = sorted(node.integrand.atoms(expit), key=sympy.default_sort_key)
     form = linear(links[0].args[0], [effect]) if links else Linear(-centre, (S.One,))

@@ -5,7 +5,7 @@ from sympy import Abs, Expr, Heaviside, Max, Mul, S, Tuple, gamma, hyper, pi, sq
 
 from marginalize.rules.gaussian import mean_and_variance, normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
-from marginalize.rules.structure import over
+from marginalize.rules.structure import over, standard_law
 from marginalize.rules.terms import depends, is_zero, linear
 from marginalize.rules.transforms import as_power
 from marginalize.symbolic.building import apply, power
@@ -69,7 +69,7 @@ def normal_power(node: Expectation) -> Rewrite | None:
 def robit(node: Expectation) -> Rewrite | None:
     """E[W**p Phi(a sqrt(W))] for a gamma W is a Student t distribution function."""
     links = [factor for factor in Mul.make_args(node.integrand) if isinstance(factor, Phi)]
-    if len(node.effects) > 1 or len(links) != 1 or not isinstance(law := node.laws[0], Gamma | LogGamma):
+    if len(links) != 1 or not isinstance(law := standard_law(node), Gamma | LogGamma):
         return None
     inside, weight = as_power(links[0].args[0], law.effect), as_power(node.integrand / links[0], law.effect)
     if not inside or inside[1] != S.Half or not weight or not (moment := law.transform(weight[1], S.Zero)):

@@ -2,7 +2,7 @@
 
 from sympy import Expr, Mul
 
-from marginalize.rules.growth import growth
+from marginalize.rules.growth import growth, surely_exists
 from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
 from marginalize.rules.search import Search
 from marginalize.rules.structure import independent_blocks
@@ -19,8 +19,12 @@ def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
     return not any(depends(condition.holds, effects) for condition in outcome.conditions)
 
 
-def _is_regular(value: Expr, effects: Effects) -> bool:
-    return growth(value, effects) is not Growth.SINGULAR
+def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
+    """Whether the inner average has no 0/0 of its own, and cannot have cancelled a divergence."""
+    left = growth(value, held)
+    return left is not Growth.SINGULAR and (
+        surely_exists(node) or bool(node.integrand.is_nonnegative) or left >= growth(node.integrand, held)
+    )
 
 
 @rule("inner expectation", probes=True)
@@ -70,7 +74,7 @@ def one_law_first(node: Expectation, search: Search) -> Rewrite | None:
         names = ", ".join(effect.name for effect in inner.effects)
         if open_nodes(outcome.value):
             continue
-        if _is_regular(value := tidy(outcome.value), held):
+        if _keeps_existence(node, value := tidy(outcome.value), held):
             reason = "; ".join([f"averaging over {names} first", *outcome.reasons])
             return Rewrite(Expectation(value, *others), reason, outcome.conditions)
     return None

@@ -96,7 +96,7 @@ class Search:
         self, rule: Rule, rewrite: Rewrite | None, node: Expectation, must_lower: bool = False
     ) -> Outcome | None:
         """Solve what the rewrite leaves, and record the rewrite if the outcome is sound and good enough."""
-        if rewrite is None:
+        if rewrite is None or (must_lower and rewrite.value == node):
             return None
         rewrite = replace(rewrite, conditions=tuple(c for c in rewrite.conditions if c.holds is not S.true))
         conditions = list(rewrite.conditions)

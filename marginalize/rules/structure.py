@@ -8,7 +8,7 @@ from sympy import Mul, Symbol
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import depends, split_product
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.laws import Elliptical, Law, Normal
+from marginalize.symbolic.laws import Elliptical, Law, LogPositiveStable, Normal
 
 
 def margin(law: Elliptical, effects: Sequence[Symbol]) -> Law:
@@ -17,6 +17,14 @@ def margin(law: Elliptical, effects: Sequence[Symbol]) -> Law:
         return law
     kept = [law.effects.index(effect) for effect in effects]
     return law.like(effects, [law.centre[i] for i in kept], [[law.matrix[i][j] for j in kept] for i in kept])
+
+
+def standard_law(node: Expectation) -> Law | None:
+    """The law of a single effect, if in the standard form that its transforms and symmetry describe."""
+    law = node.laws[0]
+    if len(node.effects) > 1 or not (isinstance(law, LogPositiveStable) or law.standard()[1] == (law,)):
+        return None
+    return law
 
 
 def connected(groups: Iterable[Iterable[Any]]) -> list[set[Any]]:

@@ -8,6 +8,7 @@ from sympy import Abs, Add, Dummy, Expr, Heaviside, Mul, S, atan, cos, exp, log,
 
 from marginalize.rules.gaussian import mean_and_variance, normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.structure import standard_law
 from marginalize.rules.terms import (
     MAX_DEGREE,
     depends,
@@ -59,9 +60,9 @@ def moments(node: Expectation) -> Rewrite | None:
         if linear(node.integrand, node.effects):
             return Rewrite(value, "expectation is linear" if shifts else "the random part has mean zero")
         return Rewrite(value, "the moments of the normal law")
-    if len(node.effects) > 1:
+    if not (only := standard_law(node)):
         return None
-    (only,), terms, conditions = node.laws, [], []
+    terms, conditions = [], []
     for (order,), coefficient in sorted((polynomial(node.integrand, node.effects) or {}).items()):
         if (found := only.moment(order) if order else (S.One, S.true)) is None:
             return None
@@ -78,7 +79,7 @@ def characteristic_function(node: Expectation) -> Rewrite | None:
     if law := normal_law(node.laws):
         mean, variance = mean_and_variance(form, law)
         return Rewrite(wave.func(mean) * exp(-variance / 2), "the normal characteristic function")
-    if len(node.effects) > 1 or not (found := node.laws[0].characteristic(form.slope)):
+    if not standard_law(node) or not (found := node.laws[0].characteristic(form.slope)):
         return None
     modulus, phase = found
     reason = f"the characteristic function of {node.laws[0].title}"
@@ -103,7 +104,7 @@ def as_power(expr: Expr, effect: Expr) -> tuple[Expr, Expr] | None:
 @rule("generating function")
 def generating_function(node: Expectation) -> Rewrite | None:
     """E[W**p exp(-s W)], times a polynomial in log W, which is a derivative in p."""
-    if len(node.effects) > 1 or isinstance(node.laws[0], Normal):
+    if isinstance(node.laws[0], Normal) or not standard_law(node):
         return None
     (law,), (effect,) = node.laws, node.effects
     logarithm = Dummy(real=True) if effect.is_positive else effect
@@ -157,7 +158,7 @@ def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr
 def latent_variable(node: Expectation) -> Rewrite | None:
     """If the inverse link is the distribution function of e, the mean is that of e - b."""
     link, count = whole_power(node.integrand)
-    if len(node.effects) > 1 or not isinstance(link, expit | atan | Heaviside) or count > MAX_DEGREE:
+    if not isinstance(link, expit | atan | Heaviside) or count > MAX_DEGREE or not standard_law(node):
         return None
     if not (form := linear(link.args[0], node.effects)):
         return None

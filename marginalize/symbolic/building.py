@@ -102,7 +102,8 @@ def require_real(expr: Basic) -> Basic:
     if isinstance(expr, Expr) and expr.is_number and not expr.is_Rational:
         if expr.has(*_NOT_REAL[:-1]):
             raise UndefinedError("it divides by zero or meets a pole")
-        if expr.has(S.ImaginaryUnit) or expr.is_extended_real is False:
+        off_axis = isinstance(expr, sympy.besselk) and not expr.args[1].is_positive
+        if expr.has(S.ImaginaryUnit) or expr.is_extended_real is False or off_axis:
             raise UndefinedError("it takes a root or logarithm of a negative number")
     return expr
 

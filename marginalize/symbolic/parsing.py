@@ -20,6 +20,7 @@ from marginalize.symbolic.building import (
     symbol,
 )
 from marginalize.symbolic.functions import SUPPORTED, Phi, expit, phi
+from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS, decimal
 
 MAX_TEXT_LENGTH = 20_000
@@ -147,7 +148,9 @@ class _Parser:
     def comparison(self) -> Any:
         left = self.sum()
         if token := self.take(*_COMPARISONS):
-            return self.build(token, _COMPARISONS[token.text], _number(left), _number(self.sum()))
+            # SymPy folds and solves a comparison of cases, which may not end. As steps they are left alone.
+            sides = [self.build(token, piecewise_as_steps, _number(side)) for side in (left, self.sum())]
+            return self.build(token, _COMPARISONS[token.text], *sides)
         return left
 
     def sum(self) -> Any:

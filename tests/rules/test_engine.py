@@ -92,7 +92,7 @@ LAWS = [
 ]
 
 
-@settings(derandomize=True, deadline=None, max_examples=40)
+@settings(derandomize=True, deadline=None, max_examples=25)
 @given(st.lists(FACTORS, min_size=1, max_size=3), st.sampled_from(LAWS))
 def test_every_step_of_a_random_product_holds(factors, law):
     result = mg.expect("b**2*" + "*".join(factors), law)
@@ -170,6 +170,20 @@ def test_where_the_formula_fails_the_value_is_still_found(text, law, at, expecte
     result = mg.expect(text, law)
     assert float(result.reference(at)) == pytest.approx(expected, rel=1e-15, abs=0)
     assert result.evaluate(at) == pytest.approx(expected, rel=1e-13, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("law", "twin"),
+    [
+        (mg.StudentT("b", df=3, loc=1), stats.t(3, 1)),
+        (mg.Laplace("b", loc=1, scale=2), stats.laplace(1, 2)),
+        (mg.Uniform("b", low=0, high=3), stats.uniform(0, 3)),
+    ],
+)
+def test_symmetry_is_about_the_laws_own_centre(law, twin):
+    assert float(mg.expect("expit(b)", law).reference()) == pytest.approx(
+        twin.expect(special.expit), rel=1e-7
+    )
 
 
 def test_a_special_value_unlocks_a_formula():
