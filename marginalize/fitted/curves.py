@@ -17,6 +17,9 @@ from marginalize.model.means import unit_means
 from marginalize.symbolic.building import names_in
 
 Arrays = Mapping[str, Floats]
+# The relative error allowed in an estimate, and in the derivatives and draws behind its interval. Derivatives
+# of an ICC cancel heavily, so the last digits, which no interval needs, would cost the most.
+ESTIMATE, SPREAD = 1e-13, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +61,11 @@ class Curve:
                 values[name][negative] = 0
         return values
 
-    def values(self, draws: Arrays, rows: Arrays) -> Floats:
+    def values(self, draws: Arrays, rows: Arrays, rtol: float) -> Floats:
         """One line for each draw and one column for each row, or axes of length 1 where nothing varies."""
         inputs = self._inputs(draws, rows)
         parts = [
-            _defined(factor.values(draws, rows), rows) * outer.evaluate(inputs)
+            _defined(factor.values(draws, rows), rows) * outer.evaluate(inputs, rtol=rtol)
             for factor, outer in self.terms
         ]
         return sum(parts[1:], parts[0]) if parts else np.zeros((1, 1))
@@ -76,10 +79,11 @@ class Curve:
         total = np.zeros((len(point), size))
         for factor, outer in self.terms:
             if factor.parameters:
-                total += factor.gradient(point, rows, size) * outer.evaluate(inputs)
+                total += factor.gradient(point, rows, size) * outer.evaluate(inputs, rtol=SPREAD)
             for name, rate in inner.items():
                 if name in outer.inputs and rate.any():
-                    total += factor.values(point, rows) * _partial(outer, name).evaluate(inputs) * rate
+                    partial = _partial(outer, name).evaluate(inputs, rtol=SPREAD)
+                    total += factor.values(point, rows) * partial * rate
         return total
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marginalize.fitted.curves import Arrays, Curve
+from marginalize.fitted.curves import ESTIMATE, SPREAD, Arrays, Curve
 from marginalize.fitted.rows import Floats
 
 _BLOCK = 2**20  # values at a time, to bound the memory
@@ -56,9 +56,9 @@ class Average:
             }
             yield {**rows, **members}, weights
 
-    def values(self, draws: Arrays, count: int, span: range) -> Floats:
+    def values(self, draws: Arrays, count: int, span: range, rtol: float = SPREAD) -> Floats:
         parts = (
-            _mean(self.curve.values(draws, rows), count, len(span), weights)
+            _mean(self.curve.values(draws, rows, rtol), count, len(span), weights)
             for rows, weights in self._blocks(span, count)
         )
         return sum(parts, next(parts))
@@ -104,14 +104,14 @@ class Estimand:
                 )
         return total
 
-    def blocks(self, draws: Arrays) -> Iterator[Floats]:
+    def blocks(self, draws: Arrays, rtol: float = SPREAD) -> Iterator[Floats]:
         """The values at every draw, for a few rows at a time."""
         count = len(next(iter(draws.values()), [0]))
         for span in self._spans(count):
-            yield self._combine([average.values(draws, count, span) for _, average in self.terms])
+            yield self._combine([average.values(draws, count, span, rtol) for _, average in self.terms])
 
     def values(self, estimates: Mapping[str, float]) -> Floats:
-        return np.concatenate([block[0] for block in self.blocks(_one_draw(estimates))])
+        return np.concatenate([block[0] for block in self.blocks(_one_draw(estimates), ESTIMATE)])
 
     def gradient(self, estimates: Mapping[str, float]) -> Floats:
         """One line for each of the estimates, one column for each row."""

@@ -90,10 +90,10 @@ def test_bayes(data, how):
 
 
 def test_refusals(data):
+    collinear = sm.MixedLM.from_formula("y ~ x + np.log(x)", data, groups="g").fit()
+    collinear.model.exog = collinear.model.exog[:, [0, 1, 1]]  # rounding decides whether such a fit ends
     with pytest.raises(mg.ModelError, match="collinear"):
-        mg.Fit.from_statsmodels(
-            sm.MixedLM.from_formula("y ~ C(f, Sum) + f:I(x > 2.5) + np.log(x)", data, groups="g").fit()
-        )
+        mg.Fit.from_statsmodels(collinear)
     with pytest.raises(mg.ModelError, match=r"the term x.rank\(\) cannot"):
         mg.Fit.from_statsmodels(sm.MixedLM.from_formula("y ~ x.rank()", data, groups="g").fit())
     with pytest.raises(mg.ModelError, match="variance component h"):
