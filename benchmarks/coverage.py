@@ -44,7 +44,7 @@ def covered(truth, refits, seed):
         return None
     fits = {"delta": fit, "simulation": fit}
     if refits:
-        fits["draws"] = mg.bootstrap(fit, data, **COLUMNS, draws=refits, seed=seed, jobs=1, progress=False)
+        fits["draws"] = fit.bootstrap(data, **COLUMNS, draws=refits, seed=seed, jobs=1, progress=False)
     found = {}
     for method, own in fits.items():
         for band in ("pointwise", "simultaneous"):

@@ -40,7 +40,7 @@ for _ in range(6):
     times.append(time.process_time() - began)
 ours = statistics.median(times[1:])
 began = time.process_time()
-mg.bootstrap(fit, data, **columns, draws=20, jobs=1)
+fit.bootstrap(data, **columns, draws=20, jobs=1)
 replicate = (time.process_time() - began) / 20
 theirs, loglik, sd = map(float, subprocess.check_output(["Rscript", "-e", GLMER, PATH], text=True).split())
 

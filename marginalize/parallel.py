@@ -15,6 +15,7 @@ R = TypeVar("R")
 _TRIAL_SECONDS = 1.0  # of work in this process, from which the length of the job is estimated
 _LONG_SECONDS = 6.0  # a worker takes a second or two to import SymPy, so a shorter job gains nothing
 _BATCH_SECONDS = 0.5  # long enough to hide the cost of sending a batch, short enough to lose
+_IDLE_SECONDS = 60  # after which a worker ends, so that none outlives a parent that was killed
 _BATCHES = 256  # for the caller's executor, whose size and speed are unknown
 _LARGEST_BATCH = 200
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -62,7 +63,7 @@ def completed(
         raise ModelError(f"executor must be a concurrent.futures executor, not {type(executor).__name__}")
     else:
         size = min(_LARGEST_BATCH, max(1, len(items) // _BATCHES))
-        results = _in_batches(executor, function, items, 0, size)
+        results = _in_batches(executor, function, items, 0, size, cancel=True)
     hidden = None if progress is None else not progress
     bar = tqdm(total=len(items), desc=label, disable=hidden, leave=False, delay=0 if progress else 0.5)
     with bar, closing(results):
@@ -90,17 +91,17 @@ def _locally(
             jobs = min(jobs or loky.cpu_count(), left)
             if jobs > 1:
                 size = math.ceil(min(_BATCH_SECONDS * done / elapsed, left / (4 * jobs)))
-                pool = loky.ProcessPoolExecutor(jobs, env=_ONE_THREAD)
+                pool = loky.ProcessPoolExecutor(jobs, env=_ONE_THREAD, timeout=_IDLE_SECONDS)
                 try:
-                    yield from _in_batches(pool, function, items, done, size)
+                    yield from _in_batches(pool, function, items, done, size, cancel=False)
                 finally:
-                    pool.shutdown(kill_workers=True)
+                    pool.shutdown(kill_workers=True)  # ends what is left, and trips over cancelled futures
                 return
         yield done, function(item)
 
 
 def _in_batches(
-    executor: Executor, function: Callable[[T], R], items: Sequence[T], first: int, size: int
+    executor: Executor, function: Callable[[T], R], items: Sequence[T], first: int, size: int, *, cancel: bool
 ) -> Generator[tuple[int, R], None, None]:
     starts = {}
     try:
@@ -111,7 +112,7 @@ def _in_batches(
     except BrokenExecutor as error:
         raise MarginalizeError("a worker process died; it may have run out of memory") from error
     finally:
-        for future in starts:
+        for future in starts if cancel else ():
             future.cancel()
 
 

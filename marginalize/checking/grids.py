@@ -23,7 +23,7 @@ MAX_POINTS = 1_000_000
 _DECADES = 8  # how far below its largest magnitude a range that reaches zero is sampled
 # Inputs this short survive R's write.csv and spreadsheets, and hide last-bit differences between libms.
 _DIGITS = 12
-_LINEAR, _LOGARITHMIC = 0.5, 0.85  # cumulative shares of a range's values; the rest are its edges and zero
+_LINEAR, _LOGARITHMIC = 0.2, 0.8  # cumulative shares of mixed values; the rest are its edges and zero
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Domain:
     given: Floats
 
     def grid(self, count: int, rng: random.Random) -> Floats:
-        """About `count` points: corners and zeros, then a Latin hypercube on linear and log scales.
+        """About `count` points: corners and zeros, an even Latin hypercube, and one that mixes scales.
 
         Every given row is used, so there are more points if there are more rows. Only `rng.random` is
         called, whose sequence Python keeps from version to version.
@@ -55,9 +55,8 @@ class Domain:
         points = self.given[np.arange(count) % len(self.given)]
         rest = count - len(corners)
         for axis, (column, limits) in enumerate(self.ranges.items()):
-            strata = sorted(range(rest), key=lambda _: rng.random())
-            inside = [_spread((stratum + rng.random()) / rest, *limits) for stratum in strata]
-            points[:, column] = [corner[axis] for corner in corners] + inside
+            shares = [u * _LINEAR for u in _stratified(rest // 2, rng)] + _stratified(rest - rest // 2, rng)
+            points[:, column] = [corner[axis] for corner in corners] + [_spread(u, *limits) for u in shares]
         return distinct(points)
 
     def around(self, centres: Floats, count: int, radius: float, rng: random.Random) -> Floats:
@@ -138,6 +137,11 @@ def generator(seed: Any) -> random.Random:
 def distinct(points: Floats) -> Floats:
     """The rows without repeats, in their order."""
     return points[np.sort(np.unique(points, axis=0, return_index=True)[1])]
+
+
+def _stratified(count: int, rng: random.Random) -> list[float]:
+    """One uniform number from each of `count` equal parts of (0, 1), in random order."""
+    return [(part + rng.random()) / count for part in sorted(range(count), key=lambda _: rng.random())]
 
 
 def _edges(low: float, high: float) -> list[float]:

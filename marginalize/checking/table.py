@@ -20,7 +20,7 @@ from marginalize.files import csv_text, read_rows, read_text
 FilePath = str | PathLike[str]
 FORMAT, VERSION = "marginalize-table", 1
 _PER_ROW = ("value", "error", "method", "failure")
-_PER_TABLE = ("format", "version", "quantity", "expression", "digits", "certified")
+_PER_TABLE = ("format", "version", "quantity", "expression", "digits", "certified", "names")
 COLUMNS = _PER_ROW + _PER_TABLE
 _NUMBER = re.compile(r"0|-?([1-9])(?:\.([0-9]+))?e[+-][0-9]{1,4000}")
 
@@ -58,18 +58,17 @@ class Table:
 
     def text(self, suffix: str) -> str:
         """The table as the content of a ".csv" or ".json" file."""
-        head = (FORMAT, VERSION, self.quantity, self.expression, self.digits, self.certified)
+        head = (FORMAT, VERSION, self.quantity, self.expression, self.digits, self.certified, self.names)
         if suffix == ".json":
             lines = [f" {json.dumps(k)}: {json.dumps(v)}," for k, v in zip(_PER_TABLE, head, strict=True)]
             rows = ",\n".join(f"  {json.dumps(self._record(row))}" for row in self.rows)
-            return "\n".join(
-                ["{", *lines, f' "names": {json.dumps(self.names)},', ' "rows": [', rows, " ]", "}\n"]
-            )
+            return "\n".join(["{", *lines, ' "rows": [', rows, " ]", "}\n"])
         if taken := [name for name in self.names if name.casefold() in COLUMNS]:
             raise ModelError(
                 f"the input {taken[0]} has the name of one of a CSV table's own columns: use .json"
             )
-        first, blank = (*head[:-1], json.dumps(self.certified)), [None] * len(head)
+        first = [field if isinstance(field, str) else json.dumps(field) for field in head]
+        blank = [None] * len(head)
         return csv_text(
             self.names + COLUMNS,
             (
@@ -114,12 +113,21 @@ def _require_format(path: FilePath, name: Any, version: Any) -> None:
         )
 
 
-def _read_json(path: FilePath) -> Table:
-    text = read_text(path)
+def _parsed(text: str, source: str) -> Any:
     try:
-        whole = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path} is not valid JSON: {error}") from None
+        raise ModelError(f"{source} is not valid JSON: {error}") from None
+
+
+def _names(path: FilePath, names: Any) -> tuple[str, ...]:
+    if not isinstance(names, list) or len({name for name in names if isinstance(name, str)}) < len(names):
+        raise ModelError(f"{path}: names must be a list of different names")
+    return tuple(names)
+
+
+def _read_json(path: FilePath) -> Table:
+    whole = _parsed(read_text(path), str(path))
 
     def field(record: Any, key: str, *kinds: type) -> Any:
         if not isinstance(record, dict) or key not in record or type(record[key]) not in kinds:
@@ -128,9 +136,7 @@ def _read_json(path: FilePath) -> Table:
 
     head = whole if isinstance(whole, dict) else {}
     _require_format(path, head.get("format"), head.get("version"))
-    names = tuple(field(whole, "names", list))
-    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise ModelError(f"{path}: the names must be text, and all different")
+    names = _names(path, whole.get("names"))
     rows = tuple(
         Row(
             tuple(float(str(field(field(record, "at", dict), name, float, int))) for name in names),
@@ -159,7 +165,7 @@ def _read_csv(path: FilePath) -> Table:
     digits, certified = single("digits"), single("certified").lower()
     if not re.fullmatch("[0-9]{1,9}", digits) or certified not in ("true", "false"):
         raise ModelError(f"{path}: digits must be a whole number, and certified must be true or false")
-    names = tuple(name for name in cells.header if name.casefold() not in COLUMNS)
+    names = _names(path, _parsed(single("names"), f"the names column of {path}"))
     inputs = [[float(text or "nan") for text in cells.numbers(name)] for name in names]
     numbers = [[(text or "").lower() for text in cells.numbers(c, missing=True)] for c in _PER_ROW[:2]]
     texts: Sequence[Sequence[str | None]] = [*numbers, *map(cells.text, _PER_ROW[2:])]

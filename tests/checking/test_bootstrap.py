@@ -7,7 +7,6 @@ import pytest
 from scipy import stats
 
 import marginalize as mg
-from marginalize.fitted.bootstrap import bootstrap
 
 GROUPS, SIZE = 12, 5
 DATA = {"y": np.zeros(GROUPS * SIZE), "id": np.repeat(np.arange(GROUPS), SIZE)}
@@ -24,21 +23,21 @@ def by_formula(data):
 
 
 def test_draws_follow_the_law_of_the_estimate():
-    draws = bootstrap(FIT, DATA, **COLUMNS, refit=by_formula, draws=600).draws["a"]
+    draws = FIT.bootstrap(DATA, **COLUMNS, refit=by_formula, draws=600).draws["a"]
     assert stats.kstest(draws, stats.norm(2, ((0.3 + 1.5**2 / SIZE) / GROUPS) ** 0.5).cdf).pvalue > 0.01
 
 
 def test_the_built_in_refit_agrees_with_the_formula_also_at_zero():
-    ours, theirs = (bootstrap(FIT, DATA, **COLUMNS, refit=refit, draws=25) for refit in (None, by_formula))
+    ours, theirs = (FIT.bootstrap(DATA, **COLUMNS, refit=refit, draws=25) for refit in (None, by_formula))
     assert ours.failed == 0 and 0 in ours.draws["v"]
     for name, column in theirs.draws.items():
         assert ours.draws[name] == pytest.approx(column, rel=1e-6, abs=0)
 
 
 def test_draws_depend_on_the_seed_and_not_on_the_executor():
-    here, other = (bootstrap(FIT, DATA, **COLUMNS, draws=6, seed=seed).draws["a"] for seed in (1, 2))
+    here, other = (FIT.bootstrap(DATA, **COLUMNS, draws=6, seed=seed).draws["a"] for seed in (1, 2))
     with ThreadPoolExecutor(3) as pool:
-        there = bootstrap(FIT, DATA, **COLUMNS, draws=6, seed=1, executor=pool).draws["a"]
+        there = FIT.bootstrap(DATA, **COLUMNS, draws=6, seed=1, executor=pool).draws["a"]
     assert np.array_equal(here, there) and not np.isin(here, other).any()
 
 
@@ -52,7 +51,7 @@ def test_failed_refits_are_counted_and_reported():
             raise RuntimeError("no convergence")
         return by_formula(data)
 
-    found = bootstrap(FIT, DATA, **COLUMNS, refit=fragile, draws=200)
+    found = FIT.bootstrap(DATA, **COLUMNS, refit=fragile, draws=200)
     assert 0 < found.failed == len(failures) == 200 - len(found.draws["a"])
     assert f"{found.failed} of 200 refits failed, most often with: RuntimeError: no convergence" in repr(
         found
@@ -63,14 +62,14 @@ def test_failed_refits_are_counted_and_reported():
 
 def test_too_many_failures_are_an_error():
     with pytest.raises(mg.AccuracyError, match=r"5 of 5 refits failed.*ZeroDivisionError"):
-        bootstrap(FIT, DATA, **COLUMNS, refit=lambda data: 1 / 0, draws=5)
+        FIT.bootstrap(DATA, **COLUMNS, refit=lambda data: 1 / 0, draws=5)
 
 
 def test_a_data_frame_comes_as_a_fresh_data_frame():
     frame = pytest.importorskip("pandas").DataFrame(DATA, index=np.arange(60)[::-1])
-    found = bootstrap(FIT, frame, **COLUMNS, refit=lambda data: by_formula({"y": data.pop("y")}), draws=3)
+    found = FIT.bootstrap(frame, **COLUMNS, refit=lambda data: by_formula({"y": data.pop("y")}), draws=3)
     assert np.array_equal(
-        found.draws["a"], bootstrap(FIT, DATA, **COLUMNS, refit=by_formula, draws=3).draws["a"]
+        found.draws["a"], FIT.bootstrap(DATA, **COLUMNS, refit=by_formula, draws=3).draws["a"]
     )
     assert not frame["y"].any()
 
@@ -80,22 +79,22 @@ def test_crossed_effects_follow_their_own_columns():
     fit = mg.Fit(mg.GLMM("b + d", link="identity", family=mg.families.Gaussian(0), random=laws), {"s": 2})
     data, seen = {**DATA, "item": np.arange(60) % SIZE, "late": DATA["id"] >= 6}, []
     group = {"b": "id", "d": "item"}
-    bootstrap(fit, data, response="y", group=group, refit=lambda d: seen.append(d["y"]) or {"s": 1}, draws=2)
+    fit.bootstrap(data, response="y", group=group, refit=lambda d: seen.append(d["y"]) or {"s": 1}, draws=2)
     shifts = seen[0].reshape(GROUPS, SIZE) - seen[0][:SIZE]
     assert np.ptp(shifts, axis=1).max() < 1e-12 < np.ptp(seen[0][:SIZE])
     assert np.array_equal(shifts[:, 0] != 0, np.arange(GROUPS) >= 6)
     with pytest.raises(mg.ModelError, match="one grouping factor"):
-        bootstrap(fit, data, response="y", group=group)
+        fit.bootstrap(data, response="y", group=group)
     with pytest.raises(mg.ModelError, match="several laws"):
-        bootstrap(fit, data, **COLUMNS)
+        fit.bootstrap(data, **COLUMNS)
 
 
 def test_binomial_counts_need_their_trials():
     model = mg.GLMM("a + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=0))
     fit, data = mg.Fit(model, {"a": 0}), {**DATA, "y": 7, "n": 100}
     with pytest.raises(mg.ModelError, match="trials="):
-        bootstrap(fit, data, **COLUMNS)
-    draws = bootstrap(fit, data, **COLUMNS, trials="n", draws=40).draws["a"]
+        fit.bootstrap(data, **COLUMNS)
+    draws = fit.bootstrap(data, **COLUMNS, trials="n", draws=40).draws["a"]
     assert draws.std() == pytest.approx((4 / 6000) ** 0.5, rel=0.3)
 
 
@@ -112,4 +111,4 @@ def test_binomial_counts_need_their_trials():
 )
 def test_bad_input(options, message):
     with pytest.raises(mg.ModelError, match=message):
-        bootstrap(FIT, DATA, **COLUMNS | options)
+        FIT.bootstrap(DATA, **COLUMNS | options)

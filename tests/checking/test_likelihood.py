@@ -222,6 +222,17 @@ def test_a_correlation_of_one():
     assert np.isfinite(found.cov).all() and "boundary" in found.notes[0]
 
 
+def test_a_first_effect_with_almost_no_variance():
+    """Simulated counts, whose likelihood peaks at a correlation of 1 and an intercept's sd below 0.001."""
+    found = []
+    for effects, sds in (("bd", "st"), ("db", "ts")):
+        law = mg.Normal(list(effects), cov=[[f"{sds[0]}^2", "r*s*t"], ["r*s*t", f"{sds[1]}^2"]])
+        model = mg.GLMM("a + c*x + b + d*x", link="log", family="poisson", random=law)
+        found.append(fit_model(model, DATA / "slope_only.csv", response="y", group="id").estimates)
+    assert found[0] == pytest.approx(found[1], abs=1e-6)
+    assert 0 < found[0]["s"] < 0.001
+
+
 def test_a_second_mode_is_not_missed():
     y = (1 + U[0] / 2) ** 2 + 0.5 * NOISE
 
@@ -229,6 +240,15 @@ def test_a_second_mode_is_not_missed():
         return trapezoid(lambda u: stats.norm.logpdf(y[:, None], (1 + s * u) ** 2, sd), step=0.01)
 
     assert_is_the_maximum(fit(y, "identity", "gaussian", "(1 + b)^2"), loglik)
+
+
+def test_huge_counts_fit_with_a_looser_tolerance():
+    y = np.random.default_rng(6).poisson(np.exp(13 + U[0]))
+    found = fit(y, "log", "poisson", "a + b", tolerance=1e-3)
+    # Each group's effect is all but observed, so this is a normal sample of their logarithms.
+    logs = np.log(y.reshape(GROUPS, SIZE).mean(axis=1))
+    assert found.estimates == pytest.approx({"a": logs.mean(), "s": logs.std()}, abs=1e-4)
+    assert found.cov.diagonal() == pytest.approx(logs.var() / GROUPS / np.array([1, 2]), rel=0.1)
 
 
 def test_the_start_does_not_matter():
@@ -251,6 +271,14 @@ def test_the_start_does_not_matter():
 def test_no_maximum_is_an_error(arguments, message):
     with pytest.raises(mg.AccuracyError, match=message):
         fit(*arguments)
+
+
+@pytest.mark.parametrize("family", ["nbinom1", "nbinom2", families.BetaBinomial(4, "precision")])
+@pytest.mark.parametrize("seed", range(3))
+def test_rounding_far_out_in_a_dispersion_is_not_taken_for_a_peak(family, seed):
+    underdispersed = np.random.default_rng(seed).integers(2, 4, len(G))
+    with pytest.raises(mg.AccuracyError, match="no clear maximum"):
+        fit(underdispersed, "log" if isinstance(family, str) else "logit", family)
 
 
 @pytest.mark.parametrize(

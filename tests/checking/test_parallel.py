@@ -22,12 +22,15 @@ def test_a_short_job_stays_in_this_process():
 def test_a_long_job_moves_to_workers_without_running_the_script_again(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(
-        "import os\nfrom marginalize import parallel\n"
+        "import os, time\nfrom marginalize import parallel\n"
         "parallel._TRIAL_SECONDS = parallel._LONG_SECONDS = 0\n"
         "found = parallel.run(lambda i: (i, os.getpid()), range(20), jobs=2)\n"
         "print([i for i, _ in found] == list(range(20)), found[-1][1] != os.getpid())\n"
+        "try: parallel.run(lambda i: time.sleep(0.2 * i) or 1 / (i - 1), range(100), jobs=2)\n"
+        "except ZeroDivisionError: print('stopped')\n"
     )
-    assert subprocess.check_output([sys.executable, script], text=True, timeout=120) == "True True\n"
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("True True\nstopped\n", "")
 
 
 def test_an_exception_ends_the_run_and_cancels_the_rest():

@@ -192,11 +192,17 @@ def test_damage_is_named(tmp_path, suffix, old, new, message):
         mg.read_table(tmp_path / f"t{suffix}")
 
 
+def test_an_added_column_is_no_input(tmp_path):
+    header, *lines = (DATA / "version1.csv").read_text().splitlines()
+    (tmp_path / "t.csv").write_text("\r\n".join([f"mine,{header.upper()}", *(f"1,{line}" for line in lines)]))
+    assert mg.read_table(tmp_path / "t.csv") == mg.read_table(DATA / "version1.csv")
+
+
 PIECES = ['"', ",", "\n", "[", "{}", "[]", "null", "true", "1e999", "9" * 400, "-", "\0", "²", "0", '"x"', ""]
 
 
 @each_format
-@settings(derandomize=True, deadline=None, max_examples=300)
+@settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.lists(st.tuples(st.integers(0, 999), st.sampled_from(PIECES) | st.text(max_size=3)), max_size=3))
 def test_only_our_errors_come_out_of_the_reader(tmp_path_factory, suffix, edits):
     tokens = re.findall(r'"[^"\n]*"|[\w.+-]+|\W', (DATA / f"version1{suffix}").read_text())

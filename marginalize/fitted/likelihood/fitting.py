@@ -1,17 +1,18 @@
 """`fit_model`: from a model and data to a `Fit`."""
 
 from collections.abc import Mapping
+from itertools import permutations
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from marginalize.derivation.points import Point, by_name
-from marginalize.errors import ModelError
+from marginalize.errors import AccuracyError, ModelError
 from marginalize.fitted import rows
 from marginalize.fitted.fit import Fit
 from marginalize.fitted.likelihood import observations
-from marginalize.fitted.likelihood.maximum import Maximum, maximise
+from marginalize.fitted.likelihood.maximum import FactorTrouble, Maximum, maximise
 from marginalize.fitted.likelihood.observations import Observations
 from marginalize.fitted.likelihood.quadrature import Likelihood
 from marginalize.fitted.likelihood.start import starting_values
@@ -94,13 +95,20 @@ def estimate(
     if len(data.labels) < 2:
         raise ModelError("a fit needs at least two groups")
     observations.require_constant(data.covariates, names_in(*model.random), data.group)
-    likelihood = Likelihood(structure_of(model, parameters), data)
-    with np.errstate(all="ignore"):  # trial steps overflow; whatever is kept is tested for being finite
-        return maximise(likelihood, starting_values(likelihood, model, start), tolerance)
+    # If the first effect has almost no variance, the rest of L can nearly be rotated at will, and Newton's
+    # method creeps along that circle. With another effect first, the same maximum is a plain one.
+    for order in permutations(range(len(model.effects))):
+        likelihood = Likelihood(structure_of(model, parameters, order), data)
+        try:
+            with np.errstate(all="ignore"):  # trial steps overflow; what is kept is tested for being finite
+                return maximise(likelihood, starting_values(likelihood, model, start), tolerance)
+        except FactorTrouble as error:
+            trouble = str(error)
+    raise AccuracyError(trouble)
 
 
 def _boundary_note(effect: str) -> str:
     return (
         f"the estimate is on the boundary: {effect} has variance zero, or none beyond what it shares with "
-        "earlier effects. Standard errors take that as known; a bootstrap does not"
+        "other effects. Standard errors take that as known; a bootstrap does not"
     )

@@ -16,7 +16,14 @@ from marginalize.fitted.rows import Floats
 _ROUGH = 1e-3  # error in each group's log likelihood while the maximum is still far
 _ROUNDS, _STEPS = 12, 12
 _CONFIRMATIONS = 3
+_LOOSEST = 0.1  # of the covariance's agreement; on the way to infinity each step changes it by 1 - 1/e
+_LOST = 100  # a standard error of a logarithm that says its parameter is on the way to zero or infinity
+_SMALLEST_DROP = 1e-6  # well above the rounding of a log likelihood, and well inside its quadratic range
 _AGREEMENT = 1e-4  # between two rules: of estimates, in standard errors, and of their covariance, relative
+
+
+class FactorTrouble(AccuracyError):
+    """No maximum was found in a correlated part of L, where another order of the effects may find one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,7 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
             levels, used = likelihood.refined(point, levels, error), levels
             if np.array_equal(levels, used) and (error > tolerance or here.distance < 1):
                 break
+    allowed = min(max(_AGREEMENT, 100 * tolerance), _LOOSEST)
     for _ in range(_CONFIRMATIONS):
         if not here.is_finite or not here.is_peaked:
             break
@@ -56,32 +64,59 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
         if not finer.is_finite:
             break
         change = finer.change_from(here)
-        if finer.is_peaked and max(finer.distance, change.max(), here.distance) <= _AGREEMENT:
+        if finer.is_peaked and max(finer.distance, here.distance) <= _AGREEMENT and change.max() <= allowed:
+            if not _falls_away(likelihood, finer, levels, tolerance):
+                raise _no_maximum(scale, finer.flattest)
             return _on_users_scale(scale, finer, COUNTS[levels.max()])
         here = _climb(likelihood, finer, levels, _AGREEMENT / 10, tolerance)
     else:
+        if allowed < change.max() < _LOOSEST:
+            raise AccuracyError(
+                f"the covariance of the estimates is steady only to {change.max():.1g}, as when "
+                f"huge counts lose the log density in rounding: tolerance={_LOOSEST / 100:g} accepts that"
+            )
         raise _no_maximum(scale, change)
     raise _no_maximum(scale, here.flattest if here.is_finite else np.ones(len(start)))
+
+
+def _falls_away(likelihood: Likelihood, peak: Expansion, levels: Indices, tolerance: float) -> bool:
+    """Whether the values on both sides of the peak drop as its curvature says.
+
+    Far out in a dispersion, terms cancel and the derivatives are mere rounding, which can look like a peak.
+    """
+    drop, size = max(tolerance, _SMALLEST_DROP), len(peak.point)
+    shift = peak.root.sum(axis=1) * np.sqrt(2 * drop / size)
+    sides = [likelihood.value(peak.point + sign * shift, levels) for sign in (1, -1)]
+    return bool(0.5 < (peak.value - np.mean(sides)) / drop < 2)
 
 
 def _climb(
     likelihood: Likelihood, here: Expansion, levels: Indices, within: float, error: float
 ) -> Expansion:
     scale = likelihood.structure.scale
-    return ascend(
+    logged = np.isin(scale.names, list(scale.logged))
+    here = ascend(
         partial(likelihood.expansion, levels=levels),
         partial(likelihood.value, levels=levels),
         here,
-        logged=np.isin(scale.names, list(scale.logged)),
+        logged=logged,
         steps=_STEPS,
         within=within,
         slack=min(error, 0.1) + 1e-13 * abs(here.value),
     )
+    if (
+        here.is_finite
+        and here.distance < 1
+        and (lost := logged & (here.covariance.diagonal() > _LOST**2)).any()
+    ):
+        raise _no_maximum(scale, lost.astype(float))
+    return here
 
 
 def _no_maximum(scale: Scale, blame: Floats) -> AccuracyError:
     names = [name for name, share in zip(scale.names, blame, strict=True) if share >= blame.max() / 10]
-    return AccuracyError(
+    correlated = any(entry.name in names and entry.row != entry.column for entry in scale.entries)
+    return (FactorTrouble if correlated else AccuracyError)(
         f"the fit did not converge: the likelihood has no clear maximum in {', '.join(names)}. An estimate "
         "may be infinite (as under separation), or the data cannot tell parameters apart; every name in the "
         f"model that is not a column counts as a parameter, here {', '.join(scale.names)}"

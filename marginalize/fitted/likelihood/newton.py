@@ -44,11 +44,15 @@ class Expansion:
         return self._spectrum[1][:, 0] ** 2
 
     @cached_property
+    def root(self) -> Floats:
+        """A square root of `covariance`."""
+        values, vectors, units = self._spectrum
+        return vectors / units[:, None] / np.sqrt(np.maximum(abs(values), _SINGULAR))
+
+    @cached_property
     def covariance(self) -> Floats:
         """The inverse of minus the Hessian, with its eigenvalues made positive so that a step goes uphill."""
-        values, vectors, units = self._spectrum
-        root = vectors / units[:, None] / np.sqrt(np.maximum(abs(values), _SINGULAR))
-        return root @ root.T
+        return self.root @ self.root.T
 
     @cached_property
     def step(self) -> Floats:

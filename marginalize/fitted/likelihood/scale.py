@@ -20,6 +20,7 @@ from marginalize.symbolic.laws import Normal
 
 MAX_EFFECTS = 3
 _ENTRY = symbol("#entry")
+_ROUNDING = 1e-11
 _INSIDE = 1 - 2.0**-46  # keeps a correlation of 1 from being rounded to just above it
 
 
@@ -44,6 +45,7 @@ class Scale:
     spreads: Mapping[str, int]  # the working values on the diagonal of L, with their rows
     logged: frozenset[str]
     squared: frozenset[str]
+    order: tuple[int, ...]  # of the effects, in which the free part of L is lower triangular
 
     @property
     def replacements(self) -> dict[str, Expr]:
@@ -62,9 +64,10 @@ class Scale:
             arrays = {name: np.float64(value) for name, value in given.items()}
             matrix = np.eye(len(self.factor))
             for entry in self.entries:
-                matrix[entry.row, entry.column] = evaluate(entry.formula, arrays)
+                matrix[[entry.row, entry.column], [entry.column, entry.row]] = evaluate(entry.formula, arrays)
+            lower, pivoted = np.empty_like(matrix), np.ix_(self.order, self.order)
             try:
-                lower = np.linalg.cholesky(matrix)  # reads the lower triangle only
+                lower[pivoted] = np.linalg.cholesky(matrix[pivoted])
             except np.linalg.LinAlgError:
                 return values  # from the boundary there is no way off, so the usual start serves better
             values |= {entry.name: float(lower[entry.row, entry.column]) for entry in self.entries}
@@ -112,10 +115,12 @@ class Scale:
         norms = np.linalg.norm(forward, axis=0)
         norms[norms == 0] = 1
         jacobian = np.linalg.lstsq(forward / norms, changes[:, rows, columns].T / sizes[:, None])[0]
+        # A correlation of 1 does not move with what is left of L, but for rounding.
+        jacobian[abs(jacobian) < _ROUNDING * abs(jacobian).max(axis=0)] = 0
         return np.array(list(found.values())), jacobian / norms[:, None]
 
 
-def working_scale(model: GLMM, names: tuple[str, ...]) -> Scale:
+def working_scale(model: GLMM, names: tuple[str, ...], order: tuple[int, ...]) -> Scale:
     laws = [law for law in model.random if isinstance(law, Normal)]
     if len(laws) < len(model.random) or not 1 <= len(model.effects) <= MAX_EFFECTS:
         raise ModelError(f"the built-in fitter takes from 1 to {MAX_EFFECTS} effects, with Normal laws")
@@ -128,7 +133,7 @@ def working_scale(model: GLMM, names: tuple[str, ...]) -> Scale:
     for law in laws:
         first = model.effects.index(law.effects[0].name)
         own = set(names) - used - names_in(*(other for other in laws if other is not law))
-        if free := _free_entries(law, own, first):
+        if free := _free_entries(law, own, first, order):
             entries += free
             spreads |= {entry.name: entry.row for entry in free if entry.row == entry.column}
             for entry in free:
@@ -150,11 +155,17 @@ def working_scale(model: GLMM, names: tuple[str, ...]) -> Scale:
     logged = {name for name in names if (symbol(name) > 0) in bounds or (symbol(name) >= 0) in bounds}
     logged -= names_in(*laws)
     return Scale(
-        names, tuple(map(tuple, factor)), tuple(entries), spreads, frozenset(logged), frozenset(squared)
+        names,
+        tuple(map(tuple, factor)),
+        tuple(entries),
+        spreads,
+        frozenset(logged),
+        frozenset(squared),
+        order,
     )
 
 
-def _free_entries(law: Normal, own: set[str], first: int) -> list[Entry]:
+def _free_entries(law: Normal, own: set[str], first: int, order: tuple[int, ...]) -> list[Entry]:
     """The entries, in an order in which each brings one new parameter; none unless the matrix is free.
 
     It is free if it is made of full blocks, with a parameter for each entry that nothing else uses.
@@ -176,6 +187,7 @@ def _free_entries(law: Normal, own: set[str], first: int) -> list[Entry]:
             return []
         if not (real := tuple(root for root in roots if not root.has(sympy.I, sympy.LambertW))):
             return []
-        entries.append(Entry(name, first + i, first + j, formula, real))
+        column, row = sorted((first + i, first + j), key=order.index)
+        entries.append(Entry(name, row, column, formula, real))
         left.remove((i, j))
     return entries

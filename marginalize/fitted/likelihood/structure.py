@@ -56,9 +56,9 @@ class Structure:
 
 
 @lru_cache(maxsize=32)
-def structure_of(model: GLMM, parameters: tuple[str, ...]) -> Structure:
+def structure_of(model: GLMM, parameters: tuple[str, ...], order: tuple[int, ...] = ()) -> Structure:
     with SYMPY_LOCK:
-        scale = working_scale(model, parameters)
+        scale = working_scale(model, parameters, order or tuple(range(len(model.effects))))
         channels: list[Expr] = []
 
         def outlined(expr: Basic) -> Basic:
