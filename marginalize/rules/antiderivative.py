@@ -18,6 +18,7 @@ from marginalize.rules.terms import (
     linear,
     merge_exponentials,
     polynomial,
+    split_product,
     whole_power,
 )
 from marginalize.symbolic.building import exponential, substitute
@@ -46,6 +47,8 @@ def antiderivative(node: Expectation) -> Rewrite | None:
     if len(node.effects) > 1 or isinstance(law := node.laws[0], Normal) or law.pdf is None:
         return None
     b, exists = node.effects[0], surely_exists(node)
+    if any(factor.is_Pow and not whole_power(factor)[1] > 1 for factor in split_product(law.pdf, [b])[1]):
+        return None  # no piece could be integrated against a quotient or a root
     conditions: list[Condition] = []
     pieces = _pieces(node.integrand * law.pdf, b, *law.support, conditions)
     if pieces is None:

@@ -3,6 +3,7 @@
 import sympy
 from sympy import Add, Expr, Mul, S, exp
 
+from marginalize.rules.algebraic import size
 from marginalize.rules.canonical import bottom_up
 from marginalize.rules.gaussian import mean_and_variance
 from marginalize.rules.growth import surely_exists
@@ -144,7 +145,9 @@ def reflect(node: Expectation) -> Rewrite | None:
         return None
     mirror = substitute(node.integrand, {effect.name: -effect - 2 * form.intercept / form.slope})
     average = (node.integrand + mirror * exponential(-n * form.at([effect]))) / 2
-    return _without_links(average, node, "the reflection identity")
+    found = _without_links(average, node, "the reflection identity")
+    # With no poles to cancel, it helps only where an odd part has dropped out.
+    return found if found and (links or size(found.value) < size(node)) else None
 
 
 @rule("reflection")

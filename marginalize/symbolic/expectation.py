@@ -11,6 +11,7 @@ from marginalize.errors import ModelError
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws.base import MAX_EFFECTS
 
 
 class Expectation(Expr):
@@ -128,11 +129,13 @@ def independent_laws(laws: Iterable[Any], *uses: Basic) -> tuple[Law, ...]:
         if not isinstance(law, Law):
             raise ModelError(f"expected a law such as Normal('b', sd=1), got {str(law)[:60]!r}")
         effects += [effect.name for effect in law.effects]
-    used = names_in(*uses)
+    if len(effects) > MAX_EFFECTS:
+        raise ModelError(f"there are {len(effects):,} effects: the limit is {MAX_EFFECTS}")
+    used, parameters = names_in(*uses), names_in(*laws)
     for name in effects:
         if effects.count(name) > 1:
             raise ModelError(f"the effect {name} is declared twice")
-        if name in names_in(*laws):
+        if name in parameters:
             raise ModelError(f"the effect {name} is a parameter of another law, but laws are independent")
         if name not in used:
             raise ModelError(

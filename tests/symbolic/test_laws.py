@@ -75,6 +75,7 @@ def test_several_effects_are_sampled_jointly():
         (lambda: mg.Discrete("b", points=[0, 1], probs=[1.5, -0.5]), "negative"),
         (lambda: mg.Discrete("b", points=[0, 1, 2], probs=[0.5, 0.5]), "one length"),
         (lambda: mg.Bridge("b", phi=1), "below 1"),
+        (lambda: mg.Normal([f"b{i}" for i in range(2500)], sd=1), "1 to 100 effects"),
         (lambda: mg.Gamma("b"), "needs shape"),
         (lambda: mg.Gamma("b", shape=float("nan")), "not a finite number"),
         (lambda: mg.Laplace(["a", "b"]), "one effect"),

@@ -19,6 +19,7 @@ from marginalize.symbolic.expressions import declared_symbols, is_sequence, item
 Floats = NDArray[np.float64]
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
+MAX_EFFECTS = 100  # of one model; the reduction is quadratic in their number
 _PEOPLE = ("Cauchy", "Gaussian", "Laplace", "Student")
 
 
@@ -66,8 +67,8 @@ class Law(Basic):
         if missing := [keyword for keyword, value in values.items() if value is ...]:
             raise ModelError(f"{cls.__name__} needs {' and '.join(missing)}")
         names = [name_of(effect) for effect in (items_of(effects) if is_sequence(effects) else [effects])]
-        if not names:
-            raise ModelError(f"{cls.__name__} needs at least one effect")
+        if not 1 <= len(names) <= MAX_EFFECTS:
+            raise ModelError(f"{cls.__name__} takes from 1 to {MAX_EFFECTS} effects, not {len(names):,}")
         for name in names:
             if names.count(name) > 1:
                 raise ModelError(f"the effect {name} is declared twice")

@@ -12,12 +12,13 @@ from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 
 # How far a few operations on doubles can move a number: input that is off by less was meant to be exact.
 ROUNDING = Rational(1, 10**14)
+MAX_ENTRIES = 5000  # points or components, each a term of the result
 
 
 def read_list(value: Any, what: str) -> list[Any]:
     items = items_of(value) if is_sequence(value) else []
-    if not items:
-        raise ModelError(f"{what} must be a list with at least one entry")
+    if not 1 <= len(items) <= MAX_ENTRIES:
+        raise ModelError(f"{what} must be a list with from 1 to {MAX_ENTRIES:,} entries")
     return items
 
 
