@@ -24,6 +24,7 @@ Series = list[tuple[Monomial, Coefficient]]
 _ONE = Fraction(1)
 UNIT: Monomial = ()
 X: Monomial = ((None, _ONE),)
+_REST = (UNIT, rectangle(0, 0.7))  # log(1 + exp(x)) - max(x, 0)
 _MOST_TERMS = 16
 _TIE = Fraction(1, 2**70)  # constants carry more bits than this; a smaller difference may be their rounding
 
@@ -111,8 +112,8 @@ class Expansion:
             if sign := self.leading(args[0])[1].sign:
                 return args[2 + sign]
             return self._product(self._collected(args[1] + args[3], merge=False), [(UNIT, rectangle(0, 1))])
-        if len(args) > 1:
-            return [(UNIT, function_bounds.FUNCTIONS[node.op](*map(self.range, args)))]
+        if node.external:
+            return [(UNIT, node.external.bound(*map(self.range, args)))]
         return self._function(node.op, args[0])
 
     def _collected(self, terms: Series, merge: bool = True) -> Series:
@@ -198,13 +199,16 @@ class Expansion:
     def _exp(self, series: Series) -> Series:
         m: Monomial = UNIT
         bounded = [(n, c) for n, c in series if trend(n) <= 0]
-        factors = [function_bounds.exp(self.range(bounded))] if bounded else []
+        factors = [function_bounds.exp(level := self.range(bounded))] if bounded else []
+        if self.from_below and bounded and level.ceiling < HUGE / 10:
+            # However small the exponential of a bounded function is, it is not zero.
+            factors[0].floor = max(factors[0].floor, -HUGE / 1e6)
         for n, c in series:
             if trend(n) <= 0:
                 continue
             rate = c
             if isinstance(rate, Enclosure):
-                below = self.from_below and rate.sign >= 0
+                below = self.from_below
                 if (end := _end(rate, upper=not below)) is None:
                     return [(UNIT, polar(1, -inf, inf))]
                 factors.append(polar(1, 0.0, inf) if below else polar(1, -inf, 0.0))
@@ -237,6 +241,10 @@ class Expansion:
         """The functions that grow or die away with their argument."""
         if name == "expm1" and z.sign >= 0:
             return self._collected([*self._exp(x), (UNIT, -_ONE)])
+        if name == "softplus":
+            if z.sign < 0:
+                return self._product(self._exp(x), [(UNIT, rectangle(0.69, 1))])
+            return self._collected([*self._product(x, [(UNIT, _ONE if z.sign else rectangle(0, 1))]), _REST])
         if name == "log1p":
             return self._log(self._collected([*x, (UNIT, _ONE)]))
         if name == "expit" and z.sign < 0:

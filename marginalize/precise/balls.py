@@ -8,21 +8,21 @@ only as well, in absolute terms, as its largest.
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from mpmath import libmp
-from mpmath.libmp import MPZ, from_man_exp
+from mpmath.libmp import from_man_exp
 from mpmath.libmp.libelefun import exp_fixed, ln2_fixed
 
 from marginalize.errors import AccuracyError
+from marginalize.precise import series
+from marginalize.precise.series import native
 from marginalize.symbolic import special
 
 Raw = tuple[int, Any, int, int]  # mpmath's sign, mantissa, exponent and length of the mantissa
 LN2 = math.log(2)
 _LONGEST_EXPONENT = 12_000  # bits; Python can still print an exponent of this length
-_TABLES_UP_TO = 700  # bits; beyond this mpmath's own exponential is faster
 
 
 class Imprecise(Exception):
@@ -65,7 +65,7 @@ class Ball:
         return np.fromiter(items, object, len(items)).reshape(self.m.shape) if self.is_block else items[0]
 
 
-ONE = Ball(MPZ(1), 0, 0, 1)
+ONE = Ball(1, 0, 0, 1)
 
 
 def shifted(m: Any, by: int) -> Any:
@@ -81,7 +81,7 @@ def rounded(m: Any, e: int, r: Any, top: Any, bits: int) -> Ball:
 
 
 def from_fraction(value: Fraction, bits: int) -> Ball:
-    numerator, denominator = MPZ(value.numerator), value.denominator
+    numerator, denominator = native(value.numerator, bits), value.denominator
     if denominator & (denominator - 1) == 0:
         return rounded(numerator, 1 - denominator.bit_length(), 0, abs(numerator), bits)
     shift = bits + denominator.bit_length() - numerator.bit_length()
@@ -92,13 +92,17 @@ def from_fraction(value: Fraction, bits: int) -> Ball:
 def from_raw(values: Sequence[Raw], like: Ball, bits: int) -> Ball:
     """mpmath's numbers, each right to `bits` bits, in the shape of `like`."""
     e = int(max((exponent + length for _, m, exponent, length in values if m), default=0)) - bits
-    items = [shifted(-m if sign else m, exponent - e) if m else m for sign, m, exponent, _ in values]
+    items = [
+        native(shifted(-m if sign else m, exponent - e), bits) if m else 0 for sign, m, exponent, _ in values
+    ]
     top = max(map(abs, items))
     return Ball(like.shaped(items), e, 3 if top else 0, top)
 
 
 def widened(x: Ball, r: Any, e: int, bits: int) -> Ball:
     """x with r * 2**e added to its error."""
+    if r and r.bit_length() + e - x.e < bits:
+        return Ball(x.m, x.e, x.r + shifted(r, e - x.e) + 1, x.top)
     return total([x, Ball(0, e, r, 0)], bits) if r else x
 
 
@@ -132,7 +136,7 @@ def reciprocal(x: Ball, bits: int) -> Ball:
     if least <= 0:
         raise Imprecise
     shift = bits + least.bit_length()
-    unit = MPZ(1) << shift
+    unit = native(1, bits) << shift
     top = unit // least + 1
     return Ball(unit // x.m, -shift - x.e, top * x.r // least + 2, top)
 
@@ -158,50 +162,26 @@ def exp(x: Ball, bits: int) -> Ball:
         raise AccuracyError(f"an exponential is too large: its exponent is over 2**{_LONGEST_EXPONENT}")
     if (x.r and x.error_magnitude > -2) or x.magnitude > _LONGEST_EXPONENT:
         raise Imprecise
-    point = (bits + 47) // 32 * 32
-    extra = max(size, 0) + 2
-    ln2 = ln2_fixed(point + extra)
+    point, extra = series.point_for(bits + 2), max(size, 0) + 2
+    ln2 = native(ln2_fixed(point + extra), point)
     k = int(shifted(high, x.e + point + extra) // ln2) + 1
-    reduced = Ball(shifted(x.m, x.e + point) - (k * ln2 >> extra), 0, 0, 0)
-    values = _exp_negative(reduced.items(), point, tables=x.is_block and point <= _TABLES_UP_TO)
-    # The values are at most 1, and so is the slope. Tables and series lose under 12 bits.
-    error = shifted(x.r, x.e + point) + (1 << 12)
-    return rounded(x.shaped(values), k - point, error, max(values), bits)
+    reduced = shifted(x.m, x.e + point) - (k * ln2 >> extra)
+    if _suits_series(x, point):
+        values = series.exp(reduced, point)
+    else:
+        items, floor = Ball(reduced, 0, 0, 0).items(), -(point << point)
+        values = x.shaped([native(exp_fixed(item, point), point) if item > floor else 0 for item in items])
+    # The values are at most 1, and so is the slope.
+    error = shifted(x.r, x.e + point) + (1 << series.ERROR_BITS)
+    return Ball(values, k - point, error, values.max() if x.is_block else values)
 
 
-def _exp_negative(items: list[Any], point: int, tables: bool) -> list[Any]:
-    """exp of fixed-point numbers that are not positive."""
-    ln2 = ln2_fixed(point)
-    floor = -ln2 * point
-    if not tables:
-        return [exp_fixed(item, point, ln2) if item > floor else 0 for item in items]
-    (first, second, third), (lead, *series) = _exp_tables(point)
-    cut = point - 24
-    mask, values = (MPZ(1) << cut) - 1, []
-    for item in items:
-        if item <= floor:
-            values.append(0)
-            continue
-        twos, rest = divmod(item, ln2)
-        index, rest, value = int(rest >> cut), rest & mask, lead
-        for coefficient in series:
-            value = (value * rest >> point) + coefficient
-        head = first[index >> 16] * second[index >> 8 & 255] >> point
-        values.append((value * third[index & 255] >> point) * head >> (point - twos))
-    return values
+def _suits_series(x: Ball, point: int) -> bool:
+    return x.is_block and point <= series.MOST_BITS
 
 
-@lru_cache(maxsize=32)
-def _exp_tables(point: int) -> tuple[list[list[Any]], list[Any]]:
-    """exp(j / 256**level) for three levels, and the Taylor coefficients for what is left, last first."""
-    wide, tables = point + 32, []
-    for level in (8, 16, 24):
-        step, row = exp_fixed(MPZ(1) << (wide - level), wide), [MPZ(1) << wide]
-        for _ in range(255):
-            row.append(row[-1] * step >> wide)
-        tables.append([entry >> 32 for entry in row])
-    terms = next(n for n in range(1, point) if 24 * n + math.log2(math.factorial(n)) >= point - 8)
-    return tables, [(MPZ(1) << point) // math.factorial(n) for n in reversed(range(terms))]
+def _from_series(values: Any, point: int) -> Ball:
+    return Ball(values, -point, 1 << series.ERROR_BITS, max(values.max(), -values.min()))
 
 
 def expm1(x: Ball, bits: int) -> Ball:
@@ -220,13 +200,19 @@ def log(x: Ball, bits: int) -> Ball:
     low, _ = x.span()
     if low <= 0:
         raise Imprecise
-    return widened(_each(libmp.mpf_log, x, bits), x.r, 1 - low.bit_length(), bits)
+    point = series.point_for(bits)
+    if _suits_series(x, point):
+        value = _from_series(series.log(x.m, x.e, point), point)
+    else:
+        value = _each(libmp.mpf_log, x, bits)
+    return widened(value, x.r, 1 - low.bit_length(), bits)
 
 
 def log1p(x: Ball, bits: int) -> Ball:
     if x.magnitude < -bits:
         return widened(x, 1, 2 * x.magnitude, bits)
-    return log(total([x, ONE], bits + max(0, -x.magnitude)), bits)
+    bits += max(0, -x.magnitude)
+    return log(total([x, ONE], bits), bits)
 
 
 def real_power(x: Ball, exponent: Ball, bits: int) -> Ball:
@@ -240,26 +226,31 @@ def sqrt(x: Ball, bits: int) -> Ball:
         raise Imprecise
     shift = max(2 * bits - high.bit_length(), 0)
     shift += (x.e - shift) % 2
-    values = [libmp.isqrt(m << shift) for m in x.items()]
-    error = (x.r << shift) // libmp.isqrt(low << shift) + 2
+    values = [native(libmp.isqrt(m << shift), bits) for m in x.items()]
+    error = int((x.r << shift) // libmp.isqrt(low << shift)) + 2
     return Ball(x.shaped(values), int(x.e - shift) // 2, error, max(values))
 
 
-def _arc(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
-    """A function whose slope is 1/(1 + x**2) in size."""
+def _arc(value: Ball, x: Ball, bits: int) -> Ball:
+    """The value of a function whose slope is 1/(1 + x**2) in size, with the error that comes from x."""
     low, high = x.span()
     least = max(low, -high, 0)
     flatness = 2 * max(least.bit_length() - 1 + x.e, 0) if least else 0
-    return widened(_each(function, x, bits), x.r, x.e - flatness, bits)
+    return widened(value, x.r, x.e - flatness, bits)
 
 
 def atan(x: Ball, bits: int) -> Ball:
-    return _arc(libmp.mpf_atan, x, bits)
+    return _arc(_each(libmp.mpf_atan, x, bits), x, bits)
 
 
 def acot(x: Ball, bits: int) -> Ball:
     """pi/2 - atan(x), which falls from pi to 0."""
-    return _arc(lambda value, working: libmp.mpf_atan2(libmp.fone, value, working), x, bits)
+    point = series.point_for(bits + max(x.magnitude, 0))
+    if _suits_series(x, point):
+        value = _from_series(series.acot(shifted(x.m, x.e + point), point), point)
+    else:
+        value = _each(lambda z, working: libmp.mpf_atan2(libmp.fone, z, working), x, bits)
+    return _arc(value, x, bits)
 
 
 def _wave(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
@@ -276,39 +267,56 @@ def cos(x: Ball, bits: int) -> Ball:
     return _wave(libmp.mpf_cos, x, bits)
 
 
-def expit(x: Ball, bits: int, exponential: Callable[[int], Ball] | None = None) -> Ball:
-    """From exp(x) or exp(-x), whichever stays smaller. `exponential(sign)` may supply exp(sign x)."""
+def _smaller_exponential(x: Ball, bits: int, exponential: Callable[[int], Ball] | None) -> tuple[int, Ball]:
+    """exp(sign x), with the sign for which it stays smaller. `exponential(sign)` may supply it."""
     low, high = x.span()
     sign = -1 if high > -low else 1
-    small = exponential(sign) if exponential else exp(x if sign > 0 else -x, bits)
+    return sign, exponential(sign) if exponential else exp(x if sign > 0 else -x, bits)
+
+
+def expit(x: Ball, bits: int, exponential: Callable[[int], Ball] | None = None) -> Ball:
+    sign, small = _smaller_exponential(x, bits, exponential)
     share = reciprocal(total([small, ONE], bits), bits)
     return times(small, share, bits) if sign > 0 else share
+
+
+def softplus(x: Ball, bits: int, exponential: Callable[[int], Ball] | None = None) -> Ball:
+    """log(1 + exp(x)), on the right as x + log(1 + exp(-x))."""
+    sign, small = _smaller_exponential(x, bits, exponential)
+    return log1p(small, bits) if sign > 0 else total([x, log(total([small, ONE], bits), bits)], bits)
 
 
 def normal_cdf(x: Ball, bits: int) -> Ball:
     """The slope of log Phi is below 1 + |x|, which bounds the effect of the error in x."""
     low, _ = x.span()
     if low > 0 and 2 * (low.bit_length() - 1 + x.e) > (2 * bits).bit_length():
-        return Ball(MPZ(1) << bits, -bits, 1, MPZ(1) << bits)
+        return Ball(1 << bits, -bits, 1, 1 << bits)
     steepness = max(x.magnitude, 0) + 1
     if 2 * steepness > _LONGEST_EXPONENT:
         raise AccuracyError("the argument of Phi is too large")
     if x.r and x.error_magnitude + steepness > -2:
         raise Imprecise
-    with special.context(bits + 2 * steepness + 10) as ctx:
-        value = _each(lambda z, _: special.normal_cdf(ctx, ctx.make_mpf(z))._mpf_, x, bits)
+    point = series.point_for(bits + steepness + 8)
+    if _suits_series(x, point) and (
+        found := series.normal_cdf(shifted(x.m, x.e + point), point, x.magnitude)
+    ):
+        value = Ball(found[0], found[1] - point, 1 << series.ERROR_BITS + steepness, found[0].max())
+    else:
+        with special.context(bits + 2 * steepness + 10) as ctx:
+            value = _each(lambda z, _: special.normal_cdf(ctx, ctx.make_mpf(z))._mpf_, x, bits)
     return widened(value, x.r, x.e + steepness + value.magnitude + 1, bits)
 
 
 def log_factorial(x: Ball, bits: int) -> Ball:
     """log Gamma(1 + x) for x > -1/2, where the slope is below 2 + log(2 + |x|)."""
-    value = _each(lambda z, working: libmp.mpf_loggamma(z, working), total([x, ONE], bits), bits)
+    value = _each(libmp.mpf_loggamma, total([x, ONE], bits), bits)
     slope = max(x.magnitude, 0) + 4
     return widened(widened(value, x.r * slope, x.e, bits), 4 * slope, max(x.magnitude, 1) - bits, bits)
 
 
-FUNCTIONS: dict[str, Callable[[Ball, int], Ball]] = {
+FUNCTIONS: dict[str, Callable[..., Ball]] = {
     **{f.__name__: f for f in (exp, expm1, log, log1p, atan, acot, sin, cos, log_factorial)},
     "expit": expit,
+    "softplus": softplus,
     "Phi": normal_cdf,
 }

@@ -10,7 +10,7 @@ import numpy as np
 from marginalize.precise import balls, gauss
 from marginalize.precise.balls import Ball
 from marginalize.precise.constants import Arithmetic, Number, is_zero
-from marginalize.precise.graph import Node
+from marginalize.precise.graph import External, Node
 
 Side = tuple[float | Fraction, float | Fraction]
 Box = tuple[Side, ...]
@@ -64,8 +64,10 @@ class Values:
         x = node.args[0]
         if op == "exp":
             return self._exp(x, 1)
-        if op == "expit":
-            return balls.expit(self.of(x), bits, lambda sign: self._exp(x, sign))
+        if op in ("expit", "softplus"):
+            return balls.FUNCTIONS[op](self.of(x), bits, lambda sign: self._exp(x, sign))
+        if node.external:
+            return self._external(node.external, [self.of(arg) for arg in node.args])
         if op == "power":
             return self._power(self.of(x), node.data[0], self.constants.of(node)[0])
         if op == "select":
@@ -74,6 +76,15 @@ class Values:
                 raise balls.Imprecise
             return self.of(node.args[3 if low > 0 else 1])
         return balls.FUNCTIONS[op](self.of(x), bits)
+
+    def _external(self, function: External, args: list[Ball]) -> Ball:
+        columns = np.broadcast(*(np.asarray(arg.m, object) for arg in args))
+        values = []
+        for row in columns:
+            value = function.value(*(Ball(m, x.e, x.r, abs(m)) for m, x in zip(row, args, strict=True)))
+            assert not isinstance(value, Node)
+            values.append(self.constants.numbers.ball(value))
+        return balls.gathered(values, columns.shape, self.bits) if columns.shape else values[0]
 
     def _terms(self, node: Node) -> list[Ball]:
         parts = [self.grid[node.axis]] if node.op == "affine" else map(self.of, node.args)

@@ -33,6 +33,7 @@ class Bounds:
         self.nodes = ordered(root)
         self._place = {node: i for i, node in enumerate(self.nodes)}
         self._steps = [self._step(node) for node in self.nodes]
+        self.operations = sum(node.external.cost if node.external else 1 for node in self.nodes)
         self.cost = 2 * sum(1 + len(node.args) for node in self.nodes)
 
     def _step(self, node: Node) -> Step:
@@ -53,7 +54,7 @@ class Bounds:
         if node.op == "power":
             p, parity = exponent_form(node.data[0])
             return lambda known, _: enclosures.power(known[first], p, parity)
-        function = function_bounds.FUNCTIONS[node.op]
+        function = node.external.bound if node.external else function_bounds.FUNCTIONS[node.op]
         if len(places) == 1:
             return lambda known, _: function(known[first])
         return lambda known, _: function(*(known[i] for i in places))

@@ -25,7 +25,8 @@ from marginalize.precise.graph import Node
 _ELLIPSES = (1.5, 1.9, 2.5, 3.4, 5.0, 8.0, 14.0, 32.0, 128.0, 2048.0)
 _FIRST_ELLIPSE = 2
 _FLAT = 4.0  # a box whose bound is within exp(this) of its middle value shows the size of the integral
-_MOST_PROBES = 4000
+_DEEPEST_GUESS = 24.0
+_MOST_PROBES, _MOST_STALLS = 4000, 12
 
 
 def _width(side: Side) -> float:
@@ -103,21 +104,27 @@ def locate(patches: Sequence[Patch]) -> tuple[float, float]:
     """The logarithms of the mass of the heaviest box, roughly, and of a bound on the whole mass.
 
     The box with the largest bound is halved until that bound is nearly attained, so no peak is overlooked.
+    Where terms cancel the bounds close in slowly; then the answer is a guess below the bound.
     """
     order = itertools.count()
     heap = [(-patch.mass(box), next(order), patch, box) for patch in patches for box in patch.boxes]
     heapq.heapify(heap)
-    best = -inf
+    best, stalls = -inf, 0
     for _ in range(_MOST_PROBES):
         bound, _, patch, box = heap[0]
         middle = patch.enclose(tuple(map(_middle, box)))[-1].ceiling + _log_volume(box)
         if -bound < middle + _FLAT or -bound < -HUGE / 10:
             best = middle
             break
-        best = max(best, middle - 10) if middle < inf else best
+        best = max(best, middle - 4) if middle < inf else best
+        if stalls > _MOST_STALLS * len(box) and -bound < inf:
+            best = max(best, -bound - _DEEPEST_GUESS)
+            break
         heapq.heappop(heap)
-        for part in patch.split(box):
-            heapq.heappush(heap, (-patch.mass(part), next(order), patch, part))
+        parts = [(-patch.mass(part), next(order), patch, part) for part in patch.split(box)]
+        stalls += all(entry[0] < bound + 2 for entry in parts) and not patch.enclose(box)[-1].sign
+        for entry in parts:
+            heapq.heappush(heap, entry)
     return best, log_sum([-entry[0] for entry in heap])
 
 
@@ -129,6 +136,7 @@ class Cubature:
         self.constants = Constants(numbers)
         self.errors: list[float] = []  # logarithms
         self._guard = 14
+        self._degrees: set[int] = set()
 
     def parts(self, patch: Patch) -> Iterator[Ball]:
         stack = list(patch.boxes)
@@ -141,7 +149,7 @@ class Cubature:
                 continue
             need = mass - self.tolerance
             # A bound far above the integral's size is loose, and a smaller box will tighten it.
-            if not need < 2 * self.bits * LN2 + 40:
+            if not need < (self.numbers.bits - 24) * LN2:
                 stack += patch.split(box)
                 continue
             settled, change = self._settled(patch, box, real, need)
@@ -150,7 +158,7 @@ class Cubature:
                 stack += patch.split(box, plan)
             else:
                 self.errors.append(change)
-                yield self._integral(patch, box, plan, settled, min(need, self.bits * LN2))
+                yield self._integral(patch, box, plan, settled, need)
 
     def _settled(self, patch: Patch, box: Box, real: list[Enclosure], need: float) -> tuple[Settled, float]:
         """The nodes that their limits may stand in for, and the logarithm of what that changes."""
@@ -221,11 +229,15 @@ class Cubature:
         """Apply the rule, with more bits and then node by node while rounding exceeds the tolerance."""
         most, points = self.numbers.bits, math.prod(degrees)
         limits = {node: limit for node, (limit, _) in settled.items()}
-        size = operation_cost(self.bits) * len(patch.bounds.nodes)
-        self.effort.spend(max(degrees) * size, "computing Gauss rules")
+        size = operation_cost(self.bits) * patch.bounds.operations
+        for n in set(degrees) - self._degrees:  # as if no rule were kept, so that calls are reproducible
+            self.effort.spend(n * n * (0.3 + operation_cost(most) / 25), "computing Gauss rules")
+            self._degrees.add(n)
         panel, allowed = Panel(patch.axes, box, degrees, most), self.tolerance / LN2 + 1
         needed = max(int(need / LN2), 10)
         bits, best = min(needed + self._guard, most), None
+        if any(node.external for node in patch.bounds.nodes):
+            bits = most  # they take the error of an argument for cancellation of their own
         for singly in (False, False, True, True):
             share = 10 if singly else 0.4 / len(box) ** 2
             self.effort.spend(

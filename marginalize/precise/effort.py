@@ -13,6 +13,9 @@ class Effort:
         self.left = allowance
         self.spent = 0.0
 
+    def limit(self, units: float) -> None:
+        self.left = min(self.left, units)
+
     def spend(self, units: float, doing: str) -> None:
         self.left -= units
         self.spent += units

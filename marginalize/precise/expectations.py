@@ -1,21 +1,39 @@
 """An `Expectation` node as an integral over independent variables of unit scale."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from typing import Any
 
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise import lowering
 from marginalize.precise.balls import LN2, Imprecise
 from marginalize.precise.cells import require_nonnegative
-from marginalize.precise.constants import HALF, ONE, TWO, ZERO, Number, is_zero, log_size, may_be_zero, sign
+from marginalize.precise.constants import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    TWO,
+    ZERO,
+    Arithmetic,
+    Number,
+    is_zero,
+    log_size,
+    may_be_zero,
+    midpoint,
+    sign,
+)
 from marginalize.precise.graph import Node, Value
 from marginalize.precise.logistic import logistic_mean
+from marginalize.precise.nested import inner_mean
+from marginalize.precise.positive_stable import LARGEST_ALPHA, StableDensity
 from marginalize.precise.program import Code, Compiler, Scope
 from marginalize.precise.quadrature import Quadrature
 from marginalize.precise.roots import Range
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.laws import Density, Elliptical, Law, Normal
+from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
 
+Column = tuple[int, Number, list[Number]]  # of L, after its index and its pivot
 MAX_DIMENSION = 3
 _ALLOWANCE = {1: 5e4, 2: 4e6, 3: 3e7}  # effort added for each integral, by dimension
 
@@ -26,7 +44,7 @@ class Variable:
     span: Range
     variance: Number | None = None  # of a centred normal variable
     density: Value | None = None  # of any other
-    literal: bool = False  # a user's density, whose mass is not taken to be 1
+    literal: bool = False  # integrated even if unused: it is a user's density, or part of a joint one
 
 
 @dataclass
@@ -46,9 +64,9 @@ class Variables:
         return self.scope.graph.variable(axis)
 
     def normal(self, name: str, variance: Number) -> Value:
-        """A centred normal effect. Scaling by a power of two keeps rational coefficients rational."""
+        """A centred normal effect."""
         numbers = self.scope.graph.numbers
-        scale = numbers.power(TWO, Fraction(round(log_size(variance) / (2 * LN2))))
+        scale = _scale_near(variance, numbers)
         unit = Variable(name, Range(None, None), numbers.divide(variance, numbers.times(scale, scale)))
         return self.scope.graph.scale(scale, self.add(unit))
 
@@ -108,6 +126,23 @@ class Standardised:
         return {name: path(inner) for name, path in self.paths.items()} if self.paths else values
 
 
+class Stable(Standardised):
+    """One dimension where the density's series is practical, in place of the two of Kanter's form."""
+
+    def __init__(self, law: Law, compiler: Compiler) -> None:
+        super().__init__(law, compiler)
+        self.name, self.alpha = law.effects[0].name, compiler.code(law.parameters["alpha"])
+
+    def bind(self, variables: Variables) -> dict[str, Value]:
+        scope = variables.scope
+        if midpoint(alpha := number_from(self.alpha, scope)) > LARGEST_ALPHA:
+            return super().bind(variables)
+        density = StableDensity(scope.graph, alpha, scope.effort).of(
+            scope.graph.variable(variables.next_axis)
+        )
+        return {self.name: variables.add(Variable(self.name, Range(None, None), None, density))}
+
+
 class Correlated:
     """A normal or t law. Its matrix is factored as L D L' at the point, which decides the rank exactly."""
 
@@ -115,8 +150,7 @@ class Correlated:
         self.names = [effect.name for effect in law.effects]
         self.centre = [compiler.code(entry) for entry in law.centre]
         self.matrix = [[compiler.code(entry) for entry in row] for row in law.matrix]
-        self.units = [] if isinstance(law, Normal) else [Unit(unit, compiler) for unit in law.spherical()]
-        self.radius = compiler.code(law.radius())
+        self.df = compiler.code(law.df) if isinstance(law, StudentT) else None
 
     def bind(self, variables: Variables) -> dict[str, Value]:
         scope, graph = variables.scope, variables.scope.graph
@@ -125,12 +159,8 @@ class Correlated:
             raise ModelError(
                 f"the matrix in the law of {', '.join(self.names)} must be positive semidefinite"
             )
-        if self.units:
-            values = {unit.name: unit.bind(variables) for unit in self.units}
-            radius = self.radius(replace(scope, values=values, known={}))
-            parts = [
-                graph.product(graph.power(d, HALF), radius, values[self.names[j]]) for j, d, _ in columns
-            ]
+        if self.df and columns:
+            parts = self._student(variables, columns, number_from(self.df, scope))
         else:
             parts = [variables.normal(self.names[j], pivot) for j, pivot, _ in columns]
         return {
@@ -140,9 +170,49 @@ class Correlated:
             for i, (name, centre) in enumerate(zip(self.names, self.centre, strict=True))
         }
 
+    def _student(self, variables: Variables, columns: list[Column], df: Number) -> list[Value]:
+        """The components that L combines, for a t law. Its density goes as (1 + Q/df)**-((df + rank)/2).
 
-def factorise(rest: list[list[Number]], scope: Scope) -> list[tuple[int, Number, list[Number]]] | None:
-    """The index, pivot and column of L for each positive pivot; None unless positive semidefinite.
+        The variables are the effects themselves, scaled, so that a link of one effect is steep along one
+        axis only, and no mixing variable adds a dimension.
+        """
+        scope, graph, rank = variables.scope, variables.scope.graph, Fraction(len(columns))
+        parts: list[Value] = []
+        squares, sides, height = [], [], []
+        for i, (j, pivot, _) in enumerate(columns):
+            variance = number_from(self.matrix[j][j], scope)
+            scale = _scale_near(variance, graph.numbers)
+            effect = graph.scale(scale, graph.variable(variables.next_axis + i))
+            parts.append(
+                graph.combine([(ONE, effect), *((-c[2][j], z) for c, z in zip(columns, parts, strict=False))])
+            )
+            squares.append(
+                graph.product(graph.power(parts[-1], TWO), graph.power(graph.product(pivot, df), MINUS_ONE))
+            )
+            # Q is at least the mean of the squared standardised effects, and a mean at least the geometric one.
+            side = graph.product(
+                graph.power(effect, TWO), graph.power(graph.product(variance, df), MINUS_ONE)
+            )
+            sides.append(graph.power(graph.add(ONE, side), 1 / rank))
+            height += [scale, graph.power(graph.product(pivot, df, graph.numbers.named("pi")), -HALF)]
+        base, power = graph.node(graph.add(ONE, *squares)), graph.scale(HALF, graph.add(df, rank))
+        graph.floors[base] = graph.product(*sides)
+        gammas = graph.subtract(*(graph.function("loggamma", x) for x in (power, graph.scale(HALF, df))))
+        density = graph.product(
+            *height, graph.function("exp", gammas), graph.power(base, graph.scale(MINUS_ONE, power))
+        )
+        for i, (j, _, _) in enumerate(columns):
+            variables.add(Variable(self.names[j], Range(None, None), None, ONE if i else density, rank > 1))
+        return parts
+
+
+def _scale_near(variance: Number, numbers: Arithmetic) -> Number:
+    """A power of two near the standard deviation. Unlike that, it keeps rational coefficients rational."""
+    return numbers.power(TWO, Fraction(round(log_size(variance) / (2 * LN2))))
+
+
+def factorise(rest: list[list[Number]], scope: Scope) -> list[Column] | None:
+    """The column of L for each positive pivot; None unless positive semidefinite.
 
     With irrational entries, a pivot that has cancelled to far below the digits asked for counts as zero.
     """
@@ -172,12 +242,15 @@ def factorise(rest: list[list[Number]], scope: Scope) -> list[tuple[int, Number,
     return columns
 
 
+def _reader(law: Law) -> Callable[[Any, Compiler], Correlated | Standardised]:
+    if isinstance(law, Elliptical):
+        return Correlated
+    return Stable if isinstance(law, LogPositiveStable) else Standardised
+
+
 def compile_expectation(node: Expectation, compiler: Compiler) -> Code:
     integrand = compiler.code(node.integrand)
-    laws = [
-        Correlated(law, compiler) if isinstance(law, Elliptical) else Standardised(law, compiler)
-        for law in node.laws
-    ]
+    laws = [_reader(law)(law, compiler) for law in node.laws]
 
     def mean(scope: Scope) -> Value:
         variables, values = Variables(scope), dict(scope.values)
@@ -196,14 +269,20 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     live = {axis: v for axis, v in variables.by_axis.items() if used >> axis & 1 or v.literal}
     if not live:
         return integrand
-    if used & ((1 << scope.axes) - 1):
-        raise AccuracyError("quadrature cannot take an inner expectation that depends on outer effects")
+    ranges = {axis: variable.span for axis, variable in live.items()}
+    if any(graph.node(variable.density or ONE).axes % (1 << scope.axes) for variable in live.values()):
+        raise AccuracyError("quadrature cannot take a law whose shape depends on a random effect")
+    if used % (1 << scope.axes):
+        density = graph.product(*map(variables.density, live))
+        # The outer integral has had its allowance, which its inner ones share.
+        again = replace(variables, scope=replace(scope, bits=scope.bits + 24, grants=False))
+        return inner_mean(graph, graph.node(integrand), density, ranges, lambda f: _integrate(f, again))
     if len(live) > MAX_DIMENSION:
         raise AccuracyError(
             f"the expectation has {len(live)} dimensions, and quadrature takes at most {MAX_DIMENSION}: "
             "`estimate()` gives a quasi-Monte Carlo value with its standard error"
         )
-    if not scope.careful:
+    if scope.grants:
         scope.effort.left += _ALLOWANCE[len(live)]
     if len(live) == 1 and (variance := next(iter(live.values())).variance) is not None:
         value = logistic_mean(graph.node(integrand), variance, graph.numbers, scope.bits, scope.effort)
@@ -212,6 +291,6 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     names = [""] * scope.axes + [variable.name for variable in variables.by_axis.values()]
     return Quadrature(graph, names, scope.bits, scope.effort).integral(
         graph.product(integrand, *map(variables.density, live)),
-        {axis: variable.span for axis, variable in live.items()},
+        ranges,
         heavy=[axis for axis, variable in live.items() if variable.variance is None],
     )

@@ -25,6 +25,7 @@ from marginalize.symbolic.functions import OwenT, Phi2
 _KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
 _GUARD_BITS = 10  # spent on the errors of many panels and operations
 _ALLOWANCE = 8e6
+_ALLOWANCE_NEAR_ZERO = 2e6  # less, as no effort settles an exact zero
 # The most bits that cancellation may take: 1 - expit(700)**2 takes a thousand, and a variance there twice that.
 _MOST_LOST = 4096
 _MOST_LOST_ELEMENTARY = 2**16
@@ -44,7 +45,14 @@ class Attempts:
         effort = Effort(_ALLOWANCE * max(1.0, min(operation_cost(self.bits) / 4, 12)))
         while True:
             bits, self.short = self.bits + self.lost, 0
-            yield Scope(Graph(bits + SPARE_BITS), self.point, bits, effort, careful=self.lost > 0)
+            yield Scope(
+                Graph(bits + SPARE_BITS),
+                self.point,
+                bits,
+                effort,
+                careful=self.lost > 0,
+                grants=not self.lost,
+            )
             if self.lost >= self.most_lost:
                 return
             step = max(self.short + _GUARD_BITS, self.lost // 4) if self.short else max(self.lost, 64)
@@ -91,6 +99,8 @@ class Formula:
             elif may_vanish and symmetry.vanishes(self._expr, point):
                 return self._result(Ball(0, 0, 0, 0), digits)
             else:
+                if may_vanish:
+                    scope.effort.limit(_ALLOWANCE_NEAR_ZERO + 8 * scope.effort.spent)
                 bound = mpmath.nstr(_number(ball.top + ball.r, ball.e), 2)
                 problem, may_vanish = f"the value is below {bound} in size and may be exactly zero", False
         raise AccuracyError(f"cannot deliver {digits:,} digits: {problem}; {attempts.tried()}")

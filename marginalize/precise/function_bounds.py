@@ -62,6 +62,10 @@ def log1p(z: Enclosure) -> Enclosure:
     return _small(z) if z.ceiling < SMALL else _keeping_sign(log(total([z, ONE])), z)
 
 
+def softplus(z: Enclosure) -> Enclosure:
+    return total([z, log1p(exp(-z))]) if z.low > 0 else log1p(exp(z))
+
+
 def _log_expit(x: float) -> float:
     return min(x, 0) - math.log1p(math.exp(-abs(x)))
 
@@ -191,6 +195,7 @@ def select(guard: Enclosure, below: Enclosure, at: Enclosure, above: Enclosure) 
 
 FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
     **{f.__name__: f for f in (exp, expm1, log, log1p, expit, atan, acot, sin, cos, log_factorial)},
+    "softplus": softplus,
     "select": select,
     "Phi": normal_cdf,
 }

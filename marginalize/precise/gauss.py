@@ -8,6 +8,8 @@ import numpy as np
 from mpmath.libmp import MPZ
 from numpy.typing import NDArray
 
+from marginalize.precise.series import native
+
 Integers = NDArray[np.object_]
 
 # Few enough degrees that rules are reused, and close enough that few nodes are wasted.
@@ -45,7 +47,7 @@ def rule(n: int, bits: int) -> tuple[Integers, Integers]:
         x = x - step
     gap = (1 << point) - (x * x >> point)
     weights = (2 << (3 * point + bits)) // (gap * slope * slope)
-    x >>= point - bits
+    x, weights = (np.array([native(v, bits) for v in part], object) for part in (x >> point - bits, weights))
     return np.concatenate([-x[::-1], x]), np.concatenate([weights[::-1], weights])
 
 

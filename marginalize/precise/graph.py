@@ -1,6 +1,7 @@
 """An integrand at a point: a graph of a few kinds of operation, with the point's numbers folded in."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -19,6 +20,16 @@ from marginalize.precise.constants import (
     may_be_zero,
     sign,
 )
+from marginalize.precise.enclosures import Enclosure
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    """A function that brings its own values and enclosures. `cost` is that of a value, in operations."""
+
+    value: Callable[..., "Value"]
+    bound: Callable[..., Enclosure]
+    cost: float
 
 
 class Node:
@@ -32,13 +43,14 @@ class Node:
     | product | factors | |
     | power | base | the exponent |
     | select | a guard, and the values where it is negative, zero and positive | |
-    | the name of a function | its arguments | |
+    | the name of a function, or external | its arguments | |
     """
 
-    __slots__ = ("args", "axes", "data", "op", "serial")
+    __slots__ = ("args", "axes", "data", "external", "op", "serial")
 
     def __init__(self, op: str, args: tuple["Node", ...], data: tuple[Any, ...], axes: int, serial: int):
         self.op, self.args, self.data, self.axes, self.serial = op, args, data, axes, serial
+        self.external: External | None = None
 
     @property
     def axis(self) -> int:
@@ -79,6 +91,7 @@ class Graph:
 
     def __init__(self, bits: int) -> None:
         self.numbers = Arithmetic(bits)
+        self.floors: dict[Node, Value] = {}  # simpler lower bounds, where a node's maker knows one
         self._nodes: dict[Hashable, Node] = {}
 
     def _node(self, op: str, args: Iterable[Node], data: tuple[Number, ...] = (), axes: int = 0) -> Node:
@@ -224,11 +237,22 @@ class Graph:
         if len(numbers) == len(args):
             return self.numbers.function(name, *numbers)
         x = self.node(args[0])
+        if name == "log1p" and x.op == "exp":
+            return self._node("softplus", x.args)
+        if name == "log" and x.op == "expit":
+            return self.scale(MINUS_ONE, self.function("softplus", self.scale(MINUS_ONE, x.args[0])))
         if name == "log" and x.op == "exp":
             return x.args[0]
         if name == "log" and _is_scaled(x) and sign(x.data[1]) > 0:
             return self.add(self.function("log", x.data[1]), self.function("log", x.args[0]))
         return self._node(name, map(self.node, args))
+
+    def external(self, function: External, *args: Value) -> Value:
+        if not any(isinstance(arg, Node) for arg in args):
+            return function.value(*args)
+        node = self._node(f"external {id(function)}", map(self.node, args))
+        node.external = function
+        return node
 
     def select(self, guard: Value, below: Value, at: Value, above: Value) -> Value:
         if not isinstance(guard, Node):
@@ -248,6 +272,8 @@ class Graph:
             return self.power(args[0], node.data[0])
         if node.op == "product":
             return self.product(*args)
+        if node.external:
+            return self.external(node.external, *args)
         return self.select(*args) if node.op == "select" else self.function(node.op, *args)
 
     def rewritten(self, root: Value, rule: Callable[[Node, Callable[[Node], Value]], Value | None]) -> Value:

@@ -13,11 +13,12 @@ from math import inf
 
 from marginalize.errors import AccuracyError, DivergentError
 from marginalize.precise import asymptotics
+from marginalize.precise.bounds import Bounds, interval
 from marginalize.precise.cells import Cell, Cutter
 from marginalize.precise.constants import MINUS_ONE, ONE, Number, midpoint
 from marginalize.precise.cubature import Patch, locate
 from marginalize.precise.effort import Effort
-from marginalize.precise.enclosures import log_sum
+from marginalize.precise.enclosures import constant, log_sum
 from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
 from marginalize.precise.increments import Near
 from marginalize.precise.majorants import Majorant
@@ -139,10 +140,29 @@ class Layout:
 
     def own_tail(self, end: End, depth: float) -> float:
         if (end, depth) not in self._tails:
-            mapped = end.mapped(self.graph, self._factor(end.axis), _LEAD)
-            self.effort.spend(40 * len(ordered(mapped)), "bounding the tails of the integrand")
-            self._tails[end, depth] = asymptotics.Expansion(depth + _LOG_LEAD).log_integral(mapped)
+            function, bound = self.graph.node(self._factor(end.axis)), inf
+            if end.origin is None and not depth and unscaled(function).op == "product":
+                bound = self._quick_tail(end, function)
+            self._tails[end, depth] = bound if bound < -_FAR else self._series_tail(end, function, depth)
         return self._tails[end, depth]
+
+    def _series_tail(self, end: End, function: Value, depth: float) -> float:
+        mapped = end.mapped(self.graph, function, _LEAD)
+        self.effort.spend(40 * len(ordered(mapped)), "bounding the tails of the integrand")
+        return asymptotics.Expansion(depth + _LOG_LEAD).log_integral(mapped)
+
+    def _quick_tail(self, end: End, function: Node) -> float:
+        """Against a light tail, the bounded factors need no series."""
+        product, bounds = unscaled(function), Bounds(function)
+        if not any(factor.op == "exp" for factor in product.args):
+            return inf
+        edge = float(min(abs(end.size), _FARTHEST))
+        region = {end.axis: interval(edge, inf) if end.size > 0 else interval(-inf, -edge)}
+        sizes = {node: z.ceiling for node, z in zip(bounds.nodes, bounds.real(region), strict=True)}
+        kept = [factor for factor in product.args if factor.op == "exp" or sizes[factor] == inf]
+        rest = sum(sizes[factor] for factor in product.args if factor not in kept)
+        scale = 0.0 if product is function else constant(function.data[1]).ceiling
+        return scale + rest + self._series_tail(end, self.graph.product(*kept), 0.0)
 
     def tail(self, end: End, depth: float) -> float:
         """A bound on the logarithm of the integral of |f| beyond a depth."""

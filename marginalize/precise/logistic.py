@@ -18,9 +18,21 @@ from mpmath.libmp.libelefun import cos_sin_fixed, exp_fixed, ln2_fixed, pi_fixed
 
 from marginalize.precise import balls
 from marginalize.precise.balls import LN2, Ball
-from marginalize.precise.constants import HALF, MINUS_ONE, ONE, ZERO, Arithmetic, Number, is_whole, log_size
+from marginalize.precise.constants import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Arithmetic,
+    Number,
+    is_whole,
+    is_zero,
+    log_size,
+    may_be_zero,
+    sign,
+)
 from marginalize.precise.effort import Effort, operation_cost
-from marginalize.precise.graph import Node, ordered
+from marginalize.precise.graph import Node, ordered, unscaled
 
 Polynomial = dict[tuple[int, int], Number]  # by the powers of expit and of the variable
 _HIGHEST_DEGREE = 12
@@ -39,15 +51,29 @@ def logistic_mean(
     links = [node for node in ordered(integrand) if node.op == "expit"]
     if not links or links[0].args[0].op != "affine":
         return None
-    mu, slope = links[0].args[0].data
-    if (polynomial := _polynomial(integrand, links[0].args[0], numbers)) is None:
+    predictor, root = links[0].args[0], unscaled(integrand)
+    mu, slope = predictor.data
+    # p is the link or its complement, whichever is small, so that exact coefficients show how small.
+    flipped = not may_be_zero(mu) and sign(mu) > 0
+    if (polynomial := _polynomial(root, predictor, flipped, numbers)) is None:
         return None
+    if flipped:
+        mu, slope = -mu, -slope
     sd = numbers.power(variance, HALF)
     sigma = numbers.ball(numbers.times(slope, sd))
     if sigma.m < 0:
         sd, sigma = -sd, -sigma
     if not _SIGMAS[0] < log_size(sigma) < _SIGMAS[1] or log_size(mu) > _LARGEST_MEAN:
         return None
+    factor = ONE if root is integrand else integrand.data[1]
+    lowest = min((k for (k, _), c in polynomial.items() if not is_zero(c)), default=0)
+    if log_size(mu) > 2 and (tilt := min(lowest, round(math.exp(log_size(mu) - 2 * log_size(sigma))))):
+        # p**k = exp(k eta) (1 - p)**k, and the exponential moves the normal law to where the mass is.
+        step = numbers.times(Fraction(tilt), numbers.times(slope, variance))
+        rise = numbers.times(slope, step)
+        exponent = numbers.times(Fraction(tilt), numbers.add(mu, numbers.times(HALF, rise)))
+        factor = numbers.times(factor, numbers.function("exp", exponent))
+        mu, polynomial = numbers.add(mu, rise), _tilted(polynomial, tilt, step, numbers)
     plain, weight = _by_parts(polynomial, sd, sigma, numbers)
     if not weight:
         return None
@@ -60,30 +86,41 @@ def logistic_mean(
         value = numbers.ball(numbers.add(plain, _mean(numbers.ball(mu), sigma, weight, working)))
         short = bits - (value.magnitude - value.error_magnitude)
         if short <= 0:
-            return value
+            return numbers.times(factor, value)
         if abs(value.m) <= 2 * value.r or extra + short > numbers.bits - bits:
             break
         extra += short + 4
     return None
 
 
-def _polynomial(root: Node, predictor: Node, numbers: Arithmetic) -> Polynomial | None:
-    def times(a: Polynomial, b: Polynomial) -> Polynomial:
-        result: Polynomial = {}
-        for (i, j), c in a.items():
-            for (k, n), d in b.items():
-                result[i + k, j + n] = numbers.add(result.get((i + k, j + n), ZERO), numbers.times(c, d))
-        return result
+def _times(a: Polynomial, b: Polynomial, numbers: Arithmetic) -> Polynomial:
+    result: Polynomial = {}
+    for (i, j), c in a.items():
+        for (k, n), d in b.items():
+            result[i + k, j + n] = numbers.add(result.get((i + k, j + n), ZERO), numbers.times(c, d))
+    return result
 
+
+def _tilted(polynomial: Polynomial, tilt: int, step: Number, numbers: Arithmetic) -> Polynomial:
+    """With (1 - p)**tilt in place of a factor p**tilt, and the variable moved on by `step`."""
+    moved: Polynomial = {}
+    for (k, j), c in polynomial.items():
+        for n in range(j + 1 if k >= tilt else 0):
+            part = numbers.times(Fraction(math.comb(j, n)), numbers.power(step, Fraction(j - n)))
+            moved[k - tilt, n] = numbers.add(moved.get((k - tilt, n), ZERO), numbers.times(c, part))
+    return _times(moved, {(k, 0): Fraction((-1) ** k * math.comb(tilt, k)) for k in range(tilt + 1)}, numbers)
+
+
+def _polynomial(root: Node, predictor: Node, flipped: bool, numbers: Arithmetic) -> Polynomial | None:
     known: dict[Node, Polynomial] = {}
     for node in ordered(root):
         result: Polynomial = {(0, 0): ONE}
         if node.op == "affine":
             result = {(0, 0): node.data[0], (0, 1): node.data[1]}
-        elif node.op == "expit" and node.args[0] is predictor:
-            result = {(1, 0): ONE}
-        elif node.op == "expit" and node.args[0].op == "affine" and _are_opposite(node.args[0], predictor):
-            result[1, 0] = MINUS_ONE
+        elif node.op == "expit" and (
+            (same := node.args[0] is predictor) or _are_opposite(node.args[0], predictor)
+        ):
+            result = {(0, 0): ONE, (1, 0): MINUS_ONE} if same == flipped else {(1, 0): ONE}
         elif node.op == "sum":
             result = {(0, 0): node.data[0]}
             for k, term in node.terms():
@@ -93,7 +130,7 @@ def _polynomial(root: Node, predictor: Node, numbers: Arithmetic) -> Polynomial 
             node.op == "power" and is_whole(node.data[0]) and 0 < node.data[0] <= _HIGHEST_DEGREE
         ):
             for factor in node.args * (int(node.data[0]) if node.data else 1):
-                result = times(result, known[factor])
+                result = _times(result, known[factor], numbers)
         else:
             return None
         if max(map(sum, result)) > _HIGHEST_DEGREE:
@@ -111,7 +148,7 @@ def _are_opposite(a: Node, b: Node) -> bool:
             return bool(abs(gap.m) <= gap.r and x.r << 60 < x.top)
         return isinstance(x, Fraction) and x == -y
 
-    return all(map(opposite, a.data, b.data))
+    return a.op == "affine" and all(map(opposite, a.data, b.data))
 
 
 def _by_parts(

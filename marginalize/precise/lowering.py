@@ -4,7 +4,8 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from marginalize.errors import AccuracyError
-from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO
+from marginalize.precise import externals
+from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO, Number, is_zero, may_be_zero, sign
 from marginalize.precise.graph import Graph, Node, Value, unscaled
 
 Lowering = Callable[..., Value]
@@ -84,6 +85,11 @@ _VARYING: dict[str, Lowering] = {
     "atanh": lambda g, x: g.combine([(k / 2, g.function("log1p", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
     "erf": lambda g, x: g.subtract(ONE, _erfc(g, x)),
     "erfc": _erfc,
+    "Phi2": externals.bivariate_cdf,
+    "OwenT": externals.owen_t,
+    "polygamma": externals.polygamma,
+    "besselk": externals.bessel_k,
+    "zeta": externals.zeta,
     "gamma": _gamma,
     "loggamma": lambda g, x: g.subtract(g.function("log_factorial", x), g.function("log", x)),
     "beta": lambda g, a, b: _quotient(g, g.product(_gamma(g, a), _gamma(g, b)), _gamma(g, g.add(a, b))),
@@ -102,6 +108,44 @@ def applied(g: Graph, name: str, *args: Value) -> Value:
     if name not in _VARYING:
         raise AccuracyError(f"quadrature cannot bound {name.split()[0]} of a random effect")
     return _VARYING[name](g, *args)
+
+
+def added(g: Graph, *terms: Value) -> Value:
+    """The sum, with 1 - (1 + y)**p and its kin, the chance of a positive count, as -expm1(p log1p(y))."""
+    node = g.add(*terms)
+    if not isinstance(node, Node) or node.op != "sum" or len(node.args) > 1 or is_zero(node.data[0]):
+        return node
+    (offset, k), (term,) = node.data, node.args
+    if term.op in ("power", "product", "exp") and (form := _about_limit(g, term)):
+        limit, logarithm = form
+        if may_be_zero(g.numbers.add(offset, g.numbers.times(k, limit))):
+            return g.scale(-offset, g.function("expm1", logarithm))
+    return node
+
+
+def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
+    """A positive function as limit * exp(something that does not cancel as it tends to 0)."""
+    if node.op in ("exp", "expit"):
+        return ONE, g.function("log", node)
+    if node.op == "sum":
+        offset = node.data[0]
+        if not all(not may_be_zero(k) and sign(k) > 0 for k in node.data):
+            return None
+        if all(term.op in ("exp", "expit", "softplus") for term in node.args):
+            return offset, g.function(
+                "log1p", g.combine([(g.numbers.divide(k, offset), t) for k, t in node.terms()])
+            )
+    if node.op not in ("power", "product"):
+        return None
+    limit: Number = ONE
+    logarithms = []
+    for factor in node.args:
+        if (form := _about_limit(g, factor)) is None:
+            return None
+        limit = g.numbers.times(limit, form[0])
+        logarithms.append(form[1])
+    p = node.data[0] if node.data else ONE
+    return g.numbers.power(limit, p), g.scale(p, g.add(*logarithms))
 
 
 def careful_log(g: Graph, x: Value) -> Value:

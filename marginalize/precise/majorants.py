@@ -33,6 +33,8 @@ class Majorant:
             return self.of(node.args[0], graph.numbers.times(p, node.data[0]))
         if node.op == "exp":
             return self._exponential(graph.node(graph.scale(p, node.args[0])))
+        if node in graph.floors and sign(p) < 0:
+            return self.of(graph.floors[node], p)
         z = Bounds(node).real(self.region)[-1]
         size = z.ceiling if sign(p) > 0 else z.floor
         if abs(size) < HUGE / 10:
@@ -88,6 +90,8 @@ class Majorant:
             return [*offset, *(self.graph.scale(k, term) for k, term in node.terms())]
         if node.op == "select":
             return [node.args[1], node.args[3]]
+        if node.op == "softplus":
+            return [ONE, x]
         if node.op == "expm1":
             return [ONE, self.graph.function("exp", x)]
         if node.op == "log_factorial" and self._is_positive(x):
@@ -99,7 +103,7 @@ class Majorant:
     def _reciprocal_above(self, node: Node) -> list[Value]:
         """Functions whose sizes add up to at least 1/|node|."""
         graph, x = self.graph, node.args[0]
-        if node.op == "expit":
+        if node.op in ("expit", "softplus"):
             return [ONE, graph.function("exp", graph.scale(MINUS_ONE, x))]
         if node.op in ("expm1", "log1p", "atan"):
             return [TWO, graph.product(TWO, graph.power(x, MINUS_ONE))]
@@ -118,7 +122,7 @@ class Majorant:
         if node.axes.bit_count() < 2:
             return [graph.function("log", self._absolute(node))]
         x = node.args[0]
-        if node.op in ("exp", "expit", "acot", "Phi"):
+        if node.op in ("exp", "expit", "softplus", "acot", "Phi"):
             return [Fraction(3), graph.power(x, TWO) if node.op == "Phi" else x]
         if node.op == "power":
             return [graph.scale(node.data[0], part) for part in self._logarithm(x)]

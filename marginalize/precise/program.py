@@ -32,6 +32,7 @@ class Scope:
     bits: int
     effort: Effort
     careful: bool = False
+    grants: bool = True  # whether each integral adds its allowance to the effort
     axes: int = 0  # how many variables enclosing expectations have taken
     known: dict["Code", Value] = field(default_factory=dict)
 
@@ -80,7 +81,7 @@ class Compiler:
     def _call(self, name: str, args: list[Basic]) -> Code:
         codes = [self.code(arg) for arg in args]
         if name == "Add":
-            return lambda scope: scope.graph.add(*[code(scope) for code in codes])
+            return lambda scope: lowering.added(scope.graph, *[code(scope) for code in codes])
         if name == "Mul":
             return lambda scope: scope.graph.product(*[code(scope) for code in codes])
         if name == "Pow":

@@ -23,7 +23,11 @@ class Reference:
     def __str__(self) -> str:
         if not self.value:
             return "0"
-        return to_str(self.value._mpf_, self.digits, strip_zeros=False).replace(".e", "e").removesuffix(".")
+        return (
+            to_str(self.value._mpf_, self.digits, strip_zeros=False, min_fixed=-7)
+            .replace(".e", "e")
+            .removesuffix(".")
+        )
 
     __repr__ = __str__
 

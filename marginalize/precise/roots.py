@@ -16,7 +16,7 @@ from marginalize.precise.effort import Effort
 from marginalize.precise.enclosures import Enclosure, constant, meet, polar, rectangle
 from marginalize.precise.graph import Graph, Node, Value, unscaled
 
-_POSITIVE = ("exp", "expit", "Phi", "acot")
+_POSITIVE = ("exp", "expit", "Phi", "acot", "softplus")
 _SAME_ZEROS = ("expm1", "log1p", "atan")
 # An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
 _OSCILLATION_REACH = 48.0

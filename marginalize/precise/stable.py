@@ -55,11 +55,8 @@ def _rewritten(node: Basic) -> Basic:
         and isinstance(rest := _less_one(node.base), exp)
     ):
         return expit(-rest.args[0]) ** -node.exp
-    if isinstance(node, sympy.log):
-        if isinstance(node.args[0], expit):
-            return -log1p(exp(-node.args[0].args[0]))
-        if (rest := _less_one(node.args[0])) is not None:
-            return log1p(rest)
+    if isinstance(node, sympy.log) and (rest := _less_one(node.args[0])) is not None:
+        return log1p(rest)
     if node.is_Mul and (growths := [factor for factor in node.args if isinstance(factor, exp)]):
         for factor in node.args:
             base, power = factor.as_base_exp()

@@ -1,0 +1,186 @@
+"""Every error bound rests on these: enclosures, series at infinity and balls must hold the true values."""
+
+import math
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from marginalize.precise import gauss
+from marginalize.precise.asymptotics import Expansion
+from marginalize.precise.balls import Ball, Imprecise
+from marginalize.precise.blocks import Constants, Values
+from marginalize.precise.bounds import Bounds, interval
+from marginalize.precise.enclosures import Singular
+from marginalize.precise.graph import Graph, Node
+
+mp = mpmath.MPContext()
+mp.dps = 90
+
+
+class TooLarge(Exception):
+    pass
+
+
+def exp(x):
+    if abs(x) > 1e8:
+        raise TooLarge
+    return mp.exp(x)
+
+
+def wave(function):
+    return lambda x: function(x) + 0 * exp(x)
+
+
+def atan(z):
+    """Continued from the real line, as long as the path stays clear of +-i."""
+    return mp.atan(z) if abs(z) < 1 else mp.sign(z.real) * mp.pi / 2 - mp.atan(1 / z)
+
+
+TRUE = {
+    "exp": exp,
+    "expm1": wave(mp.expm1),
+    "expit": lambda z: 1 / (1 + exp(-z)),
+    "softplus": lambda z: z + mp.log1p(exp(-z)) if z.real > 0 else mp.log1p(exp(z)),
+    "Phi": wave(lambda z: mp.erfc(-z / mp.sqrt(2)) / 2),
+    "atan": atan,
+    "acot": lambda z: mp.pi / 2 - atan(z),
+    "sin": wave(mp.sin),
+    "cos": wave(mp.cos),
+}
+numbers = st.builds(Fraction, st.integers(-40, 40).filter(bool), st.sampled_from([1, 3, 10, 50]))
+trees = st.recursive(
+    st.tuples(st.just("affine"), numbers, numbers),
+    lambda parts: st.one_of(
+        st.tuples(st.sampled_from(sorted(TRUE)), parts),
+        st.tuples(st.sampled_from(["add", "times"]), parts, parts),
+        st.tuples(st.just("shift"), parts, numbers, numbers),
+        st.tuples(st.just("power"), parts, st.sampled_from([-2, -1, 2, 3])),
+        st.tuples(st.sampled_from(["root", "log", "log_factorial"]), parts),
+    ),
+    max_leaves=4,
+)
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+
+
+def build(g, tree, x):
+    kind, *args = tree
+    if kind == "affine":
+        return g.add(args[0], g.scale(args[1], x))
+    y = build(g, args[0], x)
+    if kind in ("add", "times"):
+        return (g.add if kind == "add" else g.product)(y, build(g, args[1], x))
+    if kind == "shift":
+        return g.add(args[1], g.scale(args[2], y))
+    if kind == "power":
+        return g.power(y, Fraction(args[1])) if isinstance(y, Node) else y
+    if kind in TRUE:
+        return g.function(kind, y)
+    positive = g.add(Fraction(1, 5), g.power(y, Fraction(2)))
+    return g.power(positive, Fraction(-3, 7)) if kind == "root" else g.function(kind, positive)
+
+
+def number(x):
+    return mp.ldexp(int(x.m), x.e) if isinstance(x, Ball) else mp.mpf(x.numerator) / x.denominator
+
+
+def true(node, z):
+    """The node by mpmath's own complex functions."""
+    args, data = [true(arg, z) for arg in node.args], [number(x) for x in node.data]
+    if node.op in ("constant", "affine", "sum"):
+        return data[0] + mp.fdot(data[1:], [z] if node.op == "affine" else args)
+    if node.op in ("product", "power"):
+        return mp.fprod(args) if node.op == "product" else args[0] ** data[0]
+    if node.op == "log_factorial":
+        return wave(mp.loggamma)(1 + args[0])
+    if node.op == "log" and args[0].real < 0:
+        raise TooLarge  # the continued branch may not be the principal one
+    return mp.log(args[0]) if node.op == "log" else TRUE[node.op](args[0])
+
+
+@seeded
+@given(trees, st.floats(-12, 12), st.sampled_from([0.01, 0.3, 2.0]), st.sampled_from([0.0, 0.02, 0.4, 2.5]))
+def test_an_enclosure_holds_the_values_in_its_region(tree, centre, radius, height):
+    g = Graph(300)
+    node = g.node(build(g, tree, g.variable(0)))
+    try:
+        bounds = Bounds(node)
+        known = dict(
+            zip(
+                bounds.nodes,
+                bounds.real({0: interval(centre - radius, centre + radius, height)}),
+                strict=True,
+            )
+        )
+        if any(n.op in ("atan", "acot") and 1.5 < known[n.args[0]].angle < math.inf for n in known):
+            return  # the continued branch may not be the principal one
+        z = known[node]
+        points = [mp.mpc(centre + a * radius, b * height) for a in (-1, -0.4, 0.1, 1) for b in (0, 0.6, 1)]
+        values = [true(node, point) for point in points]
+    except (Singular, TooLarge, ZeroDivisionError):
+        return
+    for value in values:
+        slack = 1e-9 * abs(value) + mp.mpf(1e-80)
+        assert z.low - slack <= value.real <= z.high + slack
+        assert abs(value.imag) <= z.imag + slack
+        if abs(value) > 1e-70:
+            assert z.floor - 1e-6 <= mp.log(abs(value)) <= z.ceiling + 1e-6
+            assert not z.sign or abs(mp.arg(z.sign * value)) <= z.angle + 1e-9
+
+
+@seeded
+@given(trees, st.sampled_from([1.4, 3.0, 8.0]), st.sampled_from([(1, 1), (-1, 1), (1, -1)]))
+def test_a_series_holds_from_its_start_on(tree, start, signs):
+    g = Graph(300)
+    t = g.scale(Fraction(signs[0]), g.function("exp", g.scale(Fraction(signs[1]), g.variable(0))))
+    node = g.node(build(g, tree, t))
+
+    def log_of(monomial, x):
+        return mp.fsum(number(c) * (mp.log(x) if key is None else exp(log_of(key, x))) for key, c in monomial)
+
+    for from_below in (False, True):
+        expansion = Expansion(start, from_below)
+        lead, z = expansion.leading(expansion.of(node))
+        for x in (start, start + 0.3, 2 * start, 3 * start):
+            try:
+                value = true(node, mp.mpf(x))
+                share = value / exp(log_of(lead, mp.mpf(x)))
+            except (TooLarge, ZeroDivisionError):
+                continue
+            if abs(value) > 1e-70:
+                assert z.floor - 1e-6 <= mp.log(abs(share)) <= z.ceiling + 1e-6
+                assert z.sign in (0, mp.sign(share))
+
+
+@seeded
+@given(trees, st.integers(-9, 9), st.sampled_from([40, 130]), st.sampled_from([1, 5, 300]))
+def test_a_block_holds_the_true_values(tree, centre, bits, size):
+    g = Graph(300)
+    node = g.node(build(g, tree, g.variable(0)))
+    points = [(centre << 60) + (k * 0x9E3779B97F4A7C15 >> 4) % 2**59 for k in range(1, size + 1)]
+    grid = Ball(np.array(points, object) if size > 1 else points[0], -60, 0, max(map(abs, points)))
+    try:
+        expected = [true(node, mp.ldexp(point, -60)) for point in points[:5]]
+        got = Values(Constants(g.numbers), {0: grid}, {}, bits).of(node)
+    except (Imprecise, TooLarge, ZeroDivisionError):
+        return
+    for m, value in zip(got.items(), expected, strict=False):
+        assert abs(m) <= got.top
+        assert (
+            abs(mp.ldexp(int(m), got.e) - value) <= mp.ldexp(int(got.r), got.e) + abs(value) / 10**70 + 1e-80
+        )
+
+
+@pytest.mark.parametrize(("n", "bits"), [(2, 128), (14, 128), (88, 256), (30, 1024)])
+def test_a_gauss_rule_is_exact_to_its_degree(n, bits):
+    nodes, weights = gauss.rule(n, bits)
+    for k in (0, n, 2 * n - 2):
+        moment = sum(
+            Fraction(int(w), 2**bits) * Fraction(int(x), 2**bits) ** k
+            for x, w in zip(nodes, weights, strict=True)
+        )
+        assert abs(moment - Fraction(2, k + 1)) * 2**bits < 4 * (n + k)
+    assert math.isclose(int(nodes[-1]) / 2**bits, np.polynomial.legendre.leggauss(n)[0][-1])
