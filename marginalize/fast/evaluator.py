@@ -31,7 +31,7 @@ Attempt = tuple[Precision, Callable[[], Tape | None]]
 
 RTOL = 1e-13
 _BLOCK = 16384  # points at a time: the intermediates of a closed form stay in the cache
-_TABLE_BLOCK = 65536  # tables sort their points by panel, and want many in each
+_TABLE_BLOCK = 49152  # tables sort their points by panel, and want many in each
 _SMALLEST = math.ulp(0.0)
 _NONE: Indices = np.empty(0, np.intp)
 

@@ -29,6 +29,7 @@ from marginalize.symbolic.functions import expit
 T = Dummy("t", real=True)
 _SHIFT = Dummy("shift", real=True)
 _MAX_TERMS = 32
+_COSTLY = 80  # operations: several times those of a link or its derivative
 _STEEP = 100  # how far a term's exponent may vary in a cell for the nodes still to see its peak
 MODERATE_BITS = (
     60  # a rate of growth beyond 2**60 or its reciprocal could hide a divergence past the last cell
@@ -60,6 +61,7 @@ class Integrand:
         self._values = Tape([T, _SHIFT, *parameters], [total])
         self._bounds = Tape([T, *parameters], [part for r, e in terms for part in (e, _log_size(r))])
         self._kinks = Tape(parameters, list(dict.fromkeys(_kinks(body))))
+        self.is_costly = self.dimensions > 1 or self._values.length > _COSTLY
         if not self._bounds.has_spans:
             raise Unsupported("an integrand without bounds")
 

@@ -65,7 +65,8 @@ class Kernel(AtomicExpr):
 
     def _ball(self, log: bool, at: Precision, *parameters: Ball) -> Ball:
         tabulated = at.tables and self._is_tabulated and not log
-        if tabulated and len(parameters) == 2 and parameters[0][0].size == parameters[1][0].size == 1:
+        is_plain = len(parameters) == 2 and not self._integrand.is_costly
+        if tabulated and is_plain and parameters[0][0].size == parameters[1][0].size == 1:
             shape = (1,) * max(value.ndim for value, _ in parameters)
             if found := self._table(()).at_point(
                 *(_flat(ball, ()) for ball in parameters) if shape else parameters
@@ -74,7 +75,7 @@ class Kernel(AtomicExpr):
         shape = np.broadcast_shapes(*(value.shape for value, _ in parameters))
         size, flat = math.prod(shape), [_flat(ball, shape) for ball in parameters]
         (location, moved), spread, *further = flat
-        shared = not further or (size >= _WORTH_A_TABLE and not any(value.ndim for value, _ in further))
+        shared = is_plain or (size >= _WORTH_A_TABLE and not any(value.ndim for value, _ in further))
         if tabulated and shared and size > 1:
             values, errors = self._table(tuple(further))((np.broadcast_to(location, size), moved), spread)
             if len(rest := np.flatnonzero(np.isnan(errors))):
@@ -113,7 +114,7 @@ class Kernel(AtomicExpr):
             found = self._integrand.survey(DOUBLE, (zero, zero), [location, (zero, zero), *fixed])
             return ~found.rough & (found.steep == -np.inf)
 
-        return Table(sample, is_resolved, self.even)
+        return Table(sample, is_resolved, self.even, thrifty=self._integrand.is_costly)
 
     def _log_span(self, watch: Watch, location: Span, spread: Span, *further: Span) -> Span:
         scale = (np.sqrt(spread[0]), np.sqrt(spread[1])) if self.even else spread

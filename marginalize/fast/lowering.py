@@ -206,6 +206,8 @@ class _Lifter:
             if a == 0 and ratio.is_Rational:
                 return ratio * SCALE * T
             offset = sympy.expand_mul(a - ratio * location)
+            if ratio.is_Rational and abs(ratio) != 1 and not offset.is_number:
+                return self._free(a) + ratio * SCALE * T
             if ratio.is_Rational or offset == 0:
                 return self._free(ratio) * (LOCATION + SCALE * T) + self._free(offset)
         return self._free(a) + self._free(b) * T

@@ -8,7 +8,9 @@ coefficients, and a panel whose coefficients have not died out is never used.
 
 import math
 import threading
+from bisect import bisect_left
 from collections.abc import Callable
+from operator import itemgetter
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -34,7 +36,7 @@ _OUTSIDE = _BANDS * _COLUMNS
 _OFFSET, _RATE = 0.1, 2.0  # band = _RATE log(1 + variance/_OFFSET); the last ends past sd 1e3
 _SPREADS = _OFFSET * np.expm1(np.arange(_BANDS + 1) / _RATE)
 _FREE_PANELS, _POINTS_A_PANEL = 24, 32  # what a call may build: a panel costs as much as 256 points
-_SLICE = 2056  # no power of two, or the rows of a block would share cache lines
+_SLICE = 4104  # no power of two, or the rows of a block would share cache lines
 
 Sampler = Callable[[Array, Array], tuple[Array, Array]]
 _SCALE, _BASE, _BY_LOCATION, _BY_SPREAD, _LINEAR = range(5)
@@ -44,10 +46,14 @@ class Table:
     """`sample(location, scale)` interpolated. The spread is the variance if it is `even`, else the scale.
 
     `is_resolved` says whether the integrand is smooth over spans of the location when the scale is zero.
+    A `thrifty` table, whose samples are dear, builds a panel only for as many points as it has samples.
     """
 
-    def __init__(self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool) -> None:
+    def __init__(
+        self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool, thrifty: bool
+    ) -> None:
         self._sample, self._is_resolved, self._even = sample, is_resolved, even
+        self._thrifty = thrifty
         scales = np.sqrt(_SPREADS) if even else _SPREADS
         # Powers of two, so that a point's place in its panel is exact.
         self._per_unit = 2.0 ** -np.floor(np.log2(np.maximum(scales, 0.5)))
@@ -56,7 +62,7 @@ class Table:
         self._facts = np.full((5, _OUTSIDE + 1), np.nan)
         self._facts[_LINEAR] = 0
         self._powers: dict[int, Array] = {}  # by panel: [power of the location, power of the spread]
-        self._orders = np.ones(_OUTSIDE + 1, int)  # how many powers of the location each uses
+        self._orders = np.ones((_OUTSIDE + 1, 2), int)  # how many powers of location and spread each uses
         self._lock = threading.Lock()
 
     def at_point(self, location: Ball, spread: Ball) -> Ball | None:
@@ -79,23 +85,30 @@ class Table:
         error = base + by_location * (location[1] or 0) + by_spread * (spread[1] or 0)
         return value, np.float64(error * abs(scale if linear else value))
 
+    def _locate(self, location: Array, spread: Array) -> tuple[Array, Array, Array]:
+        """Each point's panel, and its place there as x and y from -1 to 1."""
+        y = np.log1p(spread * (1 / _OFFSET))
+        y *= _RATE
+        band = np.floor(y)
+        x = location * self._per_unit.take(band.astype(np.intp), mode="clip")
+        column = np.floor(x)
+        x -= column + 0.5
+        y -= band + 0.5
+        x *= 2
+        y *= 2
+        inside = (column >= -_COLUMNS // 2) & (column < _COLUMNS // 2) & ((band >= 0) & (band < _BANDS))
+        column += band * _COLUMNS + _COLUMNS // 2
+        return (column if inside.all() else np.where(inside, column, _OUTSIDE)).astype(np.intp), x, y
+
     def __call__(self, location: Ball, spread: Ball) -> tuple[Array, Array]:
         """Values and errors for a vector of locations; NaN where the table does not serve."""
-        y = np.log1p(spread[0] * (1 / _OFFSET)) * _RATE
-        band = np.floor(y)
-        inside = (band >= 0) & (band < _BANDS)
-        x = location[0] * self._per_unit.take(band.astype(np.intp), mode="clip")
-        column = np.floor(x)
-        x, y = 2 * (x - column) - 1, 2 * (y - band) - 1
-        inside = inside & (abs(column + 0.5) < _COLUMNS / 2)
-        column += band * _COLUMNS + _COLUMNS // 2
-        panel = (column if inside.all() else np.where(inside, column, _OUTSIDE)).astype(np.intp)
-
+        panel, x, y = self._locate(location[0], spread[0])
         counts = np.bincount(panel, minlength=_OUTSIDE + 1)
         touched = np.flatnonzero(counts)
-        if len(touched) > _FREE_PANELS + len(panel) // _POINTS_A_PANEL:
+        if self._thrifty or len(touched) > _FREE_PANELS + len(panel) // _POINTS_A_PANEL:
             # By this call's points alone, so that a value never depends on earlier calls.
-            panel = np.where(counts[panel] < _POINTS_A_PANEL // 2, _OUTSIDE, panel)
+            least = _ORDER**2 if self._thrifty else _POINTS_A_PANEL // 2
+            panel = np.where(counts[panel] < least, _OUTSIDE, panel)
             counts = np.bincount(panel, minlength=_OUTSIDE + 1)
             touched = np.flatnonzero(counts)
         if not self._built[touched].all():
@@ -119,7 +132,7 @@ class Table:
 
     def _in_band(self, panel: Array, touched: Array, x: Array, y: Array) -> Array:
         """At one spread each panel is a polynomial in the location alone: Horner's rule on gathered rows."""
-        rows, weights = np.zeros((self._orders[touched].max(), _OUTSIDE + 1)), y**_DEGREES
+        rows, weights = np.zeros((self._orders[touched, 0].max(), _OUTSIDE + 1)), y**_DEGREES
         for index in touched.tolist():
             if (matrix := self._powers.get(index)) is not None:
                 rows[:, index] = matrix[: len(rows)] @ weights[: matrix.shape[1]]
@@ -133,29 +146,31 @@ class Table:
         """With the points sorted by panel, the sum over powers of the spread is a matrix product."""
         order = np.argsort(panel.astype(np.uint16), kind="stable")
         x, y = x.take(order), y.take(order)
-        runs = zip(touched.tolist(), np.cumsum(counts[touched]).tolist(), strict=True)
-        index, end = next(runs)
-        width, top = min(len(x), _SLICE), int(self._orders[touched].max())
-        powers, rows = np.ones((_ORDER, width)), np.zeros((top, width))
-        heights = np.empty(len(x))
+        runs = list(zip(touched.tolist(), np.cumsum(counts[touched]).tolist(), strict=True))
+        powers, rows = np.ones((_ORDER, min(len(x), _SLICE))), np.zeros((_ORDER, min(len(x), _SLICE)))
+        heights, first = np.empty(len(x)), 0
         for start in range(0, len(x), _SLICE):
-            factor = y[start : start + _SLICE]
-            size = len(factor)
+            stop = min(start + _SLICE, len(x))
+            last = bisect_left(runs, stop, key=itemgetter(1))
+            top, depth = self._orders[touched[first : last + 1]].max(0).tolist()
+            factor, size = y[start:stop], stop - start
             for n in (1, 2, 4, 8):
-                np.multiply(powers[:n, :size], factor, out=powers[n : 2 * n, :size])
-                factor = factor * factor
+                if n < depth:
+                    np.multiply(
+                        powers[: min(n, depth - n), :size], factor, out=powers[n : min(2 * n, depth), :size]
+                    )
+                    factor = factor * factor
             done = 0
-            while done < size:
-                if end == start + done:
-                    index, end = next(runs)
+            for index, end in runs[first : last + 1]:
                 part = slice(done, done := min(end - start, size))
                 if (matrix := self._powers.get(index)) is not None:
-                    np.matmul(matrix[:top], powers[: matrix.shape[1], part], out=rows[:, part])
-            total, factor = rows[-1, :size].copy(), x[start : start + _SLICE]
-            for row in rows[-2::-1, :size]:
+                    np.matmul(matrix[:top], powers[: matrix.shape[1], part], out=rows[:top, part])
+            total, factor = rows[top - 1, :size], x[start:stop]
+            for row in rows[: top - 1, :size][::-1]:
                 total *= factor
                 total += row
-            heights[order[start : start + _SLICE]] = total
+            heights[order[start:stop]] = total
+            first = last
         return heights
 
     def _build(self, panels: Array) -> None:
@@ -194,7 +209,7 @@ class Table:
             )
             base += 2 * _NOISE + by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
             if tail < _MAX_TAIL and base < _MAX_ERROR and abs(scale) > 1e-280:
-                self._powers[panel], self._orders[panel] = powers, rows
+                self._powers[panel], self._orders[panel] = powers, (rows, columns)
                 by_spread = 2 * by_y * _RATE / (_OFFSET + spreads[0])
                 self._facts[:, panel] = scale, base, by_location, by_spread, linear
                 return

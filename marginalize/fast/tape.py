@@ -46,6 +46,10 @@ class Tape:
         }
 
     @property
+    def length(self) -> int:
+        return len(self._steps)
+
+    @property
     def has_spans(self) -> bool:
         return all(operation.span for operation, _, _ in self._steps)
 
