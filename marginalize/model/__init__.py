@@ -3,6 +3,7 @@
 from marginalize.model import families
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
+from marginalize.model.model_file import read_model
 from marginalize.model.outside import RangeWarning
 
-__all__ = ["GLMM", "Link", "RangeWarning", "families"]
+__all__ = ["GLMM", "Link", "RangeWarning", "families", "read_model"]

@@ -16,9 +16,9 @@ from sympy.polys.matrices import DomainMatrix
 from marginalize.derivation import Derivation, derive
 from marginalize.derivation.points import Point
 from marginalize.errors import ModelError, unknown
+from marginalize.model.averaging import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.effects import linear_form
 from marginalize.model.means import unit_means
-from marginalize.model.pooling import Pooled, in_rows, over_rows
 from marginalize.model.rows import Column, Table, exactly, read_table
 from marginalize.model.wording import aligned, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
@@ -68,9 +68,7 @@ def _shown(quantity: Derivation, at: Point | None) -> str:
         if quantity.is_closed_form:
             return maths(quantity.result).strip("`")
         return f"a function of {', '.join(sorted(quantity.inputs))}"
-    if isinstance(quantity, Pooled):
-        return f"{quantity.within(at, 10.0 ** -(_SHOWN_DIGITS + 2)): .{_SHOWN_DIGITS}g}"
-    return f"{quantity.evaluate(at): .{_SHOWN_DIGITS}g}"
+    return f"{quantity.evaluate(at, rtol=10.0 ** -(_SHOWN_DIGITS + 2)): .{_SHOWN_DIGITS}g}"
 
 
 def _label(term: Expr) -> str:
@@ -219,6 +217,9 @@ def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients
         return over_rows(symbol(factor) * y, Table({**table.columns, factor: multipliers}, table.weights))
 
     notes = [f"The mean on the link scale is projected by least squares, over {table.size:,} distinct rows."]
+    notes += [f"In each row, {maths(symbol(factor))} is the least-squares multiplier."] * (
+        table.size > WRITTEN_OUT
+    )
     notes += [
         f"The design holds {maths(t)} rounded to doubles." for t, r in zip(terms, rounded, strict=True) if r
     ]

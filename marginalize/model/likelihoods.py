@@ -14,8 +14,8 @@ from sympy import Add, Expr, Mul, S
 
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
+from marginalize.model.averaging import WRITTEN_OUT, over_rows
 from marginalize.model.effects import averaged
-from marginalize.model.pooling import WRITTEN_OUT, over_rows
 from marginalize.model.rows import Columns, Table, columns_of, distinct, exactly, pick, read_columns
 from marginalize.model.wording import describe
 from marginalize.symbolic.building import names_in, substitute, symbol

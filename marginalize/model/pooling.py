@@ -10,18 +10,23 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NoReturn
 
-import mpmath
 import numpy as np
 import sympy
-from sympy import Add, Expr, S, Symbol
+from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive
-from marginalize.derivation.arrays import Floats, doubles
+from marginalize.derivation.arrays import RTOL, Floats, doubles
 from marginalize.derivation.points import Point, by_name, require_names
-from marginalize.derivation.references import MAX_DIGITS
-from marginalize.errors import AccuracyError, ModelError, unknown
-from marginalize.fast import Evaluator
-from marginalize.model.rows import Rows, Table
+from marginalize.derivation.references import MAX_DIGITS, read_digits
+from marginalize.errors import AccuracyError, ModelError, UndefinedError, unknown
+from marginalize.model.averaging import (
+    WRITTEN_OUT,
+    Average,
+    bounded,
+    in_global_context,
+    written_out,
+)
+from marginalize.model.rows import Rows
 from marginalize.precise import Reference
 from marginalize.symbolic import special
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
@@ -30,81 +35,10 @@ from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import declared_symbols, name_of
 from marginalize.symbolic.record import Step, Subject
 
-WRITTEN_OUT = 6  # so few rows make an ordinary sum, which can be simplified and read
-TOLERANCE = 1e-13  # that of `evaluate`
-_SUMMING = 2.0**-49  # bounds the rounding of weights, products and a pairwise sum, against the sum of sizes
-_BLOCK = 2**18  # values held at once
+_MAX_WRITTEN_OUT = 2000  # as a last resort: the rules take some seconds over so many
+_SHARP = 1e-15  # asked of each row in a second pass, which takes it to long double
+_CURVATURE = 1.05  # covers the second order, where the first is below the tolerance
 _GUARD_DIGITS = (3, 15, 60)  # tried in turn, while the averages cancel
-
-
-def over_rows(term: Expr, table: Table) -> Expr:
-    """The weighted average of `term` over the rows."""
-    if table.size > WRITTEN_OUT:
-        return Expectation(term, Rows.of(table))
-    pairs = zip(table.shares, table.settings, strict=True)
-    return Add(*(sympy.Rational(share) * substitute(term, setting) for share, setting in pairs))
-
-
-def in_rows(requirements: Iterable[Condition], table: Table) -> list[Condition]:
-    """What `over_rows` requires. For many rows the columns stay symbols, to be checked when used."""
-    if table.size > WRITTEN_OUT:
-        return list(requirements)
-    return [requirement.substituted(setting) for requirement in requirements for setting in table.settings]
-
-
-@dataclass(frozen=True)
-class Average:
-    """The average of `row` over a table. `name` stands for it in the whole quantity."""
-
-    name: str
-    row: Derivation
-    table: Table
-
-    def reference(
-        self, point: Mapping[str, Any], digits: int, certify: bool, method: Any
-    ) -> tuple[Any, Any, str]:
-        """The average, a bound on its error (the rows' errors and the sum's rounding), and the method."""
-        own = {name: value for name, value in point.items() if name in self.row.names}
-        found = [
-            self.row.reference({**own, **row}, digits, certify, method=method) for row in self.table.points
-        ]
-        with special.context(4 * digits + 64) as ctx:
-            shares = [ctx.mpf(share.numerator) / share.denominator for share in self.table.shares]
-            terms = [share * ctx.convert(one.value) for share, one in zip(shares, found, strict=True)]
-            error = ctx.fdot(shares, [ctx.convert(one.error) for one in found])
-            error += ctx.ldexp(ctx.fsum(terms, absolute=True) + error, 4 - ctx.prec)
-            return _global(ctx.fsum(terms)), _global(error), found[0].method
-
-    def evaluate(self, arrays: Mapping[str, Floats], size: int) -> tuple[Floats, Floats]:
-        """The averages at `size` points, and bounds on their errors."""
-        columns = {name: column.astype(np.float64) for name, column in self.table.columns.items()}
-        weights = self.table.weights.astype(np.float64)
-        shares = weights / weights.max() / math.fsum(weights / weights.max())
-        totals, errors, step = np.empty(size), np.empty(size), max(1, _BLOCK // self.table.size)
-        for start in range(0, size, step):
-            block = slice(start, start + step)
-            own = {name: array[block, None] for name, array in arrays.items() if name in self.row.names}
-            values, bounds = _bounded(self.row, {**own, **columns})
-            for name in self.table.rounded:
-                # The data are decimals. This shows a step at one of them, or a loss as in x - 2020.
-                column, moves = columns[name], self.table.rounded[name]
-                beside = (np.where(moves, np.nextafter(column, way), column) for way in (-np.inf, np.inf))
-                changes = [self.row.evaluate({**own, **columns, name: x}) - values for x in beside]
-                bounds = bounds + np.max(np.abs(changes), axis=0)
-            totals[block] = np.sum(values * shares, axis=-1)
-            errors[block] = np.sum((bounds + _SUMMING * abs(values)) * shares, axis=-1)
-        return totals, errors
-
-
-def _global(number: Any) -> mpmath.mpf:
-    return mpmath.mp.make_mpf(number._mpf_)
-
-
-def _bounded(quantity: Derivation, arrays: Mapping[str, Floats]) -> tuple[Floats, Floats]:
-    """The values, and bounds on their errors that are mostly far inside what `evaluate` promises."""
-    values = quantity.evaluate(arrays)
-    again, bounds = quantity.memo("bounds", lambda: Evaluator(quantity.result)).bounded(arrays)
-    return values, np.fmin(bounds + abs(again - values), TOLERANCE * abs(values) + math.ulp(0))
 
 
 @dataclass(frozen=True, repr=False)
@@ -112,7 +46,7 @@ class Pooled(Derivation):
     """A `Derivation` that is the function `outer` of some `averages`.
 
     Its error is that of `outer`, plus the averages' errors times the sizes of its partial derivatives. That
-    is exact where `outer` is linear in them. Otherwise it is of first order, and doubled.
+    is exact where `outer` is linear in them. Otherwise it is of first order, with a margin.
     """
 
     outer: Expr = S.Zero
@@ -149,36 +83,57 @@ class Pooled(Derivation):
         """The value at a point, right to `digits` significant digits, or an error."""
         point = by_name(at, self.names)
         require_names(point, self.inputs)
-        if not isinstance(digits, int | np.integer) or not 1 <= digits <= MAX_DIGITS:
-            raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS:,}, not {digits!r}")
+        digits = read_digits(digits)
         if certify and not self._is_linear:
             raise AccuracyError("an average over many rows can be certified, but not a function of averages")
-        for working in dict.fromkeys(min(int(digits) + guard, MAX_DIGITS) for guard in _GUARD_DIGITS):
+        for working in dict.fromkeys(min(digits + guard, MAX_DIGITS) for guard in _GUARD_DIGITS):
             values, errors, methods = zip(
                 *(average.reference(point, working, certify, method) for average in self.averages),
                 strict=True,
             )
             full = {**point, **{a.name: value for a, value in zip(self.averages, values, strict=True)}}
-            found = self._whole.reference(full, working, certify, method=method)
-            slopes = [slope.reference(full, 3).value for slope in self._partials]
+            try:
+                found = self._whole.reference(full, working, certify, method=method)
+                slopes = [slope.reference(full, 3).value for slope in self._partials]
+            except ModelError:
+                continue  # the averages' errors may have carried it across a pole or below zero
             with special.context(64) as ctx:
                 spread = ctx.fdot([abs(ctx.convert(slope)) for slope in slopes], map(ctx.convert, errors))
                 error = (2 * spread + ctx.convert(found.error)) * (1 + ctx.mpf(2) ** -20)
-                if error <= abs(ctx.convert(found.value)) * ctx.mpf(10) ** -int(digits) / 2:
+                if error <= abs(ctx.convert(found.value)) * ctx.mpf(10) ** -digits / 2:
                     how = f"{methods[0]}, summed over rows"
-                    return Reference(found.value, _global(error), int(digits), how, certify)
-        raise AccuracyError(f"the rows' values cancel, so the {self.subject.quantity} cannot be told from 0")
+                    return Reference(found.value, in_global_context(error), digits, how, certify)
+        return self._written_out(method == "quadrature").reference(point, digits, certify, method=method)
 
-    def evaluate(self, at: Point | None = None, *, log: bool = False) -> Any:
-        """The values as float64, with NumPy broadcasting, right to 1e-13 relative."""
-        return self._logarithm.evaluate(at) if log else self.within(at, TOLERANCE)
+    def _written_out(self, unsolved: bool) -> Derivation:
+        """The ordinary sum, in which terms can cancel exactly, as those of a centred covariate do."""
+        if sum(average.table.size for average in self.averages) > _MAX_WRITTEN_OUT:
+            raise AccuracyError(
+                f"the {self.subject.quantity} is zero or undefined, as far as its rows can tell"
+            )
+        try:
+            with SYMPY_LOCK:
+                sums = {
+                    a.name: written_out(
+                        a.row.problem if a.row.conditions or unsolved else a.row.result, a.table
+                    )
+                    for a in self.averages
+                }
+                problem = substitute(self.outer, sums)
+        except UndefinedError as error:
+            raise ModelError(f"the {self.subject.quantity} is undefined: {error}") from None
+        return derive(problem, self.subject, requirements=self.requirements, names=self.names)
 
     @cached_property
     def _logarithm(self) -> Derivation:
         return self._with(sympy.log(self.outer), self.averages, self.subject)
 
-    def within(self, at: Point | None, tolerance: float) -> Any:
-        """The values as float64, right to a relative `tolerance`. Those that cancel come from `reference`."""
+    def evaluate(self, at: Point | None = None, *, log: bool = False, rtol: float = RTOL) -> Any:
+        """The values as float64, right to `rtol` relative. Those that cancel come from `reference`."""
+        if log:
+            return self._logarithm.evaluate(at, rtol=rtol)
+        if not (isinstance(rtol, float) and RTOL <= rtol <= 1e-3):
+            raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
         given = {name: doubles(name, value) for name, value in by_name(at, self.names).items()}
         require_names(given, self.inputs)
         try:
@@ -187,22 +142,36 @@ class Pooled(Derivation):
             listed = ", ".join(f"{name} {array.shape}" for name, array in given.items())
             raise ModelError(f"the shapes do not broadcast together: {listed}") from None
         arrays = {name: np.broadcast_to(array, shape).ravel() for name, array in given.items()}
-        with np.errstate(all="ignore"):
-            totals, errors = zip(*(a.evaluate(arrays, math.prod(shape)) for a in self.averages), strict=True)
-            # An average that overflowed or underflowed tells nothing of a ratio or a logarithm.
-            usable = np.all(
-                [np.isfinite(t) & (abs(t) > np.finfo(float).smallest_normal) for t in totals], axis=0
-            )
-            full = {a.name: np.where(usable, t, np.nan) for a, t in zip(self.averages, totals, strict=True)}
-            values, error = map(np.array, _bounded(self._whole, {**arrays, **full}))
-            for slope, own in zip(self._partials, errors, strict=True):
-                error += (1 if self._is_linear else 2) * abs(slope.evaluate({**arrays, **full})) * own
-            doubtful = ~(error <= tolerance * abs(values))
-        for index in np.flatnonzero(doubtful):
+        values, pending = np.empty(math.prod(shape)), np.arange(math.prod(shape))
+        for of_rows in (RTOL, _SHARP):
+            if len(pending):
+                part = {name: array[pending] for name, array in arrays.items()}
+                values[pending], error = self._doubles(part, len(pending), of_rows)
+                pending = pending[~(error <= rtol * abs(values[pending]))]
+        for index in pending:
             point = {name: array[index] for name, array in arrays.items()}
-            if not any(map(math.isnan, point.values())):
-                values[index] = float(self.reference(point, 3 - math.floor(math.log10(tolerance))))
+            missing = any(map(math.isnan, point.values()))
+            digits = 3 - math.floor(math.log10(rtol))
+            values[index] = math.nan if missing else float(self.reference(point, digits))
         return values.reshape(shape)[()]
+
+    @np.errstate(all="ignore")
+    def _doubles(self, arrays: Mapping[str, Floats], size: int, rtol: float) -> tuple[Floats, Floats]:
+        totals, errors = zip(
+            *(average.evaluate(arrays, size, rtol) for average in self.averages), strict=True
+        )
+        # An average that overflowed or underflowed tells nothing of a ratio or a logarithm.
+        usable = np.all([np.isfinite(t) & (abs(t) > np.finfo(float).smallest_normal) for t in totals], axis=0)
+        full = {**arrays}
+        full.update({a.name: np.where(usable, t, np.nan) for a, t in zip(self.averages, totals, strict=True)})
+        try:
+            values, error = bounded(self._whole, full, rtol)
+            for slope, own in zip(self._partials, errors, strict=True):
+                error += _CURVATURE * abs(slope.evaluate(full)) * own
+        except ModelError:
+            # Rounding can put a sum of squares below zero. `reference` tells that from a real fault.
+            return np.full(size, np.nan), np.full(size, np.inf)
+        return values, error
 
     def substituted(self, values: Mapping[str, Expr], raw: Iterable[Any] = ()) -> Derivation:
         incoming = names_in(*values.values())

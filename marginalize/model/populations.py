@@ -10,8 +10,9 @@ from sympy import Expr
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
+from marginalize.model.averaging import in_rows, over_rows
 from marginalize.model.effects import Laws, averaged, effect_names
-from marginalize.model.pooling import Pooled, derive_pooled, in_rows, over_rows
+from marginalize.model.pooling import Pooled, derive_pooled
 from marginalize.model.rows import Table, read_table
 from marginalize.model.validity import for_all
 from marginalize.model.wording import listed

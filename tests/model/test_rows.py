@@ -56,6 +56,14 @@ def test_reference_over_rows_has_its_digits_where_the_rows_cancel():
     assert shifted.evaluate(log=True) == close(1e-20)
 
 
+def test_rows_that_cancel_exactly():
+    model = mg.GLMM("x + b", link="identity", family=F.Gaussian(1), random=B)
+    centred = {"x": np.arange(-5, 6) / 10}
+    assert model.average(model.mean(), centred).evaluate() == 0
+    with pytest.raises(mg.ModelError, match="undefined"):
+        model.ratio({"x": "x + 1"}, {}, centred).evaluate()
+
+
 def test_data_are_the_decimals_that_they_print_as():
     model = mg.GLMM("(x > 0.1) + b", link="identity", family=F.Gaussian(1), random=B)
     assert model.average(model.mean(), {"x": np.arange(10) / 10}).evaluate() == close(0.8)
