@@ -71,7 +71,7 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
         here = _climb(likelihood, finer, levels, _AGREEMENT / 10, tolerance)
     else:
         if allowed < change.max() < _LOOSEST:
-            raise AccuracyError(
+            raise _kind_of_error(scale, change)(
                 f"the covariance of the estimates is steady only to {change.max():.1g}, as when "
                 f"huge counts lose the log density in rounding: tolerance={_LOOSEST / 100:g} accepts that"
             )
@@ -113,10 +113,18 @@ def _climb(
     return here
 
 
+def _blamed(scale: Scale, blame: Floats) -> list[str]:
+    return [name for name, share in zip(scale.names, blame, strict=True) if share >= blame.max() / 10]
+
+
+def _kind_of_error(scale: Scale, blame: Floats) -> type[AccuracyError]:
+    correlated = {entry.name for entry in scale.entries if entry.row != entry.column}
+    return FactorTrouble if correlated.intersection(_blamed(scale, blame)) else AccuracyError
+
+
 def _no_maximum(scale: Scale, blame: Floats) -> AccuracyError:
-    names = [name for name, share in zip(scale.names, blame, strict=True) if share >= blame.max() / 10]
-    correlated = any(entry.name in names and entry.row != entry.column for entry in scale.entries)
-    return (FactorTrouble if correlated else AccuracyError)(
+    names = _blamed(scale, blame)
+    return _kind_of_error(scale, blame)(
         f"the fit did not converge: the likelihood has no clear maximum in {', '.join(names)}. An estimate "
         "may be infinite (as under separation), or the data cannot tell parameters apart; every name in the "
         f"model that is not a column counts as a parameter, here {', '.join(scale.names)}"

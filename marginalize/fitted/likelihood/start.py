@@ -1,6 +1,6 @@
 """Starting values: the fit without effects, and then a spread for each effect."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,6 @@ def starting_values(likelihood: Likelihood, model: GLMM, given: Mapping[str, flo
     """Working values at which the likelihood is finite. `given` holds any of the user's own."""
     scale = likelihood.structure.scale
     known = scale.working(given)
-    known = {name: value for name, value in known.items() if value or name not in scale.spreads}
     of_factor = names_in(*(value for row in scale.factor for value in row))
     guesses = dict.fromkeys(of_factor.difference(entry.name for entry in scale.entries), 0.5)
     guesses |= dict.fromkeys(scale.spreads, 1.0)
@@ -32,7 +31,7 @@ def starting_values(likelihood: Likelihood, model: GLMM, given: Mapping[str, flo
     for default in (0.0, 1.0):
         point = np.array([known.get(name, guesses.get(name, default)) for name in scale.names])
         point = _without_effects(likelihood, point, free) if free.any() else point
-        point = _with_spreads(likelihood, point, {n: j for n, j in scale.spreads.items() if n not in known})
+        point = _with_spreads(likelihood, point, known)
         if np.isfinite(likelihood.value(point, np.zeros(len(likelihood.data.labels), np.intp))):
             return point
     raise ModelError(
@@ -70,19 +69,27 @@ def _without_effects(likelihood: Likelihood, point: Floats, free: NDArray[np.boo
     return whole(ascend(expand, value, expand(best), logged=logged, steps=100, within=0.1, slack=0).point)
 
 
-def _with_spreads(likelihood: Likelihood, point: Floats, spreads: Mapping[str, int]) -> Floats:
-    """Start each spread where a group's data weigh as much as the law, and double while that is better."""
-    if not spreads:
-        return point
-    places = [likelihood.structure.scale.names.index(name) for name in spreads]
+def _with_spreads(likelihood: Likelihood, point: Floats, known: Collection[str]) -> Floats:
+    """Start each spread where a group's data weigh as much as the law, and double while that is better.
+
+    A known spread is kept unless it is well below that: zero is a stationary point, which is slow to leave.
+    """
+    scale = likelihood.structure.scale
+    places = [scale.names.index(name) for name in scale.spreads]
+    unit = point.copy()
+    unit[np.isin(scale.names, [entry.name for entry in scale.entries])] = 0
+    unit[places] = 1
     origin = np.zeros((len(likelihood.data.labels), likelihood.dimension))
-    curvatures = likelihood.whole.shape_at(likelihood.coefficients(point), origin)[2]
-    information = abs(curvatures.diagonal(axis1=1, axis2=2) - 1).mean(axis=0)[list(spreads.values())]
+    curvatures = likelihood.whole.shape_at(likelihood.coefficients(unit), origin)[2]
+    information = abs(curvatures.diagonal(axis1=1, axis2=2) - 1).mean(axis=0)[list(scale.spreads.values())]
+    usual = np.where(information > 0, information**-0.5, 1)
+    kept = np.isin(list(scale.spreads), list(known)) & (point[places] > usual / 2)
     point = point.copy()
-    point[places] = np.where(information > 0, information**-0.5, 1)
+    point[places] = np.where(kept, point[places], usual)
+    places = [place for place, keep in zip(places, kept, strict=True) if not keep]
     laplace = np.zeros(len(origin), np.intp)
     best = likelihood.value(point, laplace)
-    for _ in range(_DOUBLINGS):
+    for _ in range(_DOUBLINGS if places else 0):
         wider = point.copy()
         wider[places] *= 2
         if not (value := likelihood.value(wider, laplace)) > best:
