@@ -75,6 +75,8 @@ class Fit:
         if not isinstance(failed, Integral) or failed < 0:
             raise ModelError(f"failed must be a count, not {failed!r}")
         values = None if estimates is None else given.read_estimates(estimates, model)
+        if values == {}:
+            raise ModelError("a Fit needs the estimate of at least one parameter")
         if draws is not None:
             draws = given.read_draws(draws, model, values)
         if values is None:

@@ -132,6 +132,11 @@ def _simulated(
     for _, met in requirements_met(fit.model, draws):
         valid &= met
     count = int(valid.sum())
+    if count < options.draws / 10:
+        raise ModelError(
+            f"only {count:,} of {options.draws:,} simulated draws make a valid model, as the estimates lie "
+            "on the edge of the parameter space: use the bootstrap or the delta method"
+        )
     left_out = f"{options.draws - count:,} more fell outside the parameter space and are left out"
     how = f"{count:,} draws from the normal distribution of the estimates"
     return {name: column[valid] for name, column in draws.items()}, how, [left_out] * (count < options.draws)

@@ -75,6 +75,10 @@ case("tmb-fixed-only", fit <- glmmTMB(w ~ poly(x, 2), d, Gamma("log"), dispformu
 case("tmb-zero", fit <- glmmTMB(k ~ x + (1 | g), d, nbinom1, ziformula = ~scale(x)),
      times = 1 - predict(fit, new, type = "zprob"))
 case("tmb-tweedie", glmmTMB(k ~ x + (1 | g), d[1:100, ], tweedie))
+set.seed(2)  # the correlation runs to -1, and glmmTMB's Hessian is not positive definite
+flat <- data.frame(x = runif(200), g = factor(1:20))
+flat$k <- rpois(200, exp(0.5 + flat$x))
+case("tmb-singular", glmmTMB(k ~ x + (x | g), flat, poisson), list(~x))
 
 refused("function", lmer(y ~ rank(x) + (1 | g), d))
 refused("equal-cuts", lmer(y ~ cut(x, 3) + (1 | g), d))

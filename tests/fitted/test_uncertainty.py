@@ -59,6 +59,14 @@ def test_a_variance_of_zero_gives_the_limit(law):
     assert "singular" in table["uncertainty"][0]
 
 
+def test_simulation_on_the_edge_names_the_cause():
+    law = mg.Normal(["b", "d"], cov=[["p", "q"], ["q", "r"]])
+    model = mg.GLMM("b + d*x", link="log", family="poisson", random=law)
+    fit = mg.Fit(model, {"p": 1, "q": 1, "r": 1}, 0.01 * np.outer([2, 1, 0], [2, 1, 0]))
+    with pytest.raises(mg.ModelError, match="edge of the parameter space"):
+        fit.predict({"x": 1}, method="simulation")
+
+
 def test_given_draws(tmp_path):
     rng = np.random.default_rng(0)
     draws = pandas.DataFrame({"lp__": 0, "s": rng.gamma(4, 0.2, 501), "c": rng.normal(size=501), "a": 1.0})

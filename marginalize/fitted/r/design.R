@@ -93,8 +93,10 @@ random_part <- function(prefix, group, labels, Z, bars, source) {
   }
   columns <- Find(matches, candidates)
   if (is.null(columns)) refuse("the effects (", toString(labels), " | ", group, ") cannot be reproduced from the data")
-  names <- vapply(labels, function(label) new_symbol(source, prefix, group, setdiff(label, "(Intercept)")), "", USE.NAMES = FALSE)
-  terms <- lapply(seq_len(size), function(j) design_term(paste(labels[j], "|", group), names[j], columns[[j]], fitted[[j]], source))
+  symbol <- function(label) new_symbol(source, prefix, group, setdiff(label, "(Intercept)"))
+  names <- vapply(labels, symbol, "", USE.NAMES = FALSE)
+  term <- function(j) design_term(paste(labels[j], "|", group), names[j], columns[[j]], fitted[[j]], source)
+  terms <- lapply(seq_len(size), term)
   list(names = names, terms = terms)
 }
 
@@ -104,7 +106,7 @@ cholesky_block <- function(effects, source) {
   size <- length(effects)
   stem <- sub("^b_", "", effects[1])
   cells <- which(lower.tri(diag(size), diag = TRUE), arr.ind = TRUE)
-  names <- if (size == 1) new_symbol(source, "sd", stem) else apply(cells, 1, function(cell) new_symbol(source, "chol", stem, cell))
+  names <- apply(cells, 1, function(cell) new_symbol(source, if (size == 1) c("sd", stem) else c("chol", stem, cell)))
   L <- matrix("", size, size)
   L[cells] <- names
   entry <- function(i, j) sum_of(lapply(seq_len(min(i, j)), function(k) call("*", as.name(L[i, k]), as.name(L[j, k]))))
@@ -116,4 +118,18 @@ effects_block <- function(group, effects, entry, reported) {
   size <- length(effects)
   text <- Vectorize(function(i, j) formula_text(entry(max(i, j), min(i, j))))
   list(group = group, names = I(effects), covariance = outer(1:size, 1:size, text), check = matrix(reported, size, size))
+}
+
+# Twice the inverse Hessian of a deviance. A singular covariance matrix of effects can leave it flat along some
+# parameters; those marked `boundary` are then held fixed. NA where the fit is at no minimum.
+inverse_information <- function(hessian, boundary) {
+  covariance <- 0 * diag(length(boundary))
+  for (free in list(rep(TRUE, length(boundary)), !boundary)) {
+    root <- tryCatch(chol(hessian[free, free, drop = FALSE]), error = function(error) NULL)
+    if (!is.null(root) && all(is.finite(root))) {
+      covariance[free, free] <- 2 * chol2inv(root)
+      return(covariance)
+    }
+  }
+  NA * covariance
 }

@@ -1,5 +1,7 @@
 # ---- glmmTMB ----
 
+shared_sd <- c("ar1", "homdiag", "homcs")
+
 # One covariance structure: the parameters' names, an entry of the matrix, and the parameters as a function
 # of glmmTMB's theta. Standard deviations leave the log scale, where one near zero has an error in the thousands.
 tmb_block <- function(structure, effects, source) {
@@ -15,7 +17,7 @@ tmb_block <- function(structure, effects, source) {
     return(block)
   }
   stems <- sub("^b_", "", effects)
-  shared <- structure %in% c("ar1", "homdiag", "homcs")
+  shared <- structure %in% shared_sd
   sds <- vapply(if (shared) stems[1] else stems, function(stem) new_symbol(source, "sd", stem), "", USE.NAMES = FALSE)
   raw <- if (!structure %in% c("diag", "homdiag")) new_symbol(source, "theta", stems[1])
   floor <- 1 / (size - 1)
@@ -34,12 +36,25 @@ jacobian_of <- function(f, at) {
   vapply(seq_along(at), function(i) Im(f(at + 1e-30i * (seq_along(at) == i))) / 1e-30, at)
 }
 
+# The entries of theta that have run off towards infinity, or have lost their meaning: a standard deviation near
+# zero, and the correlations of a singular block.
+tmb_boundary <- function(fit, component) {
+  shapes <- fit$modelInfo$reStruc[[paste0(component, "ReStruc")]]
+  as.logical(unlist(Map(function(G, shape) {
+    zero <- attr(G, "stddev") < 1e-3
+    if (names(shape$blockCode) %in% shared_sd) zero <- zero[1]
+    singular <- any(zero) || rcond(attr(G, "correlation")) < 1e-4
+    c(zero, rep(singular, shape$blockNumTheta))[seq_len(shape$blockNumTheta)]
+  }, glmmTMB::VarCorr(fit)[[component]], shapes)))
+}
+
 # The covariance of all parameters, in the order of unlist(values). Those that `map` fixes or ties are spelled out.
 tmb_covariance <- function(fit, values) {
   size <- sum(lengths(values))
-  if (is.null(fit$sdr) || !isTRUE(fit$sdr$pdHess)) return(NA * diag(size))
+  restricted <- isTRUE(fit$modelInfo$REML)
+  if (is.null(fit$sdr) || (restricted && !isTRUE(fit$sdr$pdHess))) return(NA * diag(size))
   estimated <- fit$sdr$cov.fixed
-  if (isTRUE(fit$modelInfo$REML)) {
+  if (restricted) {
     precision <- fit$sdr$jointPrecision
     kept <- which(rownames(precision) %in% names(values))
     unit <- Matrix::sparseMatrix(kept, seq_along(kept), x = 1, dims = c(nrow(precision), length(kept)))
@@ -50,8 +65,15 @@ tmb_covariance <- function(fit, values) {
     map <- fit$obj$env$map[[name]]
     which(rownames(estimated) == name)[if (is.null(map)) seq_along(values[[name]]) else as.integer(map)]
   }))
-  covariance <- 0 * diag(size)
   free <- !is.na(position)
+  if (!isTRUE(fit$sdr$pdHess)) {
+    boundary <- lapply(values, function(value) logical(length(value)))
+    boundary$theta[] <- tmb_boundary(fit, "cond")
+    boundary$thetazi[] <- tmb_boundary(fit, "zi")
+    hessian <- tryCatch(2 * solve(estimated, tol = 0), error = function(error) NA * estimated)
+    estimated <- inverse_information(hessian, seq_len(nrow(hessian)) %in% position[unlist(boundary)])
+  }
+  covariance <- 0 * diag(size)
   covariance[free, free] <- estimated[position[free], position[free]]
   covariance
 }

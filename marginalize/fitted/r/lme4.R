@@ -11,20 +11,6 @@ central_hessian <- function(f, at, steps) {
   hessian
 }
 
-# Twice the inverse Hessian of a deviance. A singular Cholesky factor can leave it flat along that factor's
-# entries; those marked `boundary` are then held fixed. NA where the fit is at no minimum.
-inverse_information <- function(hessian, boundary) {
-  covariance <- 0 * diag(length(boundary))
-  for (free in list(rep(TRUE, length(boundary)), !boundary)) {
-    root <- tryCatch(chol(hessian[free, free, drop = FALSE]), error = function(error) NULL)
-    if (!is.null(root) && all(is.finite(root))) {
-      covariance[free, free] <- 2 * chol2inv(root)
-      return(covariance)
-    }
-  }
-  NA * covariance
-}
-
 # The entries of theta in a column of a Cholesky factor whose diagonal is zero, by lme4's own tolerance.
 on_boundary <- function(fit) {
   diagonal <- lme4::getME(fit, "lower") == 0
