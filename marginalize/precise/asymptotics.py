@@ -96,7 +96,7 @@ class Expansion:
 
     def _step(self, node: Node, args: list[Series]) -> Series:
         if node.op in ("constant", "affine", "sum"):
-            parts = [[(X, _ONE)]] if node.op == "affine" else args
+            parts: list[Series] = [[(X, _ONE)]] if node.op == "affine" else args
             terms: Series = [(UNIT, _coefficient(node.data[0]))]
             for k, part in zip(node.data[1:], parts, strict=True):
                 terms += part if k == 1 else self._product(part, [(UNIT, _coefficient(k))])

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cmp_to_key
 from math import inf
 
 from marginalize.errors import AccuracyError, ModelError
@@ -22,6 +21,7 @@ from marginalize.precise.constants import (
     sign,
 )
 from marginalize.precise.effort import Effort
+from marginalize.precise.enclosures import Enclosure
 from marginalize.precise.graph import Graph, Node, Value, ordered
 from marginalize.precise.roots import Range, Zeros, factors, value_at, zeros
 
@@ -43,7 +43,9 @@ class Oblique(Exception):
 
 def guard_of(graph: Graph, node: Node) -> Value | None:
     """The function at whose zeros this operation is not analytic."""
-    if node.op in ("select", "log") or (node.op == "power" and not (is_whole(p := node.data[0]) and p > 0)):
+    if node.op in ("select", "log") or (
+        node.op == "power" and not (_is_whole_power(node) and node.data[0] > 0)
+    ):
         return node.args[0]
     return graph.add(node.args[0], ONE) if node.op == "log1p" else None
 
@@ -73,11 +75,10 @@ class Cutter:
 
     def unclear(self, guard: Value, ranges: Ranges) -> list[Node]:
         """The factors of a guard that may vanish in the closure of the ranges."""
-        region = {axis: span.enclosure() for axis, span in ranges.items()}
         ends = {axis for axis, span in ranges.items() if is_zero(span.low) or is_zero(span.high)}
 
         def is_clear(factor: Node) -> bool:
-            z = Bounds(factor).real(region)[-1]
+            z = _enclosed(factor, ranges)
             return bool(z.sign) and (z.floor > -inf or not (factor.is_univariate and factor.axis in ends))
 
         return [factor for factor in dict.fromkeys(factors(self.graph, guard)) if not is_clear(factor)]
@@ -100,19 +101,22 @@ class Cutter:
                 )
             options[axis] = self._pieces(ranges[axis], found, singular=node.op != "select")
         parts: list[tuple[Value, Ranges]] = []
+        unknown: list[Ranges] = []
         for choice in itertools.product(*options.values()):
             spans = ranges | {axis: span for axis, (span, _) in zip(options, choice, strict=True)}
             known = all(is_known for _, is_known in choice)
+            if not known and node.op != "select" and not _is_whole_power(node):
+                unknown.append(spans)
             parts.append((self._resolved(root, node, guard, spans) if known else root, spans))
+        if any(_enclosed(self.graph.node(guard), spans).low < 0 for spans in unknown):
+            raise AccuracyError("the integrand could not be shown to be real far out in its tails")
         return None if len(parts) == 1 and parts[0][0] is root and parts[0][1] == ranges else parts
 
     def _resolved(self, root: Node, node: Node, guard: Value, ranges: Ranges) -> Value:
         """The integrand on a cell where the guard keeps its sign."""
-        if node.op == "power" and is_whole(node.data[0]):
+        if _is_whole_power(node):
             return root
-        side = (
-            Bounds(self.graph.node(guard)).real({i: span.enclosure() for i, span in ranges.items()})[-1].sign
-        )
+        side = _enclosed(self.graph.node(guard), ranges).sign
         side = side or sign(value_at(self.graph, guard, {i: span.inside() for i, span in ranges.items()}))
         if node.op == "select":
             branch = node.args[2 + side]
@@ -131,7 +135,7 @@ class Cutter:
         marks += [(Fraction(edge), False) for edge in reach if abs(edge) < inf]
         flags = list(span.singular)
         inner: list[tuple[Number, bool]] = []
-        for point, flag in sorted(marks, key=cmp_to_key(lambda a, b: self._order(a[0], b[0]))):
+        for point, flag in sorted(marks, key=lambda mark: midpoint(mark[0])):
             above = 1 if span.low is None else self._order(point, span.low)
             below = 1 if span.high is None else self._order(span.high, point)
             if not above or not below:
@@ -150,6 +154,14 @@ class Cutter:
             if gap.error_magnitude > 64 + size - self.graph.numbers.bits:
                 raise Imprecise
         return 0 if may_be_zero(gap) else sign(gap)
+
+
+def _is_whole_power(node: Node) -> bool:
+    return node.op == "power" and is_whole(node.data[0])
+
+
+def _enclosed(node: Node, ranges: Ranges) -> Enclosure:
+    return Bounds(node).real({axis: span.enclosure() for axis, span in ranges.items()})[-1]
 
 
 def _live(root: Node) -> list[Node]:

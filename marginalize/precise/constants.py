@@ -25,8 +25,8 @@ _AT_ZERO = {
 _AT_ONE = dict.fromkeys(("log", "acos", "loggamma"), ZERO)
 _EXACT_FACTORIALS = 200
 _OWN: dict[str, Callable[..., Any]] = {
-    "OwenT": lambda ctx, *args: special.owen_t(ctx, *args),
-    "Phi2": lambda ctx, *args: special.bivariate_cdf(ctx, *args),
+    "OwenT": special.owen_t,
+    "Phi2": special.bivariate_cdf,
     "polygamma": lambda ctx, order, x: ctx.psi(_whole(order), x),
 }
 

@@ -17,14 +17,16 @@ from marginalize.precise import balls, gauss
 from marginalize.precise.balls import LN2, Ball, Imprecise
 from marginalize.precise.blocks import Box, Constants, Panel, Side
 from marginalize.precise.bounds import Bounds, Settled, interval
+from marginalize.precise.centred import Centred
 from marginalize.precise.constants import Arithmetic
 from marginalize.precise.effort import Effort, operation_cost
-from marginalize.precise.enclosures import HUGE, Enclosure, log_sum
-from marginalize.precise.graph import Node
+from marginalize.precise.enclosures import HUGE, Enclosure, log_sum, meet, polar
+from marginalize.precise.graph import Graph, Node
 
 _ELLIPSES = (1.5, 1.9, 2.5, 3.4, 5.0, 8.0, 14.0, 32.0, 128.0, 2048.0)
 _FIRST_ELLIPSE = 2
 _FLAT = 4.0  # a box whose bound is within exp(this) of its middle value shows the size of the integral
+_PLAIN_SPLITS = 40
 _DEEPEST_GUESS = 24.0
 _MOST_PROBES, _MOST_STALLS = 4000, 12
 
@@ -32,7 +34,7 @@ _MOST_PROBES, _MOST_STALLS = 4000, 12
 def _width(side: Side) -> float:
     low, high = side
     width = float(high) - float(low)
-    return width if width > 1e-6 * abs(low) else float(Fraction(high) - Fraction(low))
+    return width if width > 1e-6 * abs(float(low)) else float(Fraction(high) - Fraction(low))
 
 
 def halves(side: Side) -> tuple[Side, Side] | None:
@@ -51,11 +53,24 @@ def halves(side: Side) -> tuple[Side, Side] | None:
 class Patch:
     """A function that has no kink or singular point inside a box, which `cuts` divide along each axis."""
 
-    def __init__(self, root: Node, cuts: dict[int, Sequence[float | Fraction]], effort: Effort) -> None:
+    def __init__(
+        self, graph: Graph, root: Node, cuts: dict[int, Sequence[float | Fraction]], effort: Effort
+    ) -> None:
+        self.graph = graph
         self.root, self.axes, self.effort = root, tuple(cuts), effort
         self.boxes: list[Box] = list(itertools.product(*map(itertools.pairwise, cuts.values())))
         self.bounds = Bounds(root)
         self._seen: dict[Box, list[Enclosure]] = {}
+        self._splits = 0
+        self._centred: Centred | None = None
+
+    def tightened(self, ceiling: float, region: dict[int, Enclosure]) -> float:
+        """The bound on log|f|, improved by the dearer centred form once plain bounds have proved loose."""
+        if self._splits < _PLAIN_SPLITS or len(self.axes) > 1 or not self.root.axes or ceiling == inf:
+            return ceiling
+        self._centred = self._centred or Centred(self.graph, self.root)
+        self.effort.spend(self._centred.cost, "locating the mass of the integrand")
+        return min(ceiling, self._centred.ceiling(region[self.axes[0]]))
 
     def region(self, box: Box) -> dict[int, Enclosure]:
         return {axis: interval(float(a), float(b)) for axis, (a, b) in zip(self.axes, box, strict=True)}
@@ -63,7 +78,9 @@ class Patch:
     def enclose(self, box: Box, keep: bool = False) -> list[Enclosure]:
         if (known := self._seen.get(box)) is None:
             self.effort.spend(self.bounds.cost, "locating the mass of the integrand")
-            known = self.bounds.real(self.region(box))
+            known = self.bounds.real(region := self.region(box))
+            if (ceiling := self.tightened(known[-1].ceiling, region)) < known[-1].ceiling:
+                known[-1] = meet(known[-1], polar(0, -inf, ceiling))
             if keep and len(self._seen) < 200:
                 self._seen[box] = known
         return known
@@ -82,6 +99,7 @@ class Patch:
 
             position = max(range(len(box)), key=gain)
         i = position or 0
+        self._splits += 1
         if (parts := halves(box[i])) is None:
             raise AccuracyError(
                 "the integrand has a singular point or a feature that is too narrow to resolve, "
@@ -207,7 +225,7 @@ class Cubature:
             self.effort.spend(1.5 * patch.bounds.cost, "bounding the integrand off the real line")
             reach, height = radius * (rho + 1 / rho) / 2, radius * (rho - 1 / rho) / 2
             around = {**region, axis: interval(centre - reach, centre + reach, height)}
-            size = patch.bounds.complex(around, axis, real, settled)
+            size = patch.tightened(patch.bounds.complex(around, axis, real, settled), around)
             return (size + base) / (2 * math.log(rho)) + 0.5, size, rho
 
         # Smaller ellipses than this could not do even if |f| were no larger on them than on the box.

@@ -189,7 +189,7 @@ class Correlated:
             squares.append(
                 graph.product(graph.power(parts[-1], TWO), graph.power(graph.product(pivot, df), MINUS_ONE))
             )
-            # Q is at least the mean of the squared standardised effects, and a mean at least the geometric one.
+            # Q is at least the mean of the squared standardised effects, so at least their geometric mean.
             side = graph.product(
                 graph.power(effect, TWO), graph.power(graph.product(variance, df), MINUS_ONE)
             )

@@ -11,7 +11,7 @@ from sympy import Basic, Expr
 
 from marginalize.errors import AccuracyError
 from marginalize.precise import symmetry
-from marginalize.precise.balls import Ball, Imprecise
+from marginalize.precise.balls import Ball, Imprecise, rounded
 from marginalize.precise.constants import is_zero, may_be_zero
 from marginalize.precise.effort import Effort, operation_cost
 from marginalize.precise.expectations import compile_expectation
@@ -23,10 +23,11 @@ from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
 
 _KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
+_SHOWN_BITS = 32  # beyond those, the working precision's bits are rounded off
 _GUARD_BITS = 10  # spent on the errors of many panels and operations
 _ALLOWANCE = 8e6
 _ALLOWANCE_NEAR_ZERO = 2e6  # less, as no effort settles an exact zero
-# The most bits that cancellation may take: 1 - expit(700)**2 takes a thousand, and a variance there twice that.
+# The most bits that cancellation may take. The variance of expit(700 + b) takes two thousand.
 _MOST_LOST = 4096
 _MOST_LOST_ELEMENTARY = 2**16
 _SLOW = (Expectation, OwenT, Phi2, sympy.hyper, sympy.besselk, sympy.zeta, sympy.polygamma, sympy.erfinv)
@@ -92,7 +93,7 @@ class Formula:
             assert not isinstance(value, Node)
             ball = scope.graph.numbers.ball(value)
             if is_zero(value) or ball.r << wanted <= abs(ball.m):
-                return self._result(ball, digits)
+                return self._result(rounded(ball.m, ball.e, ball.r, ball.top, wanted + _SHOWN_BITS), digits)
             problem = "terms cancel"
             if not may_be_zero(ball):
                 attempts.short = wanted + int(ball.r.bit_length() - (abs(ball.m) - ball.r).bit_length()) + 1

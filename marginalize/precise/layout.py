@@ -156,7 +156,7 @@ class Layout:
         product, bounds = unscaled(function), Bounds(function)
         if not any(factor.op == "exp" for factor in product.args):
             return inf
-        edge = float(min(abs(end.size), _FARTHEST))
+        edge = float(min(abs(end.size), Fraction(_FARTHEST)))
         region = {end.axis: interval(edge, inf) if end.size > 0 else interval(-inf, -edge)}
         sizes = {node: z.ceiling for node, z in zip(bounds.nodes, bounds.real(region), strict=True)}
         kept = [factor for factor in product.args if factor.op == "exp" or sizes[factor] == inf]
@@ -194,7 +194,7 @@ class Layout:
             for axis, end in zip(self.parts, choice, strict=True):
                 cuts[axis] = self._cuts(axis) if end is None else [0.0, 4.0, end.depth]
                 function = function if end is None else end.mapped(self.graph, function)
-            yield Patch(function, cuts, self.effort)
+            yield Patch(self.graph, function, cuts, self.effort)
 
     def _cuts(self, axis: int) -> Sequence[float | Fraction]:
         low, high, _ = self.parts[axis]

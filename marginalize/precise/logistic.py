@@ -192,7 +192,9 @@ def _mean(mu: Ball, sigma: Ball, weight: list[Ball], bits: int) -> Ball:
     point = bits + _GUARD + int(growth / LN2)
     unit = max(c.magnitude for c in weight if c.top or c.r) if any(c.top or c.r for c in weight) else 0
     q = [balls.shifted(c.m, c.e - unit + point) for c in reversed(weight)]
-    fixed = _Fixed(point, *(balls.shifted(x.m, x.e + point) for x in (mu, sigma)), q, height)
+    fixed = _Fixed(
+        point, balls.shifted(mu.m, mu.e + point), balls.shifted(sigma.m, sigma.e + point), q, height
+    )
     value = fixed.trapezoid(reach + 1) - fixed.residues()
     # The mean moves by at most E|Q| (1 + |z|) times an error in mu, sigma or a coefficient.
     moved = sum(balls.shifted(x.r, x.e + point) + 1 for x in (mu, sigma))
@@ -237,7 +239,7 @@ class _Fixed:
         # expit is 1/(1 + e) on the right of x0 and 1 - 1/(1 + e) on its left, with e = exp(-sigma |z - x0|).
         step, split = self.sigma * h >> point, min(max(-first, 0), len(weights))
         decay, total = self.exp(-step), sum(weights[:split])
-        for sign, side, n in (
+        for direction, side, n in (
             (-1, weights[:split][::-1], -first - split),
             (1, weights[split:], first + split),
         ):
@@ -246,7 +248,7 @@ class _Fixed:
             for w in side:
                 part += (w << point) // (one + e) if e else w
                 e = e * decay >> point
-            total += sign * part
+            total += direction * part
         return (total if len(self.q) > 1 else total * self.q[0] >> point) * h // self.root_tau
 
     def _real_q(self, z: Any) -> Any:

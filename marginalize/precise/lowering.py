@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 from marginalize.errors import AccuracyError
 from marginalize.precise import externals
@@ -24,7 +25,7 @@ def _density(g: Graph, x: Value) -> Value:
     return g.scale(height, g.function("exp", g.scale(-HALF, g.power(x, TWO))))
 
 
-def _extreme(g: Graph, direction: Fraction, best: Value, *others: Value) -> Value:
+def _extreme(direction: Fraction, g: Graph, best: Value, *others: Value) -> Value:
     for other in others:
         best = g.select(g.scale(direction, g.subtract(other, best)), best, best, other)
     return best
@@ -66,9 +67,9 @@ _ALWAYS: dict[str, Lowering] = {
     "phi": _density,
     "Abs": lambda g, x: g.select(x, _negative(g, x), ZERO, x) if isinstance(x, Node) else g.numbers.size(x),
     "sign": lambda g, x: g.select(x, MINUS_ONE, ZERO, ONE),
-    "Heaviside": lambda g, x, at=HALF: g.select(x, ZERO, at, ONE),
-    "Max": lambda g, *args: _extreme(g, ONE, *args),
-    "Min": lambda g, *args: _extreme(g, MINUS_ONE, *args),
+    "Heaviside": lambda g, x, at: g.select(x, ZERO, at, ONE),
+    "Max": partial(_extreme, ONE),
+    "Min": partial(_extreme, MINUS_ONE),
     "Held": lambda g, x: x,
     "factorial": _factorial,
 }
@@ -155,7 +156,8 @@ def careful_log(g: Graph, x: Value) -> Value:
         return plain
     node = unscaled(x)
     if x.op == "Phi":
-        guard, rest = x.args[0], g.function("Phi", _negative(g, x.args[0]))
+        guard: Value = x.args[0]
+        rest = g.function("Phi", _negative(g, x.args[0]))
     elif node.op == "expm1" and node is not x and x.data[1] == -1:
         guard, rest = g.subtract(MINUS_ONE, node.args[0]), g.function("exp", node.args[0])
     else:

@@ -1,9 +1,12 @@
 """The density of b = log W, where E exp(-s W) = exp(-s**alpha).
 
-With y = exp(-alpha b), it is g = sum over k >= 1 of (-1)**(k + 1) Gamma(alpha k + 1) sin(pi alpha k) y**k / (pi k!).
-With s = y**(1/(1 - alpha)), Kanter's representation makes it alpha/(1 - alpha) times the mean of A s exp(-A s)
-over a variable A that is at least A0 = (1 - alpha) alpha**(alpha/(1 - alpha)). The series gives the values.
-The mean gives the bounds: g is y (1 + s) exp(-A0 s), which has its tails, times a bounded function.
+With y = exp(-alpha b) and s = y**(1/(1 - alpha)), it is
+
+    g = sum over k >= 1 of (-1)**(k + 1) Gamma(alpha k + 1) sin(pi alpha k) y**k / (pi k!)
+      = alpha/(1 - alpha) E[A s exp(-A s)],
+
+where Kanter's variable A is at least A0 = (1 - alpha) alpha**(alpha/(1 - alpha)). The series gives the
+values. The mean gives the bounds: g is y (1 + s) exp(-A0 s), which has its tails, times a bounded function.
 """
 
 import math
@@ -29,7 +32,8 @@ class StableDensity:
         self.rough = a = float(midpoint(alpha))
         self.rate = a / (1 - a)
         self.least = (1 - a) * a**self.rate
-        # For s <= 1, Gamma(alpha k + 1)/k! <= 2**((k - 1)(alpha - 1)). For s >= 1, x exp(-x) <= (1 + A0 s) exp(-A0 s).
+        # For s <= 1, Gamma(alpha k + 1)/k! <= 2**((k - 1)(alpha - 1)).
+        # For s >= 1, x exp(-x) <= (1 + A0 s) exp(-A0 s).
         self.ceiling = math.log(max(math.e / (pi * (1 - 2 ** (a - 1))), self.rate, 3))
         self._coefficients: dict[int, list[Raw]] = {}
 

@@ -20,6 +20,7 @@ from marginalize.symbolic.functions import SUPPORTED
 # Constants carry this many bits beyond what integrals are asked for, to absorb cancellation in integrands.
 SPARE_BITS = 96
 _CONSTANTS = {S.Pi: "pi", S.Exp1: "e", S.EulerGamma: "euler", S.Catalan: "catalan", S.GoldenRatio: "phi"}
+_OPERATIONS = (sympy.Add, sympy.Mul, sympy.Pow, Held, expm1, log1p, acot, *SUPPORTED)
 _HOLDS_AT = {"<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1), "==": (0,), "!=": (-1, 1)}
 
 
@@ -72,7 +73,7 @@ class Compiler:
             return self._expectation(expr, self)
         if isinstance(expr, sympy.Piecewise):
             return self._branches(expr)
-        if not isinstance(expr, (sympy.Add, sympy.Mul, sympy.Pow, Held, expm1, log1p, acot, *SUPPORTED)):
+        if not issubclass(type(expr), _OPERATIONS):
             return _failing(AccuracyError, f"there is no numerical value for {type(expr).__name__}")
         if isinstance(expr, sympy.hyper):
             return self._call(f"hyper {len(expr.ap)}", [*expr.ap, *expr.bq, expr.argument])

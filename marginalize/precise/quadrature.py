@@ -29,8 +29,9 @@ class Quadrature:
 
     def integral(self, integrand: Value, ranges: Ranges, heavy: Sequence[int] = ()) -> Number:
         """`heavy` names the axes whose tails may be heavier than normal."""
+        errors: list[float] = []
         try:
-            cells, errors = list(Cutter(self.graph, self.effort).cells(integrand, ranges)), []
+            cells = list(Cutter(self.graph, self.effort).cells(integrand, ranges))
         except Oblique:
             cells, errors = self._sheared(self.graph.node(integrand), ranges, heavy)
         if not cells:

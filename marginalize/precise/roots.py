@@ -10,11 +10,21 @@ from marginalize.precise import balls
 from marginalize.precise.asymptotics import Expansion
 from marginalize.precise.balls import Imprecise
 from marginalize.precise.bounds import Bounds, interval
-from marginalize.precise.constants import HALF, MINUS_ONE, ONE, Number, is_zero, may_be_zero, midpoint, sign
+from marginalize.precise.constants import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    Number,
+    is_zero,
+    log_size,
+    may_be_zero,
+    midpoint,
+    sign,
+)
 from marginalize.precise.cubature import halves
 from marginalize.precise.effort import Effort
-from marginalize.precise.enclosures import Enclosure, constant, meet, polar, rectangle
-from marginalize.precise.graph import Graph, Node, Value, unscaled
+from marginalize.precise.enclosures import Enclosure, constant, exp_above, meet, polar, rectangle
+from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
 
 _POSITIVE = ("exp", "expit", "Phi", "acot", "softplus")
 _SAME_ZEROS = ("expm1", "log1p", "atan")
@@ -43,9 +53,9 @@ class Range:
         """An unremarkable interior point."""
         if self.low is None:
             high = ONE if self.high is None else midpoint(self.high)
-            return high - share * max(1, abs(high))
+            return high - share * max(ONE, abs(high))
         low = midpoint(self.low)
-        return low + share * (max(1, abs(low)) if self.high is None else midpoint(self.high) - low)
+        return low + share * (max(ONE, abs(low)) if self.high is None else midpoint(self.high) - low)
 
 
 def value_at(graph: Graph, node: Value, point: dict[int, Number]) -> Number:
@@ -98,10 +108,10 @@ def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
     high = whole.high if span.high is not None else _reach(graph, node, ONE)
     found = Zeros([])
     if low == -inf:
-        low = min(high, 0) - _OSCILLATION_REACH
+        low = min(high, 0) - _wave_reach(node)
         found.known = low, inf
     if high == inf:
-        high = max(low, 0) + _OSCILLATION_REACH
+        high = max(low, 0) + _wave_reach(node)
         found.known = found.known[0], high
     ends = [end for end in (span.low, span.high) if end is not None and _vanishes(graph, node, end)]
     found.points += ends
@@ -113,6 +123,13 @@ def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
         else:
             found.points.append(root)
     return found
+
+
+def _wave_reach(node: Node) -> float:
+    """Far enough to take in a whole period of the slowest wave."""
+    phases = [wave.args[0] for wave in ordered(node) if wave.op in ("sin", "cos")]
+    periods = [7 * exp_above(-log_size(phase.data[1])) for phase in phases if phase.op == "affine"]
+    return min(max([_OSCILLATION_REACH, *periods]), 1e280)
 
 
 def _vanishes(graph: Graph, node: Node, point: Number) -> bool:

@@ -106,7 +106,7 @@ def log(m: Any, e: int, point: int) -> Any:
 
 
 def acot(x: Any, point: int) -> Any:
-    """pi/2 - atan(x). With u/v the lesser of |x| and 1/|x|, atan(u/v) = atan a + atan((u - a v)/(v + a u))."""
+    """pi/2 - atan(x). With u/v = min(|x|, 1/|x|), atan(u/v) = atan a + atan((u - a v)/(v + a u))."""
     one, size = np.array(1 << point, object), abs(x)
     large = size > one
     u, v = np.where(large, one, size), np.where(large, size, one)
@@ -122,7 +122,7 @@ def acot(x: Any, point: int) -> Any:
 
 @lru_cache(maxsize=4096)
 def _normal_taylor(index: int, shrink: int, point: int) -> tuple[int, list[Any]]:
-    """Phi about a = index / 2**shrink: an exponent, and the coefficients in its units, as `_horner` takes them.
+    """Phi about a = index / 2**shrink: an exponent, and in its units the coefficients for `_horner`.
 
     Its derivative at a + d is phi(a) sum c_n d**n, where (n + 1) c_(n+1) = -a c_n - c_(n-1).
     """

@@ -101,6 +101,7 @@ def test_known_means(text, law, expected):
         ("1/(expit(t) - 0.3)", Z),
         ("1/(t**3 - t - 100000)", Z),
         ("tan(t)", Z),
+        ("tan(t/1000)", Z),
         ("1/Phi(t)", Z),
         ("exp(exp(t/100 - 30))", Z),
         ("gamma(1 + exp(t))", Z),
@@ -121,7 +122,9 @@ def test_divergence_is_refused(text, law):
         Formula(mean(text, law)).reference({}, 15)
 
 
-@pytest.mark.parametrize(("text", "law"), [("log(t)", Z), ("sqrt(t + 500)", Z), ("log(u + v)", pair())])
+@pytest.mark.parametrize(
+    ("text", "law"), [("log(t)", Z), ("sqrt(t + 500)", Z), ("sqrt(cos(t/100))", Z), ("log(u + v)", pair())]
+)
 def test_a_complex_integrand_is_named(text, law):
     with pytest.raises(mg.ModelError, match="complex on part of the support"):
         Formula(mean(text, law)).reference({}, 15)
@@ -154,6 +157,17 @@ def test_a_zero_that_cannot_be_shown_is_refused():
 def test_a_variance_that_cancels_over_600_digits():
     h = "expit(700 + t)"
     assert_right(mean(f"{h}**2", Z) - mean(h, Z) ** 2, mp.exp(-1400) * (mp.exp(2) - mp.e))
+
+
+@pytest.mark.parametrize(("mu", "sd"), [(40, "0.01"), (700, "0.001")])
+def test_a_peak_thousands_of_standard_deviations_out(mu, sd):
+    """The trapezoid rule about the mode converges at once, as the integrand is nearly normal there."""
+    sigma = F(sd)
+    mode = -mp.lambertw(sigma**2 * mp.exp(mu)).real / sigma
+    step = 1 / mp.sqrt(1 - sigma * mode) / 4
+    nodes = (mode + k * step for k in range(-80, 81))
+    expected = step * mp.fsum(mp.exp(-mp.exp(mu + sigma * t)) * mp.npdf(t) for t in nodes)
+    assert_right(mean(f"exp(-exp({mu} + {sd}*t))", Z), expected)
 
 
 def test_the_chance_of_a_positive_count_does_not_cancel():
