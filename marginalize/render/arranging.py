@@ -251,10 +251,8 @@ def terms(expr: Expr, style: Style) -> list[Expr]:
 
 def written(expr: Expr, style: Style, exact: bool = False) -> list[Quotient]:
     """The terms of a sum as they are written. The half in 1/2 + atan(eta)/pi is no decimal."""
-    is_polynomial = all(map(_is_monomial, Add.make_args(expr)))
-    return [
-        _quotient(term, style, exact or (term == S.Half and not is_polynomial)) for term in terms(expr, style)
-    ]
+    is_plain = not style.constant_last and all(map(_is_monomial, Add.make_args(expr)))
+    return [_quotient(term, style, exact or (term == S.Half and not is_plain)) for term in terms(expr, style)]
 
 
 def in_order(parts: Iterable[Basic]) -> list[Basic]:

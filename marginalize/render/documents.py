@@ -80,17 +80,24 @@ def _model(writer: Latex, heading: str, said: _Said, units: Mapping[str, str]) -
         opening,
         writer.display(equations.punctuated(rows)) if rows else "",
         "These laws are independent." if outline.laws[1:] else "",
+        *_densities(writer),
         assumed,
         said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
     )
 
 
+def _densities(writer: Latex) -> Iterator[str]:
+    if rows := equations.densities(writer):
+        yield "The densities are" if rows[1:] else "The density is"
+        yield writer.display(equations.punctuated(rows))
+
+
 def _target(writer: Latex, said: _Said, is_headed: bool) -> Iterator[str]:
     subject = writer.outline.subject
-    if subject.notation:
+    target = said.once(prose.target(writer))
+    if subject.notation and (target or not is_headed):
         what = "" if is_headed else f"the {writer.title}, "
-        yield f"The target is {what}{writer.inline(equations.left_side(writer))}."
-        yield said.once(prose.target(writer))
+        yield f"The target is {what}{writer.inline(equations.left_side(writer))}. {target}".rstrip()
     yield from (said.once(writer.phrase(note)) for note in subject.notes)
 
 
@@ -146,6 +153,7 @@ def document(
         r"\setlength{\parskip}{0.5em}",
         r"\setlength{\emergencystretch}{12em}",
         r"\renewcommand{\arraystretch}{1.15}",
+        r"\setlength{\jot}{4.5pt}",
         r"\allowdisplaybreaks[1]",
     ]
     if missing := missing_glyphs(text):

@@ -11,15 +11,16 @@ from marginalize.render.arranging import in_order
 from marginalize.render.boxes import Box
 from marginalize.render.chains import Line
 from marginalize.render.displays import Row
-from marginalize.render.laws import integrals_in
+from marginalize.render.laws import density, integrals_in
 from marginalize.render.lines import SPACE
 from marginalize.render.naming import Named, unsigned
 from marginalize.render.outline import Chain
+from marginalize.render.recognising import Recogniser
 from marginalize.render.widths import width
 from marginalize.render.writers import Latex
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws import Density, Law, Normal
 
 
 def left_side(writer: Latex) -> str:
@@ -115,6 +116,18 @@ def laws(writer: Latex) -> list[Row]:
     for law in writer.outline.laws:
         effects, _, rest = writer.printer(law).partition(rf" {SPACE}\sim ")
         rows.append(Row(effects, rf"\sim {rest}"))
+    return rows
+
+
+def densities(writer: Latex) -> list[Row]:
+    """The density of each law but the normal, which settles what its parameters mean."""
+    rows = []
+    for law in writer.outline.laws:
+        if not isinstance(law, Normal | Density) and (pdf := density(law)) is not None:
+            effect, (low, high) = writer.printer(law.effects[0]), map(writer.flat, law.support)
+            is_bounded = any(end.is_finite is not False for end in law.support)
+            support = rf",{SPACE}\quad {low} < {effect} < {high}" * is_bounded
+            rows.append(Row(f"f({effect})", f"= {writer.printer(Recogniser({})(pdf))}{support}"))
     return rows
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from sympy import Basic, Expr, S, Tuple
 
+from marginalize.symbolic.building import Held
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
 
@@ -23,6 +24,11 @@ def notation(law: Law) -> tuple[str, list[tuple[str, Basic]]]:
 
 def density(law: Law) -> Expr | None:
     """The density of a single effect, where it has a formula and the law is not a point mass."""
+    if isinstance(law, Normal) and not law.effects[1:]:
+        scale = law.cholesky()[0][0]
+        if scale.is_Rational and scale > 0 and scale != 1:
+            # Left to SymPy, (b + 1.5)/0.3 would become 10 b/3 + 5.
+            return law.unit_pdf((law.effects[0] - law.centre[0]) / Held(scale)) / Held(scale)
     pdf = law.pdf
     return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf
 

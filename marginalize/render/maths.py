@@ -151,7 +151,7 @@ class Printer:
         """A built-up fraction, if one fits. Functions and tall factors follow a plain denominator."""
         counts = [len(top)]
         if not any(base.atoms(sympy.Function, Expectation) for base, _ in bottom):
-            is_number = all(base.is_Atom or base.is_number for base, _ in bottom)
+            is_number = all(base.is_Atom or isinstance(base, Held) or base.is_number for base, _ in bottom)
             follows = [
                 base.has(Expectation)
                 or (is_number and base.is_Function)
@@ -184,7 +184,8 @@ class Printer:
                 gap = PRODUCT + (" " if base.is_Add and before.is_Atom else r"\,")
             else:
                 gap = LAST_RESORT + " "
-            parts += [gap, right]
+            # A coefficient is not left behind at the end of a line.
+            parts += [gap.replace(PRODUCT, LAST_RESORT) if before.is_Rational else gap, right]
         return row(*parts)
 
     def _power(self, power: Power) -> Box:

@@ -133,6 +133,6 @@ def values(entries: Sequence[Entry], points: Sequence[ExactPoint], units: Mappin
     columns = [
         _column(writer, head(_label(entries, e), QUANTITY), list(map(_number, e.values))) for e in entries
     ]
-    opening = f"At {fixed}, and rounded" if fixed else "Rounded"
+    opening = f"These values are at {fixed}, and are" if fixed else "These values are"
     yield writer.heading("Values", 2)
-    yield writer.paragraph(f"{opening} to the digits shown:", *tables(keys, columns, writer.line))
+    yield writer.paragraph(f"{opening} rounded to the digits shown.", *tables(keys, columns, writer.line))

@@ -100,6 +100,8 @@ class Outline:
         chains.append(
             Chain(left, (Line(first.start.xreplace(parts)), *(() if is_finished else first.lines[1:])))
         )
+        if self.is_open and not (parts or derivatives or first.lines[-1].is_verdict):
+            chains[-1] = Chain(left, (*chains[-1].lines, Line(first.lines[-1].value, is_verdict=True)))
         for stage in derivatives:
             chains = [Chain(c.left, tuple(line for line in c.lines if not line.is_verdict)) for c in chains]
             left = Derivative(left, stage.by)

@@ -46,11 +46,8 @@ def model(writer: Plain) -> str:
     subject = writer.outline.subject
     if subject.predictor is None:
         return ""
-    family = (
-        f"Given the random effects, the response is {writer.phrase(subject.family)}. "
-        if subject.family
-        else ""
-    )
+    response = f"Given the random effects, the response {writer.maths(symbol('Y'))} is"
+    family = f"{response} {writer.phrase(subject.family)}. " if subject.family else ""
     link = f"link is {writer.phrase(subject.link)} and the " if subject.link else ""
     return f"{family}The {link}predictor is"
 

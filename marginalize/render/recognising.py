@@ -18,7 +18,7 @@ from marginalize.symbolic.laws import Law
 Terms = dict[Expr, Rational]  # the coefficient of each monomial
 _MAX_TERMS = 200  # larger sums are not multiplied out
 _MAX_NAMES_IN_SUM = 4
-_MAX_TRIALS = 400  # for one sum
+_OPENINGS = 3  # the best first names that are followed up; after those, only the best next one
 
 
 def _terms(expr: Expr) -> Terms:
@@ -60,6 +60,8 @@ class Recogniser:
                 return name
         if node.is_Add and (named := self._name_in_sum(node)) is not None:
             return Add(*(self._inside(term) for term in Add.make_args(named)))
+        if node.is_Pow and node.base.is_Pow and node.base.exp == -1 and node.exp.as_coeff_Mul()[0] < 0:
+            return self(node.base.base**-node.exp)  # (1/k)^(-k), as in a gamma density
         if node.is_Mul:
             exponentials = [factor for factor in node.args if isinstance(factor, sympy.exp)]
             if len(exponentials) > 1:
@@ -95,7 +97,7 @@ class Recogniser:
         starts = [dict(total.as_coefficients_dict()), _terms(total)]
         best, lowest = None, _cost({}, starts[0])
         for start in starts[: 1 + (starts[0] != starts[1])]:
-            for _, (named, rest) in zip(range(_MAX_TRIALS), _splits(start, sums, {}), strict=False):
+            for named, rest in _splits(start, sums, {}):
                 if (cost := _cost(named, rest)) < lowest:
                     best, lowest = {**rest, **named}, cost
         return None if best is None else Add(*(number * monomial for monomial, number in best.items()))
@@ -117,8 +119,8 @@ def _splits(rest: Terms, sums: Mapping[Symbol, Terms], named: Terms) -> Iterator
             if product not in named:
                 found.append(({**named, product: scale}, {m: c for m, c in left.items() if c}))
     found.sort(key=lambda split: _cost(*split))
-    yield from found
-    for taken, left in found:
+    for taken, left in found[: 1 if named else _OPENINGS]:
+        yield taken, left
         yield from _splits(left, sums, taken)
 
 

@@ -179,9 +179,10 @@ def test_a_record_without_steps_still_renders():
 
 def test_output_does_not_depend_on_hash_order_or_number_types():
     script = (
-        f"import runpy; m = runpy.run_path({__file__!r}); d = list(map(m['derivation_of'], m['CASES']))\n"
+        f"import runpy; module = runpy.run_path({__file__!r})\n"
+        "derivations = list(map(module['derivation_of'], module['CASES']))\n"
+        "print(module['mg'].appendix(*derivations, check=False), *derivations)"
     )
-    script += "print(m['mg'].appendix(*d, check=False), *d)"
     settings = [{"PYTHONHASHSEED": "1"}]
     settings.append({"PYTHONHASHSEED": "2", "SYMPY_GROUND_TYPES": "python", "MPMATH_NOGMPY": "1"})
     first, second = (

@@ -119,6 +119,16 @@ def test_an_open_expectation_is_an_integral_against_its_density():
     )
 
 
+def test_a_normal_density_keeps_its_typed_numbers():
+    formula = mg.expect("expit(b)", mg.Normal("b", mean=-1.5, sd=0.3)).latex("inline")
+    assert r"\frac{1}{0.3}\,\phi\biggl(\frac{1.5 + b}{0.3}\biggr)" in formula
+
+
+def test_a_document_states_the_density_of_a_law_that_is_not_normal():
+    document = mg.expect("exp(-w)", mg.Gamma("w", shape=2, scale=1)).latex("document")
+    assert r"f(w) &= w \exp(-w),\quad 0 < w < \infty" in document
+
+
 def test_a_new_law_needs_no_edit_of_the_renderer():
     class Exponential(ScalarLaw):
         keywords = {"rate": ...}  # noqa: RUF012
