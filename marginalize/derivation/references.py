@@ -162,7 +162,10 @@ def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> R
             raise trouble
         try:
             return _value(special, {}, digits, certify)
-        except UndefinedError:
+        except (UndefinedError, AccuracyError) as error:
+            # A formula can also cancel beyond any precision where the integral is harmless.
+            if isinstance(error, AccuracyError) and not special.is_closed_form:
+                raise
             return _integrate(special, {}, digits, certify)
     except (ModelError, AccuracyError, DivergentError) as error:
         kind = ModelError if isinstance(error, ModelError) else type(error)

@@ -186,6 +186,12 @@ def test_symmetry_is_about_the_laws_own_centre(law, twin):
     )
 
 
+def test_a_formula_that_cancels_beyond_any_precision_gives_way_to_the_integral():
+    result = mg.expect("Heaviside(a + s*b - 1)*Phi(a + s*b)", mg.Laplace("b"))
+    assert result.is_closed_form
+    assert float(result.reference({"a": 2, "s": 1e-7})) == pytest.approx(special.ndtr(2), rel=1e-13)
+
+
 def test_a_special_value_unlocks_a_formula():
     assert mg.expect("expit(a + b)", NORMAL).subs({"a": "s**2"}).expr == 1 - sympy.exp(-(s**2) / 2) / 2
 
