@@ -58,6 +58,5 @@ for name, (quantity, size) in jobs.items():
 at = points(logit := jobs["logit mean"][0], 10_000_000)
 tracemalloc.start()
 values = logit.evaluate(at)
-print(
-    f"ten million logit means: {(tracemalloc.get_traced_memory()[1] - values.nbytes) / 1e6:.0f} MB of workspace"
-)
+workspace = tracemalloc.get_traced_memory()[1] - values.nbytes
+print(f"ten million logit means: {workspace / 1e6:.0f} MB of workspace")

@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-from sympy import AtomicExpr, Dummy, Expr, Symbol, Tuple
+from sympy import AtomicExpr, Dummy, Expr, Function, Symbol, Tuple
 
 from marginalize.fast import balls
 from marginalize.fast.balls import DOUBLE, TABULATED, Ball, Precision, error_of
@@ -114,7 +114,9 @@ class Kernel(AtomicExpr):
             found = self._integrand.survey(DOUBLE, (zero, zero), [location, (zero, zero), *fixed])
             return ~found.rough & (found.steep == -np.inf)
 
-        return Table(sample, is_resolved, self.even, thrifty=self._integrand.is_costly)
+        # A function of the location alone, as in a variance about the centre, is not smoothed by the scale.
+        narrow = any(part.has(LOCATION) and not part.has(T) for part in self._content[0].atoms(Function))
+        return Table(sample, is_resolved, self.even, self._integrand.is_costly, narrow)
 
     def _log_span(self, watch: Watch, location: Span, spread: Span, *further: Span) -> Span:
         scale = (np.sqrt(spread[0]), np.sqrt(spread[1])) if self.even else spread

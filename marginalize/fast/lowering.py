@@ -159,10 +159,13 @@ def _affine(expr: Expr, t: Symbol) -> Affine | None:
 
 
 def _forms(expr: Expr, t: Symbol) -> Iterator[Affine]:
+    """The arguments that are affine in t, and the sums inside those."""
     for arg in expr.args:
-        if arg.has(t):
-            found = None if expr.is_Add or expr.is_Mul else _affine(arg, t)
-            yield from [found] if found else _forms(arg, t)
+        if not (expr.is_Add or expr.is_Mul) and _affine(arg, t):
+            parts = (part for part in {arg} | arg.atoms(Add) if part.has(t))
+            yield from filter(None, (_affine(part, t) for part in parts))
+        elif arg.has(t):
+            yield from _forms(arg, t)
 
 
 def _predictor(expr: Expr, t: Symbol) -> Affine:
@@ -208,7 +211,7 @@ class _Lifter:
             offset = sympy.expand_mul(a - ratio * location)
             if ratio.is_Rational and abs(ratio) != 1 and not offset.is_number:
                 return self._free(a) + ratio * SCALE * T
-            if ratio.is_Rational or offset == 0:
+            if ratio.is_Rational or offset.is_number:
                 return self._free(ratio) * (LOCATION + SCALE * T) + self._free(offset)
         return self._free(a) + self._free(b) * T
 

@@ -47,16 +47,17 @@ class Table:
 
     `is_resolved` says whether the integrand is smooth over spans of the location when the scale is zero.
     A `thrifty` table, whose samples are dear, builds a panel only for as many points as it has samples.
+    Panels widen with the scale, which smooths the function, unless they are `narrow`.
     """
 
     def __init__(
-        self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool, thrifty: bool
+        self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool, thrifty: bool, narrow: bool
     ) -> None:
         self._sample, self._is_resolved, self._even = sample, is_resolved, even
         self._thrifty = thrifty
         scales = np.sqrt(_SPREADS) if even else _SPREADS
         # Powers of two, so that a point's place in its panel is exact.
-        self._per_unit = 2.0 ** -np.floor(np.log2(np.maximum(scales, 0.5)))
+        self._per_unit = 2.0 ** -np.floor(np.log2(np.clip(scales, 0.5, 0.5 if narrow else np.inf)))
         self._built = np.zeros(_OUTSIDE + 1, bool)
         self._built[_OUTSIDE] = True
         self._facts = np.full((5, _OUTSIDE + 1), np.nan)
@@ -201,14 +202,12 @@ class Table:
             # Bounds on the slopes, for the errors of the arguments and of their places in the panel.
             by_x, by_y = abs(series).sum(1) @ _DEGREES**2, abs(series).sum(0) @ _DEGREES**2
             by_location = 2 * by_x / (locations[-1] - locations[0])
-            base = (
-                _LEBESGUE * (errors / abs(scale if linear else values)).max()
-                + tail
-                + 4 * abs(powers).sum()
-                + 4
-            )
-            base += 2 * _NOISE + by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
-            if tail < _MAX_TAIL and base < _MAX_ERROR and abs(scale) > 1e-280:
+            inherited = _LEBESGUE * (errors / abs(scale if linear else values)).max()
+            base = inherited + tail + 2 * _NOISE + 4 * abs(powers).sum() + 4
+            base += by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
+            # Where the function passes through zero, quadrature would do no better than the samples did.
+            allowed = _MAX_ERROR + inherited * (linear and values.min() < 0 < values.max())
+            if tail < _MAX_TAIL and base < allowed and abs(scale) > 1e-280:
                 self._powers[panel], self._orders[panel] = powers, (rows, columns)
                 by_spread = 2 * by_y * _RATE / (_OFFSET + spreads[0])
                 self._facts[:, panel] = scale, base, by_location, by_spread, linear

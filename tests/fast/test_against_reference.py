@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import marginalize as mg
 from marginalize.fast import Evaluator
+from marginalize.fast.kernel import Kernel
 
 LINKS = [
     "expit(ETA)",
@@ -135,6 +136,13 @@ def test_two_correlated_effects_with_a_singular_covariance_too():
     derivation = mg.expect("expit(1 - c)*exp(m + b)/(1 - exp(-exp(m + b)))", law)
     at = {"m": -1.0, "u": [0.5, 2.25], "v": [1.0, 0.25], "w": [0.4, -0.75]}
     assert_agree(derivation, at, fast(derivation, at))
+
+
+@pytest.mark.parametrize("link", ["logit", "cauchit"])
+def test_an_icc_over_many_draws_comes_from_tables(link, monkeypatch):
+    derivation, at = glmm(link).icc(), {"m": np.linspace(-2.4, -1.6, 300), "s": np.array([[4.0], [4.1]])}
+    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the tables"))
+    assert_agree(derivation, {"m": -2.4, "s": 4.0}, fast(derivation, at)[0, 0])
 
 
 @pytest.mark.parametrize("shared", [False, True], ids=["own sd", "one sd"])
