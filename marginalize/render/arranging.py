@@ -152,7 +152,9 @@ def _tidy_roots(number: Rational, powers: list[Power], style: Style) -> tuple[Ra
             and decimal(coefficient)
         ]
         if forms:
-            number, radicand, side = min(forms, key=lambda f: (f[0] != 1, f[1] not in style.radicands, f[2]))
+            number, radicand, side = min(
+                forms, key=lambda f: (f[0] != 1, f[1] not in style.radicands, bool(f[1] < 1), f[2])
+            )
     if partners := in_order(
         base for base, power in powers if power == side and (base.is_Symbol or base is S.Pi)
     ):

@@ -87,7 +87,7 @@ class Algebra:
             return []
         top = sympy.expand(top)
         collected = (sympy.collect(top, x, sympy.factor_terms) for x in sorted(top.free_symbols, key=str))
-        forms = [sympy.factor(top) / sympy.factor(bottom), min([top, *collected], key=size) / bottom]
+        forms = [Mul(*_factors(top, 1), *_factors(bottom, -1)), min([top, *collected], key=size) / bottom]
         # Factoring rescales a sum to whole coefficients; give those that stand under a root their scale back.
         radicands = (part.base for part in hidden if part.is_Pow and part.base.is_Add)
         scales = {
@@ -101,6 +101,12 @@ class Algebra:
             Mul(*(_rescaled(factor, scales) for factor in Mul.make_args(form))).xreplace(shown)
             for form in forms
         ]
+
+
+def _factors(poly: Expr, sign: int) -> list[Expr]:
+    """The irreducible factors, each in the one form in which it cancels against its like."""
+    content, factors = sympy.factor_list(poly)
+    return [content**sign, *(base ** (sign * count) for base, count in factors)]
 
 
 def _rescaled(factor: Expr, scales: dict[Expr, Expr]) -> Expr:

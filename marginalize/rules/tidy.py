@@ -67,22 +67,12 @@ class _Tidier:
                 candidates.append(self._grouped(terms))
         best = min(reversed(candidates), key=size)
         divisors = (f.base for f in best.atoms(sympy.Pow) if f.exp.is_negative and f.base.is_Add)
-        if (_is_quotient(best) or any(divisor.has(exp) for divisor in divisors)) and not best.has(
-            Expectation
-        ):
-            shorter = map(self._one_exponential, self._algebra.rational_forms(_one_tail(best)))
+        may_cancel = _is_quotient(best) or any(divisor.has(exp) for divisor in divisors)
+        if may_cancel and not best.has(Expectation):
             # A quotient is left as defined unless nearly all of it cancels.
-            best = min(
-                [
-                    best,
-                    *(
-                        form
-                        for form in shorter
-                        if size(form) < (0.4 if _is_quotient(best) else 0.8) * size(best)
-                    ),
-                ],
-                key=size,
-            )
+            limit = (0.4 if _is_quotient(best) else 0.8) * size(best)
+            shorter = map(self._one_exponential, self._algebra.rational_forms(_one_tail(best)))
+            best = min([best, *(form for form in shorter if size(form) < limit)], key=size)
         return best
 
     def _grouped(self, terms: list[tuple[Expr, Expr]]) -> Expr:
@@ -172,17 +162,17 @@ def _hyperbolic(sums: Sums) -> Iterator[Expr]:
 
 
 def _differences(sums: Sums) -> Iterator[Expr]:
-    """c exp(a) - c exp(b) is c exp(b) (exp(a - b) - 1)."""
+    """c d exp(a) - c exp(b) is c exp(b) (d exp(a - b) - 1)."""
     pairs = [
         (gap, first, second)
         for first, second in permutations(sums, 2)
-        if first[1] == second[1] and sums[first] == -sums[second] and 0 not in (first[0], second[0])
+        if first[1] == second[1] and sums[second] in (-sums[first], -1) and 0 not in (first[0], second[0])
         if not (gap := first[0] - second[0]).could_extract_minus_sign() and size(gap) <= size(first[0])
     ]
     for gap, first, second in sorted(pairs, key=lambda pair: size(pair[0])):
         if first in sums and second in sums:
-            del sums[second]
-            yield Mul(sums.pop(first), first[1], _exp(second[0]), exponential(gap) - 1)
+            c = -sums.pop(second)
+            yield Mul(c, first[1], _exp(second[0]), sums.pop(first) / c * exponential(gap) - 1)
 
 
 def _common_factor(total: Expr) -> Expr:
