@@ -8,6 +8,7 @@ from fractions import Fraction
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import NDArray
 from sympy import Basic, Expr, Rational, S
 
 from marginalize import fast
@@ -71,14 +72,14 @@ def estimate(expr: Expr, point: Mapping[str, Fraction], *, samples: int, seed: i
     size = 1 << math.ceil(math.log2(samples / SCRAMBLINGS))  # Sobol' points are balanced in powers of two
     means = {name: _means(node, size, int(seed)) for name, node in nodes.items()}
 
-    def value_from(kept: slice | Floats) -> float:
+    def value_from(kept: NDArray[np.bool_]) -> float:
         at = {name: Fraction(math.fsum(own[kept])) / len(own[kept]) for name, own in means.items()}
         exact = formula.reference(at, _DOUBLE_DIGITS).value
         if exact and not np.finfo(float).tiny <= abs(exact) <= np.finfo(float).max:
             raise AccuracyError("the estimate is outside the range of doubles")
         return float(exact)
 
-    value = value_from(slice(None))
+    value = value_from(np.full(SCRAMBLINGS, True))
     if not nodes:
         return Estimate(value, 0.0, 0, "closed form, nothing to sample")
     shifts = [value_from(np.arange(SCRAMBLINGS) != left) - value for left in range(SCRAMBLINGS)]

@@ -59,6 +59,7 @@ def test_stored_integrals(row):
         ("Abs(b - 2)**(-1/2)", mg.Normal("b", mean=2, sd=1), MP.gamma(0.25) / MP.root(2 * MP.pi**2, 4)),
         ("1 + sqrt(Max(b, 0))", STANDARD, 1 + MP.gamma(0.75) / MP.root(8 * MP.pi**2, 4)),
         ("log(Phi(b))", STANDARD, -1),
+        ("cosh(b)**2 - sinh(b)**2 - 1 + 1e-80*cos(b)", STANDARD, MP.exp(-0.5) / 10**80),
         ("Phi(b)**(-1/2)", STANDARD, 2),
         ("Heaviside(b**3 + b - 2)", STANDARD, MP.ncdf(-1)),
         ("Piecewise((1, b**2 < 2), (0, True))", STANDARD, MP.erf(1)),

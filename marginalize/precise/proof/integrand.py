@@ -65,7 +65,7 @@ class Integrand:
         return _evaluate(self.graph.root, known, _AT_POINTS, branches)
 
     def on_grid(self, h: Ball, n: int) -> list[Ball]:
-        """The values at kh for |k| <= n, where there is no switch. exp of a line takes one product a point."""
+        """The values at kh for |k| <= n, without switches. The exp of a line takes one product a point."""
         known = self._columns(2 * n + 1, {})
         ends = {node: [ball] * 2 for node, ball in self.constants.items()} | {VARIABLE: [-h * n, h * n]}
         for node in self.graph.nodes:

@@ -126,6 +126,10 @@ class _Panels:
         """
         middle, half = (a + b) * HALF, (b - a) * HALF
         (central,) = self._f.at([middle], {}, survey.branches)
+        if not central.is_finite():
+            return None
+        # Where the integrand cancels, rounding limits the accuracy, and the caller will raise the precision.
+        self._scale = max(self._scale, (central.rad() * half / self._share).lower())
         tolerance = (max(self._scale, (central.abs_lower() * half).lower()) * self._share).lower()
         if not tolerance > ZERO:
             return None
