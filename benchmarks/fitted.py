@@ -54,7 +54,8 @@ for title, fit in fits.items():
     report("200 rows, 4,000 draws", partial(fit.predict, rows, method="simulation"))
     report("200 rows, slope", partial(fit.predict_slope, name, rows))
     report("200 rows, ICC", partial(fit.predict_icc, rows))
-    report("200 rows, ICC, 4,000 draws", partial(fit.predict_icc, rows, method="simulation"))
+    if fit.model.zero is None:  # the hurdle's takes too long to repeat
+        report("200 rows, ICC, 4,000 draws", partial(fit.predict_icc, rows, method="simulation"))
     report("100,000 rows, delta method", partial(fit.predict, many))
     report(
         "contrast averaged over 100,000 rows", partial(fit.predict_contrast, {name: 1}, {name: 0}, over=many)
