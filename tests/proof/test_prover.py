@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import pytest
+import sympy
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mpmath import MPContext
@@ -105,6 +106,12 @@ def test_exact_values_under_every_law(text, law, truth):
 )
 def test_closed_forms(text, x, truth):
     assert_encloses(closed(text, x=x), truth, 40)
+
+
+def test_a_hypergeometric_function_whose_parameters_differ_by_a_whole_number():
+    third = sympy.Rational(1, 3)
+    expr = sympy.hyper([third, third + 1], [sympy.Rational(5, 2)], to_expr("x"))
+    assert_encloses(closed(expr, x=-7), MP.hyp2f1((1, 3), (4, 3), 2.5, -7), 40)
 
 
 @settings(derandomize=True, deadline=None, max_examples=25)

@@ -128,7 +128,7 @@ class Valuation:
             return self._first_branch(expr)
         self._effort.spend(_FUNCTION_COST if expr.is_Function else len(expr.args))
         if isinstance(expr, sympy.hyper):
-            return self.ball(expr.argument).hypgeom(*(list(map(self.ball, p)) for p in (expr.ap, expr.bq)))
+            return self._hypergeometric(expr)
         args = [self._value(arg) for arg in expr.args]
         if expr.is_Add or expr.is_Mul or isinstance(expr, Held):
             return reduce(operator.add if expr.is_Add else operator.mul, args)
@@ -144,6 +144,17 @@ class Valuation:
         value, rule = self._integrals[expr].enclose(self._ball_if_defined, self._bits, self._effort)
         self.rules.add(rule)
         return value
+
+    def _hypergeometric(self, expr: Expr) -> Ball:
+        """2F1 takes a limit where parameters differ by whole numbers, which Arb cannot tell from balls."""
+        z, above, below = self.ball(expr.argument), [*map(self.ball, expr.ap)], [*map(self.ball, expr.bq)]
+        if (len(above), len(below)) != (2, 1):
+            return z.hypgeom(above, below)
+        a, b, c = map(self._value, (*expr.ap, *expr.bq))
+        balls = {"ab": arb(a - b), "ac": arb(a - c), "bc": arb(b - c), "abc": arb(a + b - c)}
+        if any(gap.contains_integer() and not gap.is_integer() for gap in balls.values()):
+            raise _Undecided
+        return z.hypgeom_2f1(*above, *below, **{name: gap.is_integer() for name, gap in balls.items()})
 
     def _bivariate(self, expr: Expr, h: Number, k: Number, rho: Number) -> Ball:
         signs = _sign(1 + rho), _sign(1 - rho)
