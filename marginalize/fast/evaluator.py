@@ -58,7 +58,7 @@ class Evaluator:
                 self._statements = Statements(list(plain.values()), [_renamed(s, {}) for s in statements])
             except Unsupported:
                 self._statements = Statements(list(plain.values()), [sympy.false])
-            self._attempts = _attempts(stable(_renamed(expr, signed)), list((plain | signed).values()), log)
+            self._attempts = _attempts(expr, plain | signed, log)
             self._first = self._attempts[0][1]()
             self._block = _TABLE_BLOCK if expr.has(Expectation) else _BLOCK
 
@@ -130,7 +130,7 @@ def _renamed(part: Basic, signed: Mapping[str, Symbol]) -> Basic:
     return part.xreplace({own: signed.get(own.name) or symbol(own.name) for own in part.atoms(Symbol)})
 
 
-def _attempts(expr: Expr, inputs: Sequence[Symbol], log: bool) -> list[Attempt]:
+def _attempts(expr: Expr, inputs: Mapping[str, Symbol], log: bool) -> list[Attempt]:
     """The forms to try, cheapest first. Each is compiled when a point first needs it.
 
     A form with two outputs stands for rest * exp(exponent).
@@ -141,17 +141,18 @@ def _attempts(expr: Expr, inputs: Sequence[Symbol], log: bool) -> list[Attempt]:
         def tape() -> Tape | None:
             with SYMPY_LOCK:
                 try:
-                    return Tape(inputs, outputs())
-                except Unsupported:
+                    return Tape(list(inputs.values()), outputs())
+                except (Unsupported, ValueError, TypeError):  # SymPy will not order what it sees is not real
                     return None
 
         return tape
 
     def near_one() -> list[Expr]:
-        other = complement(expr)
-        return [log1p(-lower(quick(stable(1 - expr) if other is None else other)))]
+        other = complement(form())
+        return [log1p(-lower(quick(stable(1 - form()) if other is None else other)))]
 
-    fast, slow = cache(lambda: lower(quick(expr))), cache(lambda: lower(careful(expr)))
+    form = cache(lambda: stable(_renamed(expr, inputs)))
+    fast, slow = cache(lambda: lower(quick(form()))), cache(lambda: lower(careful(form())))
     if log:
         direct, scaled = lazily(lambda: [logarithm(fast())]), lazily(lambda: [logarithm(slow(), closed=True)])
         whole, upper = lazily(lambda: [sympy.log(slow(), evaluate=False)]), lazily(near_one)

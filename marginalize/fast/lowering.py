@@ -91,10 +91,16 @@ def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Exp
     """The integral of body * density over t, as a sum of kernels with coefficients."""
     constant, density = density.as_independent(t, as_Add=False)
     factor, body = body.as_independent(t, as_Add=False)
-    whole = _Lifter(t, _predictor(body, t))
-    whole.lift(body)
+    parts = _groups(body, t) if _lifted_out(body, t) else {S.One: body}
+    # A table needs its further parameters to be shared by many points, which an outer variable is not.
+    if any(
+        any(free.is_Dummy for free in lifted.free_symbols)
+        for part in parts.values()
+        for lifted in _lifted_out(part, t)
+    ):
+        parts = {S.One: body}
     total = S.Zero
-    for coefficient, part in (_groups(body, t) if whole.further else {S.One: body}).items():
+    for coefficient, part in parts.items():
         content, part = part.as_coeff_Mul()
         sign = sign_of(part) or 1
         lifter = _Lifter(t, _predictor(part, t))
@@ -104,6 +110,13 @@ def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Exp
         spread = scale**2 if kernel.even else scale
         total += sign * coefficient * content * Integrated(kernel, location, spread, *lifter.further)
     return constant * factor * total
+
+
+def _lifted_out(body: Expr, t: Symbol) -> list[Expr]:
+    """The further parameters that a kernel of this body would have."""
+    lifter = _Lifter(t, _predictor(body, t))
+    lifter.lift(body)
+    return list(lifter.further)
 
 
 def _groups(expr: Expr, t: Symbol) -> dict[Expr, Expr]:

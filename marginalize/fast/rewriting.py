@@ -11,7 +11,7 @@ from marginalize.fast.logarithms import logarithm, split
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
-from marginalize.symbolic.laws import Density, Elliptical, Normal
+from marginalize.symbolic.laws import Density, Elliptical, Law, Normal
 
 _MAX_TERMS = 24  # pairs of terms are tried, so longer sums are left as they are
 _PORTABLE = (expm1, log1p, softplus, log_Phi, atan2)
@@ -180,10 +180,10 @@ def difference(a: Expr, b: Expr) -> Expr | None:
     """A stable form of a - b, if one is known."""
     if all(isinstance(f, exp) for f in (*Mul.make_args(a), *Mul.make_args(b))):
         return tanh(_gap(split(a)[1], split(b)[1]) / 2) * (a + b)
-    if isinstance(a, Expectation):
-        return _of_expectations(a, b)
-    if isinstance(b, Expectation):
-        return None if (found := _of_expectations(b, a)) is None else -found
+    for sign, node, other in ((1, a, b), (-1, b, a)):
+        if isinstance(node, Expectation):
+            is_joint = len(node.effects) > 1 and not isinstance(other, Expectation)  # left to `centre_joint`
+            return None if is_joint or (found := _of_expectations(node, other)) is None else sign * found
     if a.func is not b.func or not a.is_Function:
         return None
     x, y = a.args[-1], b.args[-1]
@@ -204,6 +204,17 @@ def difference(a: Expr, b: Expr) -> Expr | None:
 
 def _gap(a: Expr, b: Expr) -> Expr:
     return _rewrite(a - b)
+
+
+def centre_joint(total: Expr) -> Expr:
+    """One node, with its covariances over several effects centred. That costs their inner integrals the use
+    of a table, so `stable` does not do it."""
+    for p, q in permutations(total.args, 2) if total.is_Add and total.has(Expectation) else ():
+        shared, (c, a), (d, b) = common_factor(p, q)
+        is_joint = c == -d and isinstance(a, Expectation) and len(a.effects) > 1
+        if is_joint and (found := _of_expectations(a, b)) is not None:
+            return centre_joint(total - p - q) + c * shared * found
+    return total
 
 
 def _of_expectations(a: Expectation, b: Expr) -> Expr | None:
@@ -260,7 +271,11 @@ def _under_laws_of(node: Expectation, other: Expr) -> Iterator[Expr]:
         effects = [effect for law in laws for effect in law.effects]
         if len(effects) == len(other.effects):
             renamed = other.xreplace(dict(zip(other.effects, effects, strict=True)))
-            if [(law.func, law.effects, law.parameters) for law in renamed.laws] == [
-                (law.func, law.effects, law.parameters) for law in laws
-            ]:
+            if list(map(_signature, renamed.laws)) == list(map(_signature, laws)):
                 yield renamed.integrand
+
+
+def _signature(law: Law) -> tuple[object, ...]:
+    """What equal laws have in common, however their parameters are written."""
+    values = [sympy.expand(value) if isinstance(value, Expr) else value for value in law.parameters.values()]
+    return type(law), law.effects, values

@@ -12,7 +12,7 @@ from sympy import Dummy, Expr, Piecewise, S, Tuple, atanh, cosh, exp, gamma, hyp
 from marginalize.fast.functions import sign_of
 from marginalize.fast.logarithms import logarithm
 from marginalize.fast.lowering import integral
-from marginalize.fast.rewriting import bottom_up, common_factor, stable
+from marginalize.fast.rewriting import bottom_up, centre_joint, common_factor, stable
 from marginalize.symbolic.functions import OwenT, Phi, Phi2
 
 _HALF_LINE, _UNIT = Tuple(0, S.Infinity), Tuple(0, 1)
@@ -27,7 +27,7 @@ def quick(expr: Expr) -> Expr:
 
 
 def careful(expr: Expr) -> Expr:
-    return bottom_up(bottom_up(expr, _join_pairs), _as_integral)
+    return bottom_up(bottom_up(expr, lambda node: _join_pairs(centre_joint(node))), _as_integral)
 
 
 def _owens_formula(h: Expr, k: Expr, rho: Expr) -> Expr:

@@ -59,9 +59,11 @@ def assert_agree(derivation, at, values, log=False):
 @given(st.sampled_from(LINKS), st.integers(1, 2), locations, scales)
 def test_links_under_normal_effects_are_right_and_never_declined(link, power, m, s):
     derivation, at = derived(f"{link}^{power}", "normal"), {"m": m, "s": s}
-    if link.startswith("exp(-exp") and m < -15:
-        at["m"] = -15.0  # further out, the exponent itself is beyond 1e6
-    assert_agree(derivation, at, fast(derivation, at))
+    value = fast(derivation, at)
+    if link == "exp(-exp(-ETA))" and m + 40 * s < -7:
+        assert value == 0  # below exp(-exp(7)) + Phi(-40), and too small for `reference` to find
+    else:
+        assert_agree(derivation, at, value)
 
 
 @settings(derandomize=True, deadline=None, max_examples=30, database=None)
@@ -135,6 +137,13 @@ def test_two_correlated_effects_with_a_singular_covariance_too():
     law = mg.Normal(["b", "c"], cov=[["u", "w"], ["w", "v"]])
     derivation = mg.expect("expit(1 - c)*exp(m + b)/(1 - exp(-exp(m + b)))", law)
     at = {"m": -1.0, "u": [0.5, 2.25], "v": [1.0, 0.25], "w": [0.4, -0.75]}
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+def test_a_small_covariance_of_two_effects():
+    law = mg.Normal(["b", "c"], cov=[["s^2", "s^2/2"], ["s^2/2", "s^2"]])
+    derivation = mg.GLMM("m + b + c", link="logit", family="bernoulli", random=law).icc("b")
+    at = {"m": [3.0], "s": 0.002}
     assert_agree(derivation, at, fast(derivation, at))
 
 

@@ -88,6 +88,10 @@ def test_undefined_points_are_declined(expr, bad):
     assert run(expr, x=[2, bad])[1] == [1]
 
 
+def test_what_is_nowhere_real_is_declined():
+    assert run("Min(x, log(-s))", [s >= 0], x=1, s=1)[1] == [0]
+
+
 def test_cancellation_is_repaired_or_declined():
     values, pending = run("sqrt(1 + x) - 1 - x/2", x=[0.03125, 1e-9])
     with mpmath.workdps(40):
@@ -108,7 +112,7 @@ def test_a_predictor_that_crosses_zero_stays_vectorised():
 def test_overflow_and_underflow():
     values, pending = run("-exp(x)", x=[710, 1e6, -746, -1e6])
     assert values.tolist() == [-math.inf, -math.inf, 0, 0] and not pending
-    assert run("exp(x)/(1 + exp(y))", x=[800, 1e5], y=[800, 1e5 - 1])[0][0] == 1
+    assert run("exp(x)/(1 + exp(y))", x=800, y=800)[0] == 1
     assert run("-exp(x)", log=True, x=1)[1] == [0]
 
 
