@@ -12,6 +12,7 @@ from marginalize.precise.graph import Node, ordered
 Region = Mapping[int, Enclosure]  # by axis
 Step = Callable[[list[Enclosure], Region], Enclosure]
 Settled = dict[Node, tuple[Fraction, Enclosure]]  # a limit that stands in for a node, and a disc about it
+_WIDEST_SPAN = 45.0  # a natural logarithm; well within the spare bits
 
 
 def interval(low: float, high: float, imag: float = 0.0) -> Enclosure:
@@ -88,6 +89,15 @@ class Bounds:
             if node in needed and node not in settled:
                 needed.update(node.args)
         return sorted(self._place[node] for node in needed)
+
+    def uneven_axes(self, real: list[Enclosure]) -> int:
+        """The axes of any logarithm whose argument spans more orders of magnitude than a block can hold."""
+        axes = 0
+        for node in self.nodes:
+            if node.op == "log" and not node.is_univariate:
+                z = real[self._place[node.args[0]]]
+                axes |= node.axes if _WIDEST_SPAN < z.ceiling - z.floor < inf else 0
+        return axes
 
     def settled(self, real: list[Enclosure], margin: float) -> Settled:
         """The nodes that are so close to a limit on a real box that the limit may stand in for them.

@@ -170,6 +170,10 @@ class Cubature:
             if not need < (self.numbers.bits - 24) * LN2:
                 stack += patch.split(box)
                 continue
+            if len(box) > 1 and (uneven := patch.bounds.uneven_axes(real)):
+                sides = [i for i, axis in enumerate(patch.axes) if uneven >> axis & 1]
+                stack += patch.split(box, max(sides, key=lambda i: _width(box[i])))
+                continue
             settled, change = self._settled(patch, box, real, need)
             plan = self._plan(patch, box, real, need, settled)
             if isinstance(plan, int):

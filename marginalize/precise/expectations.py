@@ -8,6 +8,7 @@ from typing import Any
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise import lowering
 from marginalize.precise.balls import LN2, Imprecise
+from marginalize.precise.bounds import Bounds, interval
 from marginalize.precise.cells import require_nonnegative
 from marginalize.precise.constants import (
     HALF,
@@ -263,6 +264,13 @@ def compile_expectation(node: Expectation, compiler: Compiler) -> Code:
     return mean
 
 
+def _is_heavy(axis: int, variable: Variable) -> bool:
+    if not isinstance(variable.density, Node) or not variable.density.is_univariate:
+        return variable.variance is None
+    bounds = Bounds(variable.density)
+    return any(bounds.real({axis: interval(far, far)})[-1].ceiling > -1000 for far in (-1e6, 1e6))
+
+
 def _integrate(integrand: Value, variables: Variables) -> Value:
     scope, graph = variables.scope, variables.scope.graph
     used = graph.node(integrand).axes
@@ -292,5 +300,5 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     return Quadrature(graph, names, scope.bits, scope.effort).integral(
         graph.product(integrand, *map(variables.density, live)),
         ranges,
-        heavy=[axis for axis, variable in live.items() if variable.variance is None],
+        heavy=[axis for axis, variable in live.items() if len(live) > 1 and _is_heavy(axis, variable)],
     )

@@ -5,7 +5,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from mpmath.libmp import MPZ
 from numpy.typing import NDArray
 
 from marginalize.precise.series import native
@@ -13,7 +12,7 @@ from marginalize.precise.series import native
 Integers = NDArray[np.object_]
 
 # Few enough degrees that rules are reused, and close enough that few nodes are wasted.
-DEGREES = (2, 4, 6, 8, 10, 12, 14, *(2 * round(8 * 1.14**k) for k in range(30)))
+DEGREES = (2, 4, 6, 8, 10, 12, 14, *(2 * round(8 * 1.2**k) for k in range(22)))
 
 
 def degree_for(nodes: float) -> int:
@@ -37,7 +36,9 @@ def rule(n: int, bits: int) -> tuple[Integers, Integers]:
     while levels[-1] > 90:
         levels.append(levels[-1] // 2 + lost + 4)
     point = 53
-    x = np.array([MPZ(int(v * 2.0**53)) for v in np.polynomial.legendre.leggauss(n)[0][n // 2 :]], object)
+    x = np.array(
+        [native(int(v * 2.0**53), bits) for v in np.polynomial.legendre.leggauss(n)[0][n // 2 :]], object
+    )
     for level in reversed(levels):
         x, point = x << (level - point), level
         value, slope = _legendre(n, x, point)
@@ -53,7 +54,7 @@ def rule(n: int, bits: int) -> tuple[Integers, Integers]:
 
 def _legendre(n: int, x: Integers, point: int) -> tuple[Any, Any]:
     """P_n and its derivative."""
-    before: Any = MPZ(1) << point
+    before: Any = 1 << point
     value: Any = x
     for k in range(1, n):
         term = x * value >> point

@@ -89,7 +89,11 @@ class Majorant:
             offset = [] if is_zero(node.data[0]) else [node.data[0]]
             return [*offset, *(self.graph.scale(k, term) for k, term in node.terms())]
         if node.op == "select":
-            return [node.args[1], node.args[3]]
+            branches = [node.args[1], node.args[3]]
+            values = [branch if branch.axes else branch.data[0] for branch in branches]
+            if self.graph.subtract(*values) is x and all(map(self._is_positive, branches)):  # a minimum
+                return [min(branches, key=lambda branch: Bounds(branch).real(self.region)[-1].ceiling)]
+            return list(branches)
         if node.op == "softplus":
             return [ONE, x]
         if node.op == "expm1":
@@ -113,25 +117,37 @@ class Majorant:
             growth = graph.scale(Fraction(3), graph.function("exp", graph.scale(HALF, graph.power(x, TWO))))
             return [growth, graph.product(x, growth)]
         if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
-            return [graph.power(terms[0], MINUS_ONE)]
+            # A sum is at least the geometric mean of its terms.
+            return [graph.product(*(graph.power(term, Fraction(-1, len(terms))) for term in terms))]
         raise _unbounded()
 
-    def _logarithm(self, value: Value) -> list[Value]:
-        """Functions whose sizes add up to at least |log|value||."""
+    def _logarithm(self, value: Value, only_above: bool = False) -> list[Value]:
+        """Functions whose sizes add up to at least |log|value||, or with `only_above` to log|value|."""
         graph, node = self.graph, self.graph.node(value)
         if node.axes.bit_count() < 2:
-            return [graph.function("log", self._absolute(node))]
+            return [graph.function("log1p" if only_above and node.axes else "log", self._absolute(node))]
         x = node.args[0]
         if node.op in ("exp", "expit", "softplus", "acot", "Phi"):
             return [Fraction(3), graph.power(x, TWO) if node.op == "Phi" else x]
         if node.op == "power":
-            return [graph.scale(node.data[0], part) for part in self._logarithm(x)]
+            return [
+                graph.scale(node.data[0], part)
+                for part in self._logarithm(x, only_above and sign(node.data[0]) > 0)
+            ]
         if node.op == "expm1":
             return [ONE, *self._logarithm(x), *([] if self._is_positive(graph.scale(MINUS_ONE, x)) else [x])]
         if node.op == "product" or unscaled(node) is not node:
-            return [part for factor in (*node.data[1:], *node.args) for part in self._logarithm(factor)]
+            return [
+                part
+                for factor in (*node.data[1:], *node.args)
+                for part in self._logarithm(factor, only_above)
+            ]
         if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
-            return [Fraction(len(terms)), *(part for term in terms for part in self._logarithm(term))]
+            # Beside a constant term, it does not matter how small the others are.
+            above = only_above or not is_zero(node.data[0])
+            return [Fraction(len(terms)), *(part for term in terms for part in self._logarithm(term, above))]
+        if only_above:
+            return [node]
         raise _unbounded()
 
     def _is_positive(self, value: Value) -> bool:

@@ -16,7 +16,6 @@ from marginalize.precise.roots import Range
 
 # Bounds are logarithms in doubles, which must still be right to a fraction of 1.
 _LARGEST_LOG = 1e12
-_SHEARED_REACH = 2**48
 
 
 class Quadrature:
@@ -28,7 +27,7 @@ class Quadrature:
         self.reach = float(math.ceil(math.sqrt(2 * LN2 * bits)) + 1)
 
     def integral(self, integrand: Value, ranges: Ranges, heavy: Sequence[int] = ()) -> Number:
-        """`heavy` names the axes whose tails may be heavier than normal."""
+        """`heavy` names the axes whose densities fall off only like a power."""
         errors: list[float] = []
         try:
             cells = list(Cutter(self.graph, self.effort).cells(integrand, ranges))
@@ -73,7 +72,7 @@ class Quadrature:
     ) -> tuple[list[Cell], list[float]]:
         """Make each linear form that has a kink a variable of its own.
 
-        The new variables have no product density, so they get finite ranges, and what lies beyond those is
+        The new variables have no product density, so every range is made finite, and what lies beyond is
         bounded in the old variables.
         """
         graph, cutter = self.graph, Cutter(self.graph, self.effort)
@@ -81,7 +80,9 @@ class Quadrature:
         layouts = self._layouts(list(Cutter(graph, self.effort, lenient=True).cells(integrand, ranges)))
         guards = [guard for node in ordered(integrand) if (guard := guard_of(graph, node)) is not None]
         taken = {f.axis for guard in guards for f in cutter.unclear(guard, ranges) if f.is_univariate}
-        stretch = 0.0
+        stretch, reach = 0.0, 2 ** (min(3 * self.bits + 40, 900) if heavy else 40)
+        whole_line = {axis for axis, span in ranges.items() if span == Range(None, None)}
+        ranges = {axis: _within(span, Fraction(reach)) for axis, span in ranges.items()}
         while True:
             try:
                 cells = list(cutter.cells(integrand, ranges))
@@ -89,22 +90,22 @@ class Quadrature:
             except Oblique as oblique:
                 form = next((node for node in ordered(oblique.guard) if _is_linear_form(node)), None)
             slopes = {term.axis: term.data[1] for term in form.args} if form else {}
-            free = [i for i in slopes if i not in taken and ranges[i] == Range(None, None)]
+            free = [i for i in slopes if i not in taken and i in whole_line]
             if not free:
                 raise AccuracyError(
                     "the integrand has kinks or singular points along a curve, or along more linear forms "
                     "of the effects than quadrature can follow: `estimate()` gives a quasi-Monte Carlo value"
                 )
+            # The replaced variable's density becomes a ridge, which should be wide, and short.
             axis = max(free, key=lambda i: (i in heavy, log_size(slopes[i])))
             ratios = {i: graph.numbers.divide(k, slopes[axis]) for i, k in slopes.items() if i != axis}
             integrand = self._shear(integrand, axis, ratios)
             stretch += math.log(len(slopes)) + max(0.0, *map(log_size, ratios.values()))
-            ranges = ranges | {axis: Range(Fraction(-_SHEARED_REACH), Fraction(_SHEARED_REACH))}
             taken.add(axis)
         errors = []
         for layout in layouts:
             for end in (end for end in layout.ends if end.origin is None):
-                depth = math.log(_SHEARED_REACH) - stretch - log_size(end.size)
+                depth = math.log(reach) - stretch - log_size(end.size)
                 errors.append(layout.tail(end, depth) if depth > 0 else math.inf)
         if not all(error < math.inf for error in errors):
             raise AccuracyError("the effects in a kink of the integrand differ too much in scale")
@@ -121,6 +122,10 @@ class Quadrature:
             return node.data[0] if node.op == "affine" and may_be_zero(node.data[1]) else None
 
         return graph.node(graph.rewritten(graph.substitute(integrand, {axis: old}), without_residue))
+
+
+def _within(span: Range, reach: Fraction) -> Range:
+    return Range(-reach if span.low is None else span.low, reach if span.high is None else span.high)
 
 
 def _is_linear_form(node: Node) -> bool:

@@ -50,12 +50,13 @@ class Range:
         return whole
 
     def inside(self, share: Fraction = Fraction(6181, 10007)) -> Fraction:
-        """An unremarkable interior point."""
-        if self.low is None:
-            high = ONE if self.high is None else midpoint(self.high)
-            return high - share * max(ONE, abs(high))
-        low = midpoint(self.low)
-        return low + share * (max(ONE, abs(low)) if self.high is None else midpoint(self.high) - low)
+        """An unremarkable interior point, no farther out than it must be."""
+        low, high = (None if end is None else midpoint(end) for end in (self.low, self.high))
+        if high is not None and high <= 0:
+            return -Range(-high, None if low is None else -low).inside(share)
+        start = MINUS_ONE if low is None else max(low, MINUS_ONE)
+        step = 2 * max(ONE, start)
+        return start + share * (step if high is None else min(step, high - start))
 
 
 def value_at(graph: Graph, node: Value, point: dict[int, Number]) -> Number:
