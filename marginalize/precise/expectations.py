@@ -30,6 +30,7 @@ from marginalize.precise.nested import inner_mean
 from marginalize.precise.positive_stable import LARGEST_ALPHA, StableDensity
 from marginalize.precise.program import Code, Compiler, Scope
 from marginalize.precise.quadrature import Quadrature
+from marginalize.precise.quotients import without_small_denominators
 from marginalize.precise.roots import Range
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
@@ -296,9 +297,12 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
         value = logistic_mean(graph.node(integrand), variance, graph.numbers, scope.bits, scope.effort)
         if value is not None:
             return value
+    heavy = [axis for axis, variable in live.items() if _is_heavy(axis, variable)]
+    if heavy and len(live) == 1:
+        integrand = without_small_denominators(graph, integrand)
     names = [""] * scope.axes + [variable.name for variable in variables.by_axis.values()]
     return Quadrature(graph, names, scope.bits, scope.effort).integral(
         graph.product(integrand, *map(variables.density, live)),
         ranges,
-        heavy=[axis for axis, variable in live.items() if len(live) > 1 and _is_heavy(axis, variable)],
+        heavy,
     )

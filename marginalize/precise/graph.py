@@ -239,6 +239,8 @@ class Graph:
         x = self.node(args[0])
         if name == "log1p" and x.op == "exp":
             return self._node("softplus", x.args)
+        if name == "log1p" and _is_scaled(x) and x.args[0].op == "exp" and sign(x.data[1]) > 0:
+            return self.function("softplus", self.add(x.args[0].args[0], self.function("log", x.data[1])))
         if name == "log" and x.op == "expit":
             return self.scale(MINUS_ONE, self.function("softplus", self.scale(MINUS_ONE, x.args[0])))
         if name == "log" and x.op == "exp":

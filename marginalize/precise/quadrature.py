@@ -49,7 +49,7 @@ class Quadrature:
                 raise AccuracyError("the tails of the integrand fall off too slowly to be cut off")
         if not abs(size) < _LARGEST_LOG:
             raise AccuracyError(
-                f"the integral lies outside the range exp(+-{_LARGEST_LOG:.0e}) of quadrature"
+                f"the bounds on the integral lie outside the range exp(+-{_LARGEST_LOG:.0e}) of quadrature"
             )
         cubature = Cubature(self.graph.numbers, self.bits, tolerance, self.effort)
         cubature.errors += tails + errors

@@ -62,8 +62,9 @@ def _rewritten(node: Basic) -> Basic:
             base, power = factor.as_base_exp()
             if isinstance(base, expit) and power.is_Integer and power > 0:
                 x = -base.args[0]
-                if any(growth.args[0] == x for growth in growths):
-                    return node / exp(x) / base * expit(x)
+                if growth := next((growth for growth in growths if (growth.args[0] - x).is_Rational), None):
+                    rest = Mul(*(other for other in node.args if other not in (growth, factor)))
+                    return rest * exp(growth.args[0] - x) * base ** (power - 1) * expit(x)
     return node
 
 

@@ -170,6 +170,23 @@ def test_a_peak_thousands_of_standard_deviations_out(mu, sd):
     assert_right(mean(f"exp(-exp({mu} + {sd}*t))", Z), expected)
 
 
+@pytest.mark.parametrize(
+    "count", ["exp(t - exp(t))/(1 - exp(-exp(t)))", "exp(t)/(1 + exp(t))**3/(1 - (1 + exp(t))**-2)"]
+)
+def test_a_truncated_count_under_a_heavy_tail(count):
+    """On the far left the first tends to 1 and the second to 1/2. Less an expit, each falls off quickly."""
+    limit = 1 if "exp(t - " in count else F(0.5)
+
+    def rest(t):
+        w = mp.exp(t)
+        f = w / mp.expm1(w) if limit == 1 else 1 / ((1 + w) * (2 + w))
+        return (f - limit / (1 + w)) / (pi * (1 + t * t))
+
+    with mp.workdps(30):
+        expected = limit / F(2) + mp.quad(rest, [-70, -30, -10, -3, -1, 0, 1, 2, 4, 10, 30, 70])
+    assert_right(mean(count, mg.Cauchy("t")), expected, 15)
+
+
 def test_the_chance_of_a_positive_count_does_not_cancel():
     assert_right(mean("exp(t - 300)/(1 - (2.5/(2.5 + exp(t - 300)))**2.5)", Z), F(1))
 
