@@ -15,7 +15,7 @@ _COST = 60  # of a value, in operations
 
 
 def _asymptote(node: Node) -> tuple[Number, Node] | None:
-    """k and x such that the node is k exp(x) (1 + e), with |e| <= 2 (1 + |k|) |exp(x)| where that is small."""
+    """k and x for which the node is k exp(x) (1 + e), with |e| <= 2 (1 + |k|) |exp(x)| if that is small."""
     if node.op in ("expit", "softplus"):
         return ONE, node.args[0]
     if node.op == "expm1" and (inner := unscaled(node.args[0])).op in ("exp", "softplus"):
