@@ -13,6 +13,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _TRIAL_SECONDS = 1.0  # of work in this process, from which the length of the job is estimated
+_SETUP_SECONDS = 3.0  # of the first item, which imports and compiles, say nothing about the others
 _LONG_SECONDS = 6.0  # a worker takes a second or two to import SymPy, so a shorter job gains nothing
 _BATCH_SECONDS = 0.5  # long enough to hide the cost of sending a batch, short enough to lose
 _IDLE_SECONDS = 60  # after which a worker ends, so that none outlives a parent that was killed
@@ -75,16 +76,10 @@ def completed(
 def _locally(
     function: Callable[[T], R], items: Sequence[T], jobs: int | None
 ) -> Generator[tuple[int, R], None, None]:
-    began = time.perf_counter()
+    elapsed = 0.0
     for done, item in enumerate(items):
-        elapsed, left = time.perf_counter() - began, len(items) - done
-        if (
-            jobs != 1
-            and done
-            and left > 1
-            and elapsed > _TRIAL_SECONDS
-            and elapsed / done * left > _LONG_SECONDS
-        ):
+        left = len(items) - done
+        if jobs != 1 and left > 1 and elapsed > _TRIAL_SECONDS and elapsed / done * left > _LONG_SECONDS:
             # Unlike the standard pool, loky's neither forks nor runs the user's script again in each worker.
             import loky
 
@@ -97,7 +92,10 @@ def _locally(
                 finally:
                     pool.shutdown(kill_workers=True)  # ends what is left, and trips over cancelled futures
                 return
-        yield done, function(item)
+        began = time.perf_counter()
+        result = function(item)
+        elapsed += max(time.perf_counter() - began - (0 if done else _SETUP_SECONDS), 0)
+        yield done, result
 
 
 def _in_batches(

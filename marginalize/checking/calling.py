@@ -53,9 +53,8 @@ class Candidate:
         return self.dtype
 
     def _raw(self, points: Floats) -> Any:
-        columns: list[Any] = [
-            column.astype(self.dtype) for column in points.T
-        ]  # copies: it may write to them
+        # These are copies, as the function may write to them.
+        columns: list[Any] = [column.astype(self.dtype) for column in points.T]
         if not self.vectorized:
             columns = [float(column[0]) if self.dtype == DOUBLE else column[0] for column in columns]
         with np.errstate(all="ignore"):

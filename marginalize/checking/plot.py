@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marginalize.checking.grids import Floats
-from marginalize.errors import ModelError
 from marginalize.extras import require
+from marginalize.files import write_figure
 
 if TYPE_CHECKING:
     from marginalize.checking.report import Report
@@ -57,10 +57,7 @@ def draw_errors(report: Report, path: str | PathLike[str] | None) -> Any:
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, frameon=False)
     figure.suptitle(report.verdict)
     if path is not None:
-        try:
-            figure.savefig(path, dpi=150)
-        except (OSError, ValueError) as error:
-            raise ModelError(f"cannot save the plot as {path}: {error}") from None
+        write_figure(path, figure)
     return figure
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from marginalize.checking.compare import reference_rows
 from marginalize.checking.grids import Floats
 from marginalize.checking.report import Report, Tolerance
-from marginalize.checking.table import COLUMNS, FilePath, Table
+from marginalize.checking.table import COLUMNS, Table
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
 from marginalize.files import Rows, read_rows
+from marginalize.files.disk import FilePath
 
 _SAVED_DIGITS = 15  # what R's write.csv and spreadsheets keep
 _FULL_DIGITS = 17

@@ -16,8 +16,8 @@ from marginalize.checking.report import Tolerance
 from marginalize.checking.rows import DIVERGENT, FAILED, INACCURATE, INVALID, Row
 from marginalize.errors import ModelError
 from marginalize.files import csv_text, read_rows, read_text
+from marginalize.files.disk import FilePath
 
-FilePath = str | PathLike[str]
 FORMAT, VERSION = "marginalize-table", 1
 _PER_ROW = ("value", "error", "method", "failure")
 _PER_TABLE = ("format", "version", "quantity", "expression", "digits", "certified", "names")
@@ -107,7 +107,7 @@ def read_table(path: FilePath) -> Table:
 def _require_format(path: FilePath, name: Any, version: Any) -> None:
     if name != FORMAT:
         raise ModelError(f"{path} is not a reference table: its format should be {FORMAT!r}")
-    if str(version) != str(VERSION):
+    if str(version).removesuffix(".0") != str(VERSION):
         raise ModelError(
             f"{path} has format version {str(version)[:20]}, but this marginalize reads {VERSION}"
         )
@@ -162,7 +162,7 @@ def _read_csv(path: FilePath) -> Table:
         return found.pop() if found else ""
 
     _require_format(path, single("format"), single("version"))
-    digits, certified = single("digits"), single("certified").lower()
+    digits, certified = single("digits").removesuffix(".0"), single("certified").lower()
     if not re.fullmatch("[0-9]{1,9}", digits) or certified not in ("true", "false"):
         raise ModelError(f"{path}: digits must be a whole number, and certified must be true or false")
     names = _names(path, _parsed(single("names"), f"the names column of {path}"))

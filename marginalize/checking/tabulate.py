@@ -14,14 +14,14 @@ from typing import Any
 from marginalize import parallel
 from marginalize.checking.grids import generator, read_domain, require_count
 from marginalize.checking.rows import Row, compute_row
-from marginalize.checking.table import FilePath, Table, read_table, suffix_of
+from marginalize.checking.table import Table, read_table, suffix_of
 from marginalize.derivation import Derivation
 from marginalize.derivation.points import Point
 from marginalize.derivation.references import MAX_DIGITS
 from marginalize.errors import ModelError
 from marginalize.extras import require
 from marginalize.files import write_atomically
-from marginalize.files.disk import MAX_FILE_BYTES
+from marginalize.files.disk import MAX_FILE_BYTES, FilePath
 from marginalize.files.reading import MAX_CELLS
 from marginalize.symbolic.building import SYMPY_LOCK
 
@@ -114,9 +114,8 @@ def _rows(
         with journal.open("a+b", buffering=0) as file:
             file.seek(0)
             for line in file.read().splitlines():
-                with suppress(
-                    ValueError, TypeError
-                ):  # a line cut short by a crash: its row is computed again
+                # The row of a line that a crash cut short is computed again.
+                with suppress(ValueError, TypeError):
                     point, *rest = json.loads(line)
                     done[tuple(point)] = Row(tuple(point), *rest)
             left = [point for point in dict.fromkeys(inputs) if point not in done]

@@ -35,7 +35,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from marginalize.checking import check_results, read_table
+    from marginalize.files import picture_format
 
+    if args.plot:
+        picture_format(args.plot)
     if bool(args.table) == options.has_model(args):
         raise ModelError("give either a model or --table, to check the results against")
     truth = read_table(args.table) if args.table else _derivation(args)

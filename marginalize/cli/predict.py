@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marginalize.cli import options
 from marginalize.errors import ModelError
+from marginalize.files import csv_text, picture_format, write_figure
 
 if TYPE_CHECKING:
     from marginalize.fitted import Fit
 
-_PICTURES = (".png", ".pdf", ".svg")
+Axes = dict[str, list[str]]
 _PASSED_ON = ("target", "over", "weights", "method", "band", "level", "seed", "units")
 
 
@@ -53,14 +53,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    fit = _fit(args)
+    fit, usual = _fit(args)
+    axes = _axes(fit, args, usual)
     given = {name: getattr(args, name) for name in _PASSED_ON} | {"draws": args.simulations}
     given["effects"] = options.assignments(args.effect, "--effect b=1.5") or None
     chosen = {name: value for name, value in given.items() if value is not None}
     if args.plot:
-        _plot(fit, args, chosen)
+        _plot(fit, args, axes, chosen)
         return 0
-    rows = _rows(fit, args)
+    rows = _rows(fit, args, axes)
     if args.contrast:
         sides = (options.assignments(words, "--contrast arm=drug") for words in (args.contrast, args.against))
         table = fit.predict_contrast(next(sides), next(sides), rows, kind=args.kind or "difference", **chosen)
@@ -80,42 +81,45 @@ def _check(args: argparse.Namespace) -> None:
         raise ModelError("a contrast needs both sides, like --contrast arm=drug --against arm=placebo")
     if args.shared and not args.icc:
         raise ModelError("--shared is for --icc")
-    if args.plot and (args.rows or args.csv or Path(args.output or "").suffix.lower() not in _PICTURES):
-        raise ModelError(
-            f"--plot takes its covariates from --at, and needs -o FILE ending in {', '.join(_PICTURES)}"
-        )
+    if args.plot:
+        if args.rows or args.csv or not args.output:
+            raise ModelError("--plot takes its covariates from --at, and needs -o FILE, such as curve.png")
+        picture_format(args.output)
     if args.output and Path(args.output).exists():
         for path in (args.fit, args.rows, args.over, args.draws):
             if path and Path(path).exists() and Path(path).samefile(args.output):
                 raise ModelError(f"{args.output} is an input: write to another file")
 
 
-def _fit(args: argparse.Namespace) -> Fit:
+def _fit(args: argparse.Namespace) -> tuple[Fit, Axes]:
+    """The fit, and a model file's own points."""
     from marginalize.fitted import Fit, read_fit
     from marginalize.model.model_file import read_model
 
     if args.fit.lower().endswith(".toml"):
         described: Any = read_model(args.fit)
-        return Fit(described.model, described.values or None, draws=args.draws)
+        units = described.units.get("value") if described.quantity == "mean" else None
+        return Fit(described.model, described.values or None, draws=args.draws, units=units), described.at
     fit = read_fit(args.fit)
-    return fit.with_draws(args.draws) if args.draws else fit
+    return (fit.with_draws(args.draws) if args.draws else fit), {}
 
 
-def _axes(fit: Fit, args: argparse.Namespace) -> dict[str, list[str]]:
+def _axes(fit: Fit, args: argparse.Namespace, usual: Axes) -> Axes:
     from marginalize.fitted.settings import require_known
 
     axes = options.axes(args)
     require_known(axes, [*fit.covariates, *(fit.model.effects if args.target == "conditional" else ())])
-    return axes
+    if args.rows or args.over:
+        return axes
+    return {**{name: values for name, values in usual.items() if name in fit.covariates}, **axes}
 
 
-def _rows(fit: Fit, args: argparse.Namespace) -> dict[str, Any]:
+def _rows(fit: Fit, args: argparse.Namespace, axes: Axes) -> dict[str, Any]:
     import numpy as np
 
     from marginalize.fitted.rows import size_of
     from marginalize.model.ranges import MAX_POINTS
 
-    axes = _axes(fit, args)
     columns, points = fit.read(args.rows, fit.model.effects), options.grid(axes)
     if twice := axes.keys() & columns.keys():
         raise ModelError(f"{min(twice)} is given both in {args.rows} and by --at")
@@ -125,20 +129,17 @@ def _rows(fit: Fit, args: argparse.Namespace) -> dict[str, Any]:
     return {**{name: np.repeat(column, len(points)) for name, column in columns.items()}, **crossed}
 
 
-def _plot(fit: Fit, args: argparse.Namespace, chosen: dict[str, Any]) -> None:
+def _plot(fit: Fit, args: argparse.Namespace, axes: Axes, chosen: dict[str, Any]) -> None:
     """The values of --at for the plotted covariate give the span; the others' make the panels."""
     from marginalize.extras import require
-    from marginalize.files import write_atomically
     from marginalize.fitted.estimates import number
 
     require("matplotlib").use("agg")
-    axes = _axes(fit, args)
     ends = [number(args.plot, value) for value in axes.pop(args.plot, [])]
     points = options.grid(axes)
     panels = {name: [point[name] for point in points] for name in axes}
     figure = fit.plot(args.plot, by=panels, span=(min(ends), max(ends)) if ends else None, **chosen)
-    figure.savefig(picture := io.BytesIO(), format=Path(args.output).suffix[1:].lower(), dpi=150)
-    write_atomically(args.output, picture.getvalue())
+    write_figure(args.output, figure)
 
 
 def _cells(table: Any) -> Any:
@@ -146,8 +147,6 @@ def _cells(table: Any) -> Any:
 
 
 def _csv(table: Any) -> str:
-    from marginalize.files import csv_text
-
     return csv_text(table.columns, _cells(table))
 
 

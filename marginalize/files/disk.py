@@ -1,14 +1,17 @@
 """Whole files in and out."""
 
+import io
 import os
 import secrets
 import shutil
 from pathlib import Path
+from typing import Any
 
 from marginalize.errors import ModelError
 
 FilePath = str | os.PathLike[str]
 MAX_FILE_BYTES = 100 * 2**20
+_PICTURES = (".png", ".pdf", ".svg")
 
 
 def read_text(path: FilePath, limit: int = MAX_FILE_BYTES) -> str:
@@ -38,6 +41,20 @@ def write_atomically(path: FilePath, content: str | bytes) -> None:
             _replace(Path(os.path.realpath(path)), data)
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot write {path}: {_cause(error)}") from None
+
+
+def picture_format(path: FilePath) -> str:
+    if (suffix := Path(path).suffix.lower()) not in _PICTURES:
+        raise ModelError(
+            f"a picture's file name must end in {', '.join(_PICTURES)}, but got {str(path)[:80]!r}"
+        )
+    return suffix[1:]
+
+
+def write_figure(path: FilePath, figure: Any) -> None:
+    """Save a matplotlib figure, whole or not at all."""
+    figure.savefig(picture := io.BytesIO(), format=picture_format(path), dpi=150)
+    write_atomically(path, picture.getvalue())
 
 
 def _replace(target: Path, data: bytes) -> None:

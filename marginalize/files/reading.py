@@ -118,10 +118,7 @@ def _has_row_name(row: _Row, header: _Row) -> bool:
 
 
 def _table(source: str, rows: Iterator[_Row], separator: str, header_line: int) -> Rows:
-    preamble = []
-    while (header := next(rows)).line < header_line:
-        preamble.append(tuple(map(as_text, header.cells)))
-    header = _uncommented(header, separator)
+    header = _uncommented(next(row for row in rows if row.line >= header_line), separator)
     named = [position for position, name in enumerate(header.cells) if name]
     cells: list[tuple[str, ...]] = []
     lines: list[int] = []
@@ -142,4 +139,4 @@ def _table(source: str, rows: Iterator[_Row], separator: str, header_line: int) 
     if not cells:
         raise ModelError(f"{source} has no rows below its header in line {header.line}")
     names = tuple(as_text(header.cells[position]) for position in named)
-    return Rows(source, names, tuple(cells), tuple(lines), tuple(preamble), separator)
+    return Rows(source, names, tuple(cells), tuple(lines), separator)

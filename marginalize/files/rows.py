@@ -36,7 +36,6 @@ class Rows:
     header: tuple[str, ...]
     cells: tuple[tuple[str, ...], ...]  # row by row, without spaces around them
     lines: tuple[int, ...]  # where in the file each row starts
-    preamble: tuple[tuple[str, ...], ...] = ()  # the cells of the titles and comments above the header
     separator: str = ","
 
     def __len__(self) -> int:

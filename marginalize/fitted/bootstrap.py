@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from marginalize import parallel
 from marginalize.errors import AccuracyError, MarginalizeError, ModelError, unknown
 from marginalize.fitted import rows
+from marginalize.fitted.options import MAX_DRAWS
 from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import names_in, symbol
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit
     from marginalize.fitted.likelihood.observations import Observations
 
-MAX_DRAWS = 1_000_000
 Outcome = list[float] | str  # the estimates, or why there are none
 
 
@@ -61,15 +61,21 @@ def bootstrap(
         raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r}")
     if refit is not None and not callable(refit):
         raise ModelError(f"refit must be a function of the data, not {type(refit).__name__}")
+    if lacking := [part for part in fit.omits if part != "trials"]:
+        raise ModelError(
+            f"the fit leaves out {' and '.join(lacking)}, so data cannot be simulated from it: "
+            "bootstrap in the fitter, and pass the estimates to with_draws"
+        )
     model = fit.model if trials is None else _with_trials(fit.model, trials)
     factors = _factors(model, group)
     names = sorted(model.names.difference(fit.estimates))
     columns = observations.read_columns(data, [*names, response], factors)
     covariates = rows.encode(columns, names, fit.levels)
     observed = observations.response_in(columns, response)
-    if model.family.is_binary and observed.max() > 1:
+    if model.family.is_binary and (observed.max() > 1 or "trials" in fit.omits):
         raise ModelError(
-            f"{response} holds counts, but the fit describes one trial: name their column in trials="
+            "the fit describes one trial, but rows have several: name the column of successes in response=, "
+            "and that of trials in trials="
         )
     observations.require_valid(model, covariates, observed)
     groupings = [observations.grouping(columns, factor) for factor in factors]
@@ -87,9 +93,8 @@ def bootstrap(
         if response not in columns:
             raise ModelError(f"refit needs a numeric column to be replaced: add {response} to the data")
         attempt = partial(_users, simulator, refit, data if hasattr(data, "assign") else columns, response)
-        jobs = (
-            jobs or 1
-        )  # it may write files or hold state, so only its author can say that it runs in parallel
+        # It may write files or hold state, so only its author can say that it runs in parallel.
+        jobs = jobs or 1
     outcomes = parallel.run(
         attempt, range(draws), executor=executor, jobs=jobs, progress=progress, label="refits"
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,16 +32,8 @@ class Average:
         names = sorted(curve.covariates.difference(rows))
         if not names:
             return cls(curve, rows, size, {}, np.ones(1))
-        distinct, group = np.unique(
-            np.column_stack([members[name] for name in names]), axis=0, return_inverse=True
-        )
-        return cls(
-            curve,
-            rows,
-            size,
-            dict(zip(names, distinct.T, strict=True)),
-            np.bincount(group.ravel(), weights).astype(np.float64),
-        )
+        distinct, group = _distinct({name: members[name] for name in names})
+        return cls(curve, rows, size, distinct, np.bincount(group, weights).astype(np.float64))
 
     def _blocks(self, span: range, depth: int) -> Iterator[tuple[dict[str, Floats], Floats]]:
         step = max(_BLOCK // (depth * len(span)), 1)
@@ -58,10 +51,18 @@ class Average:
 
     def values(self, draws: Arrays, count: int, span: range, rtol: float = SPREAD) -> Floats:
         parts = (
-            _mean(self.curve.values(draws, rows, rtol), count, len(span), weights)
+            _mean(self._on_distinct(draws, count, rows, rtol), count, len(span), weights)
             for rows, weights in self._blocks(span, count)
         )
         return sum(parts, next(parts))
+
+    def _on_distinct(self, draws: Arrays, count: int, rows: Arrays, rtol: float) -> Floats:
+        """The curve's values. With many draws it pays to integrate once for rows that are alike."""
+        if count == 1 or not rows:
+            return self.curve.values(draws, rows, rtol)
+        distinct, group = _distinct(rows)
+        values = self.curve.values(draws, distinct, rtol)
+        return values if values.shape[1] == 1 else values[:, group]
 
     def gradient(self, point: Arrays, span: range) -> Floats:
         parts = (
@@ -69,6 +70,12 @@ class Average:
             for rows, weights in self._blocks(span, len(point) + 1)
         )
         return sum(parts, next(parts))
+
+
+def _distinct(rows: Arrays) -> tuple[dict[str, Floats], Any]:
+    """The different rows, and the position among them of each row."""
+    table, group = np.unique(np.column_stack(list(rows.values())), axis=0, return_inverse=True)
+    return dict(zip(rows, table.T, strict=True)), group.ravel()
 
 
 def _mean(values: Floats, lines: int, size: int, weights: Floats) -> Floats:

@@ -44,6 +44,7 @@ class Fit:
     ranges: Mapping[str, tuple[float, float]]
     levels: Mapping[str, tuple[str, ...]]
     restrictions: Mapping[str, Expr]
+    omits: tuple[str, ...]  # what the law of the data had that `model` lacks, such as prior weights
     loglik: float | None
     units: str | None
     source: str
@@ -63,6 +64,7 @@ class Fit:
         ranges: Any = None,
         levels: Any = None,
         restrictions: Mapping[str, Any] | None = None,
+        omits: Iterable[str] = (),
         loglik: float | None = None,
         units: str | None = None,
         source: str = "",
@@ -94,6 +96,7 @@ class Fit:
             estimated=estimates is not None,
             levels=given.read_levels(levels),
             restrictions={name: to_expr(value) for name, value in (restrictions or {}).items()},
+            omits=tuple(omits),
             loglik=loglik,
             units=units,
             source=source,

@@ -15,7 +15,7 @@ from marginalize.fitted.doubles import evaluate, matrices, reproduces
 from marginalize.fitted.fit import Fit
 from marginalize.fitted.rows import Columns, Floats, encode, factor_of, size_of
 from marginalize.model import GLMM, families
-from marginalize.model.links import ETA, Link, read_link
+from marginalize.model.links import ETA, REAL, Link, Linked, Range, read_link
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws import Normal
@@ -148,6 +148,7 @@ def _fit(file: _Node) -> Fit:
         ranges={name: ends for name, ends in ranges.items() if name in used},
         levels=levels,
         restrictions=restrictions,
+        omits=file["omits"].texts() if "omits" in file else (),
         units=file["units"].text() if "units" in file else None,
         source=file["source"].text(),
         notes=file["notes"].texts(),
@@ -155,7 +156,7 @@ def _fit(file: _Node) -> Fit:
 
 
 def _covariates(listed: _Node) -> tuple[dict[str, Floats], dict[str, list[str]], Columns]:
-    """The ranges, the levels, and the stored rows."""
+    """The ranges, the levels, and the made-up rows."""
     ranges, levels, columns = {}, {}, Columns()
     for covariate in listed.items(MAX_TERMS):
         name, check = covariate["name"].text(), covariate["check"]
@@ -182,9 +183,10 @@ def _require_agreement(what: str, got: Floats, want: Floats) -> None:
 
 def _term(term: _Node, multipliers: set[str], checks: dict[str, Floats], size: int | None) -> Expr:
     column = _column(term["column"], checks)
-    _require_agreement(
-        f"the column {term['name'].text()}", evaluate(column, checks), term["check"].numbers(size)
-    )
+    want = term["check"].numbers(size, missing=True)
+    defined = ~np.isnan(want)  # a made-up row may lie outside the domain of log(end - start)
+    got = np.broadcast_to(evaluate(column, checks), want.shape)
+    _require_agreement(f"the column {term['name'].text()}", got[defined], want[defined])
     if "multiplier" not in term:
         return column
     if (name := term["multiplier"].text()) not in multipliers:
@@ -213,10 +215,29 @@ def _link(described: _Node) -> Link:
     return link
 
 
+class _PositiveMean(families.Family):
+    """A family of which the file holds only that the linked value is its mean."""
+
+    name = "positive (mean only)"
+
+    def variance(self, at: Linked) -> Expr:
+        raise ModelError("only the mean of this glmmTMB family is exported, so it has no variance or ICC")
+
+
+class _RealMean(_PositiveMean):
+    name = "real (mean only)"
+
+    @property
+    def linked_range(self) -> Range:
+        return REAL
+
+
 def _family(described: _Node, dispersion: Expr | None) -> families.Family:
     name = described["name"].text()
     if name in ("binomial", "betabinomial"):
         return families.Bernoulli()  # as in R, the mean is that of one trial
+    if name in ("compois", "lognormal", "nbinom12", "t"):
+        return _RealMean() if name == "t" else _PositiveMean()
     given = {} if dispersion is None else {"dispersion": dispersion}
     keywords = described["parameters"].mapping() if "parameters" in described else {}
     parameters = {keyword: substitute(described["parameters"][keyword].expr(), given) for keyword in keywords}

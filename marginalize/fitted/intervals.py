@@ -142,9 +142,13 @@ def sup_t(loadings: Floats, level: float, seed: int) -> float:
     return high
 
 
-def require_enough(count: int, level: float) -> None:
+def fewest_draws(level: float) -> int:
     """Each tail must hold a draw."""
-    if count < (needed := math.ceil(round(2 / (1 - level), 6))):
+    return math.ceil(round(2 / (1 - level), 6))
+
+
+def require_enough(count: int, level: float) -> None:
+    if count < (needed := fewest_draws(level)):
         raise ModelError(f"a {100 * level:g}% interval needs at least {needed} draws, but there are {count}")
 
 

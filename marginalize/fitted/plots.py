@@ -10,6 +10,7 @@ import numpy as np
 
 from marginalize.errors import ModelError, unknown
 from marginalize.extras import require
+from marginalize.fitted.curves import curve
 from marginalize.fitted.estimates import number
 from marginalize.fitted.rows import Floats, encode, factor_of, size_of
 from marginalize.fitted.settings import require_known
@@ -49,6 +50,11 @@ def plot(
     if not isinstance(clusters, Integral) or not 0 <= clusters <= _MAX_CLUSTERS:
         raise ModelError(f"clusters must be a count from 0 to {_MAX_CLUSTERS:,}")
     grid, panels = _grid(fit, x, span), _panels(fit, x, at, by)
+    if "over" not in options and (unset := sorted(set(_needed(fit)) - {x, *panels[0][1]})):
+        raise ModelError(
+            f"missing the column {', '.join(unset)}: give a value (at), a panel for each value (by), "
+            "or a population to average over (over)"
+        )
     if ax is not None and np.size(ax) != len(panels):
         raise ModelError(f"ax must hold one Axes for each of the {len(panels)} panels")
     # Everything is computed first, so that an error leaves no half-drawn figure.
@@ -89,6 +95,12 @@ def plot(
         parse_math=False,
     )
     return figure
+
+
+def _needed(fit: Fit) -> list[str]:
+    """The columns that the mean depends on."""
+    factors = factor_of(fit.levels)
+    return [factors.get(name, name) for name in curve(fit.model, fit.parameters, "mean", ()).covariates]
 
 
 def _grid(fit: Fit, x: str, span: Any) -> Floats:

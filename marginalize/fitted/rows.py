@@ -126,7 +126,11 @@ def level_codes(factor: str, column: NDArray[Any], levels: Sequence[str]) -> NDA
     for label in dict.fromkeys(labels):
         if label not in position:
             if label in ("None", "nan", "<NA>"):
-                raise ModelError(f"{factor} has no value in row {labels.index(label) + 1}")
+                lost = [level for level in levels if level in ("None", "NA", "N/A", "n/a", "null", "NULL")]
+                hint = (
+                    f"; pandas reads the level {lost[0]!r} so, unless keep_default_na=False" if lost else ""
+                )
+                raise ModelError(f"{factor} has no value in row {labels.index(label) + 1}{hint}")
             if meanings.count(_meaning(label)) != 1:
                 raise unknown(f"level of {factor}", label[:60], levels)
             position[label] = meanings.index(_meaning(label))

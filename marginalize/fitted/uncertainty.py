@@ -128,14 +128,17 @@ def _simulated(
     draws = {name: np.full(options.draws, value) for name, value in fit.estimates.items()}
     for name, deviation in zip(names, intervals.square_root(cov) @ noise.T, strict=True):
         draws[name] += deviation
-    valid = np.ones(options.draws, bool)
-    for _, met in requirements_met(fit.model, draws):
+    intervals.require_enough(options.draws, options.level)
+    valid, checked = np.ones(options.draws, bool), requirements_met(fit.model, draws)
+    for _, met in checked:
         valid &= met
     count = int(valid.sum())
-    if count < options.draws / 10:
+    if count < max(options.draws / 10, intervals.fewest_draws(options.level)):
+        broken, _ = min(checked, key=lambda pair: np.mean(pair[1]))
         raise ModelError(
             f"only {count:,} of {options.draws:,} simulated draws make a valid model, as the estimates lie "
-            "on the edge of the parameter space: use the bootstrap or the delta method"
+            f"at or near the edge of the parameter space ({broken.reason}): "
+            "use the bootstrap or the delta method"
         )
     left_out = f"{options.draws - count:,} more fell outside the parameter space and are left out"
     how = f"{count:,} draws from the normal distribution of the estimates"

@@ -251,6 +251,11 @@ def test_huge_counts_fit_with_a_looser_tolerance():
     assert found.cov.diagonal() == pytest.approx(logs.var() / GROUPS / np.array([1, 2]), rel=0.1)
 
 
+def test_a_response_of_two_labels_is_told_how_to_choose():
+    with pytest.raises(mg.ModelError, match=r"response='y\[no\]' or 'y\[yes\]'"):
+        fit(np.where(ETA + NOISE > 0, "yes", "no"), "logit", "bernoulli")
+
+
 def test_the_start_does_not_matter():
     y = ETA + NOISE > 0
     usual = fit(y, "logit", "bernoulli").estimates

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +20,17 @@ def test_a_short_job_stays_in_this_process():
     assert parallel.run(lambda _: os.getpid(), range(3)) == [os.getpid()] * 3
 
 
+def test_a_slow_start_does_not_make_a_job_look_long(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+
+    def task(item):
+        clock.now += 0.001 if item else 2
+        return os.getpid()
+
+    assert set(parallel.run(task, range(2000), jobs=2)) == {os.getpid()}
+
+
 def test_a_long_job_moves_to_workers_without_running_the_script_again(tmp_path):
     script = tmp_path / "unguarded.py"
     script.write_text(
@@ -26,7 +38,7 @@ def test_a_long_job_moves_to_workers_without_running_the_script_again(tmp_path):
         "parallel._TRIAL_SECONDS = parallel._LONG_SECONDS = 0\n"
         "found = parallel.run(lambda i: (i, os.getpid()), range(20), jobs=2)\n"
         "print([i for i, _ in found] == list(range(20)), found[-1][1] != os.getpid())\n"
-        "try: parallel.run(lambda i: time.sleep(0.2 * i) or 1 / (i - 1), range(100), jobs=2)\n"
+        "try: parallel.run(lambda i: time.sleep(0.2 * i) or 1 / (i - 2), range(100), jobs=2)\n"
         "except ZeroDivisionError: print('stopped')\n"
     )
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)

@@ -105,18 +105,17 @@ def test_an_exact_name_comes_before_another_case(read):
 
 def test_no_cell_is_a_formula_under_either_separator():
     texts = ["=1+1", "+a", "-b", "@c", "\t=d", "e;=f", "g,=h"]
-    written = csv_text(texts, [texts, [-1.5] * len(texts)], ['i,=j;@k\n=l,"=m"'])
+    written = csv_text(texts, [texts, [-1.5] * len(texts)])
     rows = list(csv.reader(io.StringIO(written)))
     assert rows[-1] == ["-1.5"] * len(texts)
-    comment = written.splitlines()[0].split(";")
-    assert not [cell for row in [*rows[:-1], comment] for cell in row if cell.strip()[:1] in tuple("=+-@")]
+    assert not [cell for row in rows[:-1] for cell in row if cell.strip()[:1] in tuple("=+-@")]
 
 
 @settings(derandomize=True, deadline=None, max_examples=80)
 @given(st.lists(st.text("a1=+-@'\",;# \n").map(str.strip).filter(bool), min_size=1, max_size=4))
 def test_written_text_reads_back(tmp_path_factory, texts):
     path = tmp_path_factory.getbasetemp() / "written.csv"
-    write_atomically(path, csv_text(["label", "-x"], [[text, -1.5] for text in texts], ["a, b; c"]))
+    write_atomically(path, csv_text(["label", "-x"], [[text, -1.5] for text in texts]))
     rows = read_rows(path, ["label", "-x"])
     assert (rows.text("label"), rows.numbers("-x")) == (texts, ["-1.5"] * len(texts))
 

@@ -40,6 +40,7 @@ def test_version_1(toenail):
         (("format",), "other", "not a fit file"),
         (("predictors", "mean", 2, "column"), "time*1.000001", "the column time does not reproduce"),
         (("predictors", "mean", 2, "column"), "__import__('os')", r"mean\[2\].column"),
+        (("predictors", "mean", 2, "check"), [None] * 7, "the column time does not reproduce"),
         (("effects", 0, "covariance"), [["sd_patientID"]], "covariance of b_patientID does not reproduce"),
         (("link", "name"), "probit", "the link probit does not reproduce"),
         (("family", "name"), "zipf", "unknown family"),

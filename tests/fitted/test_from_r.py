@@ -1,5 +1,6 @@
 """Fits from real R, against what R itself says about new rows. One R process makes them all."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -37,11 +38,7 @@ def test_means_agree_with_r(folder, name):
     fit, want = mg.read_fit(folder / f"{name}.json"), pandas.read_csv(folder / f"{name}.csv")
     table = fit.predict(folder / "new.csv")
     np.testing.assert_allclose(table["estimate"], want["mean"], rtol=1e-9, atol=1e-11)
-    if name == "no-hessian":
-        assert "lower" not in table
-        assert "plug-in" in table["uncertainty"][0]
-    else:
-        assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
+    assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
     if want["se"].notna().all():
         np.testing.assert_allclose(table["se"], want["se"], rtol=1e-4)
     if fit.model.family.name == "Gaussian":
@@ -65,6 +62,50 @@ def test_a_hessian_that_glmer_left_out_is_computed(folder):
     np.testing.assert_allclose(ours, stored, rtol=0.01)
 
 
+def test_profiled_coefficients_get_the_uncertainty_of_theta(folder):
+    """With counts this large, nAGQ = 0 and the Laplace fit, whose Hessian is lme4's own, nearly coincide."""
+    ours, stored = (predicted(folder, name)["se"] for name in ("profiled", "laplace"))
+    np.testing.assert_allclose(ours, stored, rtol=0.03)
+
+
+@pytest.mark.parametrize("name", ["tmb-no-zeros", "tmb-no-dispersion"])
+@pytest.mark.parametrize("method", ["delta", "simulation"])
+def test_a_part_that_has_vanished_leaves_the_poisson_intervals(folder, name, method):
+    ours, plain = (predicted(folder, own, method=method) for own in (name, "tmb-poisson"))
+    np.testing.assert_allclose(ours[["lower", "upper"]], plain[["lower", "upper"]], rtol=0.02)
+
+
+def test_a_family_of_which_only_the_mean_is_exported_has_no_icc(folder):
+    with pytest.raises(mg.ModelError, match="only the mean"):
+        mg.read_fit(folder / "tmb-t.json").predict_icc({"x": 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("weights", "prior weights"),
+        ("tmb-weights", "prior weights"),
+        ("betabinomial", "overdispersion"),
+        ("trials", "trials="),
+        ("tmb-trials", "trials="),
+    ],
+)
+def test_no_bootstrap_from_less_than_the_fitted_law(folder, name, words):
+    with pytest.raises(mg.ModelError, match=words):
+        mg.read_fit(folder / f"{name}.json").bootstrap(folder / "data.csv", response="b", group="g", draws=2)
+
+
+def test_the_file_holds_no_row_of_the_data_and_no_cluster_label(folder):
+    text, data = (folder / "private.json").read_text(), pandas.read_csv(folder / "data.csv")
+    assert "patient-" not in text
+    covariates = json.loads(text)["covariates"]
+    assert covariates == json.loads((folder / "repaired.json").read_text())["covariates"]
+    for covariate in covariates:
+        if "range" in covariate:
+            inner = np.setdiff1d(covariate["check"], covariate["range"])
+            assert not np.isclose(inner[:, None], data[covariate["name"]].to_numpy(), 0, 1e-9).any()
+
+
 @pytest.mark.parametrize("name", ["singular", "singular-slope"])
 @pytest.mark.parametrize("method", ["delta", "simulation"])
 def test_singular_fits_give_numbers(folder, name, method):
@@ -73,6 +114,10 @@ def test_singular_fits_give_numbers(folder, name, method):
         assert np.isfinite(table[["estimate", "se", "lower", "upper"]].to_numpy()).all()
     assert table["upper"].min() > 0
     assert ("singular" in table["uncertainty"][0]) == (method == "delta")
+
+
+def test_fits_without_weights_omit_nothing(folder):
+    assert [name for name in CASES if json.loads((folder / f"{name}.json").read_text())["omits"]] == []
 
 
 def test_a_mapped_parameter_is_reported(folder):
@@ -84,6 +129,7 @@ def test_a_mapped_parameter_is_reported(folder):
     [
         ("function", "rank(x)"),
         ("equal-cuts", "cut(x, 3)"),
+        ("labels", "every label of patient"),
         ("dollar", "d$x"),
         ("structure", "toep()"),
         ("class", "got lm"),

@@ -78,6 +78,17 @@ def test_a_model_file_with_draws(tmp_path, capsys):
     assert f"{np.exp(1.5):.6g}" in capsys.readouterr().out
 
 
+def test_a_model_files_own_points_and_units(tmp_path, capsys):
+    (tmp_path / "model.toml").write_text(
+        'version = 1\npredictor = "a*x + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(var=2)"\n'
+        '[values]\na = 0.5\n[at]\nx = [0, 2]\n[units]\nvalue = "visits"\n'
+    )
+    assert main(["predict", str(tmp_path / "model.toml"), "--csv"]) == 0
+    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    np.testing.assert_allclose([float(row["estimate"]) for row in rows], np.exp([1, 2]), rtol=1e-13)
+    assert rows[0]["units"] == "visits"
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [

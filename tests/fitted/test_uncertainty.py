@@ -63,8 +63,22 @@ def test_simulation_on_the_edge_names_the_cause():
     law = mg.Normal(["b", "d"], cov=[["p", "q"], ["q", "r"]])
     model = mg.GLMM("b + d*x", link="log", family="poisson", random=law)
     fit = mg.Fit(model, {"p": 1, "q": 1, "r": 1}, 0.01 * np.outer([2, 1, 0], [2, 1, 0]))
-    with pytest.raises(mg.ModelError, match="edge of the parameter space"):
+    with pytest.raises(mg.ModelError, match=r"edge of the parameter space .*semidefinite"):
         fit.predict({"x": 1}, method="simulation")
+    near = mg.Fit(model, {"p": 1, "q": 0.99, "r": 1}, 0.01 * np.eye(3))
+    with pytest.raises(mg.ModelError, match="edge of the parameter space"):
+        near.predict({"x": 1}, method="simulation", draws=45)
+
+
+def test_repeated_rows_get_the_intervals_of_single_ones(toenail):
+    time, arm = np.array([3, 0, 3, 3, 0]), np.array(["terbinafine"] * 3 + ["itraconazole"] * 2)
+    options = {"method": "simulation", "draws": 100}
+    table = toenail.predict({"time": time, "treatment": arm}, **options)
+    each = [
+        toenail.predict({"time": t, "treatment": a}, **options)["se"][0]
+        for t, a in zip(time, arm, strict=True)
+    ]
+    np.testing.assert_allclose(table["se"], each, rtol=1e-7)
 
 
 def test_given_draws(tmp_path):

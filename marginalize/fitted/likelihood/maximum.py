@@ -18,6 +18,7 @@ _ROUNDS, _STEPS = 12, 12
 _CONFIRMATIONS = 3
 _LOOSEST = 0.1  # of the covariance's agreement; on the way to infinity each step changes it by 1 - 1/e
 _LOST = 100  # a standard error of a logarithm that says its parameter is on the way to zero or infinity
+_HUGE = 1e4  # a count whose log density has terms of 1e5, and so errors near 1e-11
 _SMALLEST_DROP = 1e-6  # well above the rounding of a log likelihood, and well inside its quadratic range
 _AGREEMENT = 1e-4  # between two rules: of estimates, in standard errors, and of their covariance, relative
 
@@ -71,10 +72,7 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
         here = _climb(likelihood, finer, levels, _AGREEMENT / 10, tolerance)
     else:
         if allowed < change.max() < _LOOSEST:
-            raise _kind_of_error(scale, change)(
-                f"the covariance of the estimates is steady only to {change.max():.1g}, as when "
-                f"huge counts lose the log density in rounding: tolerance={_LOOSEST / 100:g} accepts that"
-            )
+            raise _unsteady(likelihood, change)
         raise _no_maximum(scale, change)
     raise _no_maximum(scale, here.flattest if here.is_finite else np.ones(len(start)))
 
@@ -120,6 +118,18 @@ def _blamed(scale: Scale, blame: Floats) -> list[str]:
 def _kind_of_error(scale: Scale, blame: Floats) -> type[AccuracyError]:
     correlated = {entry.name for entry in scale.entries if entry.row != entry.column}
     return FactorTrouble if correlated.intersection(_blamed(scale, blame)) else AccuracyError
+
+
+def _unsteady(likelihood: Likelihood, change: Floats) -> AccuracyError:
+    scale = likelihood.structure.scale
+    if abs(likelihood.data.response).max() > _HUGE:
+        cause = "huge responses lose the log density in rounding"
+    else:
+        cause = f"the likelihood is nearly flat in {', '.join(_blamed(scale, change))}"
+    return _kind_of_error(scale, change)(
+        f"the covariance of the estimates is steady only to {change.max():.1g}, as {cause}: "
+        f"tolerance={_LOOSEST / 100:g} accepts that"
+    )
 
 
 def _no_maximum(scale: Scale, blame: Floats) -> AccuracyError:

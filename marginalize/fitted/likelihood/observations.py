@@ -71,7 +71,14 @@ def levels_in(columns: rows.Columns, names: Collection[str]) -> dict[str, list[s
 
 def response_in(columns: rows.Columns, response: str) -> Floats:
     """A numeric column, or the indicator of a level."""
-    return rows.encode(columns, [response], levels_in(columns, [response]))[response]
+    try:
+        return rows.encode(columns, [response], levels_in(columns, [response]))[response]
+    except ModelError as error:
+        labels = set(columns[response].tolist()) if response in columns else set()
+        if len(labels) != 2 or not all(isinstance(label, str) for label in labels):
+            raise
+        choices = " or ".join(repr(rows.indicator(response, label)) for label in sorted(labels))
+        raise ModelError(f"{error}; name the level that counts as 1, as response={choices}") from None
 
 
 def grouping(columns: rows.Columns, name: str) -> tuple[NDArray[np.intp], tuple[str, ...]]:

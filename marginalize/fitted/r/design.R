@@ -39,7 +39,7 @@ design_columns <- function(formula, contrasts, source) {
 }
 
 column_values <- function(column, source) {
-  rep_len(as.numeric(eval(column, source$symbols, asNamespace("stats"))), length(source$used))
+  rep_len(as.numeric(suppressWarnings(eval(column, source$symbols, asNamespace("stats")))), length(source$used))
 }
 
 # One term of a predictor, checked on every row against the column that the fitter itself used.
@@ -48,7 +48,7 @@ design_term <- function(name, multiplier, column, fitted, source) {
     refuse("the column ", name, " cannot be reproduced from the data; if they have changed since the fit, ",
            "pass the original as `data`")
   }
-  list(name = name, multiplier = multiplier, column = formula_text(column), check = as.numeric(fitted))
+  list(name = name, multiplier = multiplier, column = column)
 }
 
 # A name for a parameter or an effect that no covariate or earlier symbol has.

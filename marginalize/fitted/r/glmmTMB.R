@@ -48,6 +48,15 @@ tmb_boundary <- function(fit, component) {
   }, glmmTMB::VarCorr(fit)[[component]], shapes)))
 }
 
+# With no extra zeros, or no overdispersion, a coefficient of that part runs off to infinity and has no normal
+# distribution. It is held fixed, unless several run together: a combination of those may be well estimated.
+adrift <- function(values, variances) {
+  part <- rep(names(values), lengths(values))
+  estimates <- unlist(values)
+  lost <- part %in% c("betazi", "betad", "betadisp") & abs(estimates) > 10 & !(variances > 0 & variances < estimates^2)
+  which(lost & ave(lost %in% TRUE, part, FUN = sum) == 1)
+}
+
 # The covariance of all parameters, in the order of unlist(values). Those that `map` fixes or ties are spelled out.
 tmb_covariance <- function(fit, values) {
   size <- sum(lengths(values))
@@ -66,12 +75,14 @@ tmb_covariance <- function(fit, values) {
     which(rownames(estimated) == name)[if (is.null(map)) seq_along(values[[name]]) else as.integer(map)]
   }))
   free <- !is.na(position)
-  if (!isTRUE(fit$sdr$pdHess)) {
+  kept <- !seq_len(nrow(estimated)) %in% position[adrift(values, diag(estimated)[position])]
+  if (!isTRUE(fit$sdr$pdHess) || !all(kept)) {
     boundary <- lapply(values, function(value) logical(length(value)))
     boundary$theta[] <- tmb_boundary(fit, "cond")
     boundary$thetazi[] <- tmb_boundary(fit, "zi")
     hessian <- tryCatch(2 * solve(estimated, tol = 0), error = function(error) NA * estimated)
-    estimated <- inverse_information(hessian, seq_len(nrow(hessian)) %in% position[unlist(boundary)])
+    estimated[] <- 0
+    estimated[kept, kept] <- inverse_information(hessian[kept, kept, drop = FALSE], which(kept) %in% position[unlist(boundary)])
   }
   covariance <- 0 * diag(size)
   covariance[free, free] <- estimated[position[free], position[free]]
@@ -80,6 +91,7 @@ tmb_covariance <- function(fit, values) {
 
 # For each family: the name of its parameter here, and the power of sigma() that it equals.
 tmb_families <- list(
+  compois = NULL, t = NULL, lognormal = NULL, nbinom12 = NULL,  # of these the file holds only the mean
   binomial = NULL, poisson = NULL, truncated_poisson = NULL, gaussian = c(sd = 1), Gamma = c(shape = -2),
   nbinom2 = c(size = 1), truncated_nbinom2 = c(size = 1), nbinom1 = c(dispersion = 1),
   truncated_nbinom1 = c(dispersion = 1), beta = c(precision = 1), betabinomial = c(precision = 1),
@@ -93,6 +105,7 @@ describe_glmmTMB <- function(fit, source) {
   data <- fit$obj$env$data
   values <- fit$obj$env$parList(fit$fit$par, fit$fit$parfull)
   if (length(values$thetadisp)) refuse("random effects in the dispersion model are not supported")
+  if (name == "t" && glmmTMB::family_params(fit) <= 1) refuse("the family t has no mean, as its df is at most 1")
   values <- values[!names(values) %in% c("b", "bzi", "bdisp")]
   symbols <- lapply(values, function(value) character(length(value)))
   covariance <- tmb_covariance(fit, values)
@@ -158,7 +171,9 @@ describe_glmmTMB <- function(fit, source) {
     family$parameters$power <- sprintf("1 + plogis(%s)", symbols[[shape]])
   }
   named <- unlist(symbols) != ""
-  list(family = family, predictors = predictors, effects = effects,
+  omits <- c(if (any(data$size > 1)) "trials", if (any(data$weights != 1)) "prior weights",
+             if (name == "betabinomial") "the overdispersion between trials")
+  list(family = family, omits = omits, predictors = predictors, effects = effects,
        estimates = setNames(unlist(values), unlist(symbols))[named],
        covariance = (jacobian %*% covariance %*% t(jacobian))[named, named, drop = FALSE],
        converged = fit$fit$convergence == 0)

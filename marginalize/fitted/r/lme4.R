@@ -61,16 +61,41 @@ lmer_covariance <- function(fit) {
 # In the order theta, beta. vcov() leaves theta out, but the Hessian of the deviance covers both.
 glmer_covariance <- function(fit) {
   boundary <- c(on_boundary(fit), logical(length(lme4::fixef(fit))))
-  if (fit@devcomp$dims[["nAGQ"]] == 0) return(NA * diag(length(boundary)))
+  if (fit@devcomp$dims[["nAGQ"]] == 0) return(profiled_covariance(fit))
   hessian <- fit@optinfo$derivs$Hessian
   if (is.null(hessian)) {
-    # The deviance function writes into the vectors it is given, so it gets a copy of the fit.
-    deviance <- lme4::getME(unserialize(serialize(fit, NULL)), "devfun")
     steps <- 1e-2 * c(theta_units(fit), 1 / sqrt(colMeans(lme4::getME(fit, "X")^2)))
-    environment(deviance)$tolPwrss <- 1e-12
-    hessian <- central_hessian(deviance, c(lme4::getME(fit, "theta"), lme4::fixef(fit)), steps)
+    hessian <- central_hessian(deviance_of(fit), c(lme4::getME(fit, "theta"), lme4::fixef(fit)), steps)
   }
   inverse_information(hessian, boundary)
+}
+
+# The deviance function writes into the vectors it is given, so it gets a copy of the fit.
+deviance_of <- function(fit) {
+  deviance <- lme4::getME(unserialize(serialize(fit, NULL)), "devfun")
+  environment(deviance)$tolPwrss <- 1e-12
+  deviance
+}
+
+# With nAGQ = 0 the coefficients are a function of theta, with derivative J, and vcov() holds theta fixed.
+# If theta has covariance S, they have vcov() + J S J', and covariance J S with theta.
+profiled_covariance <- function(fit) {
+  deviance <- deviance_of(fit)
+  theta <- lme4::getME(fit, "theta")
+  steps <- 1e-2 * theta_units(fit)
+  coefficients <- function(at) {
+    deviance(at)
+    environment(deviance)$pp$beta(1)
+  }
+  rate <- function(i) {
+    step <- steps * (seq_along(theta) == i)
+    (coefficients(theta + step) - coefficients(theta - step)) / (2 * steps[i])
+  }
+  both <- rbind(diag(length(theta)), do.call(cbind, lapply(seq_along(theta), rate)))
+  covariance <- both %*% inverse_information(central_hessian(deviance, theta, steps), on_boundary(fit)) %*% t(both)
+  own <- -seq_along(theta)
+  covariance[own, own] <- covariance[own, own] + as.matrix(vcov(fit, use.hessian = FALSE))
+  covariance
 }
 
 describe_lme4 <- function(fit, source) {
@@ -116,6 +141,7 @@ describe_lme4 <- function(fit, source) {
     covariance[seq_along(scale), seq_along(scale)] <- glmer_covariance(fit) * outer(scale, scale)
     if (sigma(fit) != 1) notes <- "the scale that lme4 multiplies the effects by is treated as known"
   }
-  list(family = family, predictors = list(mean = terms), effects = effects, estimates = estimates,
+  omits <- if (any(weights(fit) != 1, na.rm = TRUE)) (if (name == "binomial") "trials" else "prior weights")
+  list(family = family, omits = omits, predictors = list(mean = terms), effects = effects, estimates = estimates,
        covariance = covariance, notes = notes, converged = fit@optinfo$conv$opt == 0 && !any(fit@optinfo$conv$lme4$code < 0))
 }

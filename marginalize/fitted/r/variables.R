@@ -5,6 +5,8 @@ new_source <- function(fit, data, rows) {
   source <- new.env()
   source$frame <- model.frame(fit)
   source$scope <- environment(formula(fit))
+  source$groups <- unique(vapply(c(bars_in(formula(fit)), if (is.list(fit)) bars_in(fit$modelInfo$allForm$ziformula)),
+                                 function(bar) shown(bar[[3]]), ""))
   source$data <- data
   source$size <- length(rows)
   source$used <- match(rownames(source$frame), rows)
@@ -48,7 +50,6 @@ numeric_symbol <- function(name, source) {
   value <- as.numeric(on_rows(value, source))
   source$symbols[[name]] <- value
   source$covariates[[name]]$range <- range(value)
-  if (is.null(source$covariates[[name]]$levels)) source$covariates[[name]]$values <- value
   as.name(name)
 }
 
@@ -62,7 +63,7 @@ level_symbols <- function(name, source) {
   symbols <- sprintf("%s[%s]", name, levels)
   source$symbols[symbols] <- lapply(levels, function(level) as.numeric(value == level))
   source$covariates[[name]]$levels <- levels
-  source$covariates[[name]]$values <- value
+  source$covariates[[name]]$rows <- source$used[match(levels, value)]  # one with each level
   lapply(symbols, as.name)
 }
 
@@ -70,16 +71,19 @@ level_symbols <- function(name, source) {
 tabulated <- function(expr, names, source) {
   symbols <- lapply(names, level_symbols, source)
   cells <- expand.grid(lapply(symbols, seq_along))
-  rows <- Map(function(name, cell) {
-    covariate <- source$covariates[[name]]
-    source$used[match(covariate$levels, covariate$values)][cell]
-  }, names, cells)
+  rows <- Map(function(name, cell) source$covariates[[name]]$rows[cell], names, cells)
   if (length(names) == 1) {
     value <- value_of(expr, source)
     value <- if (is.matrix(value)) value[rows[[1]], , drop = FALSE] else value[rows[[1]]]
   } else {
     grid <- Map(function(name, row) value_of(as.name(name), source)[row], names, rows)
     value <- eval(expr, grid, source$scope)
+  }
+  # The table lists every level. Where those are people or clusters, it would say something about each of them.
+  renames <- length(all.vars(expr)) == 1 && NROW(unique(value)) == nrow(cells)
+  for (name in names[!renames & (names %in% source$groups | lengths(symbols) > 50)]) {
+    refuse("the term ", shown(expr), " would put every label of ", name, " in the file; ",
+           "compute it as a column of the data and fit again")
   }
   indicator <- function(i) product_of(Map(function(own, cell) own[[cell]], symbols, cells[i, ]))
   list(cells = lapply(seq_len(nrow(cells)), indicator), value = value)

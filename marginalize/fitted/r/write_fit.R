@@ -1,10 +1,32 @@
 # ---- The file ----
 
-# A few rows that between them hold each level, and the ends of each covariate and design column.
-check_rows <- function(source, terms) {
-  numbers <- c(lapply(terms, `[[`, "check"), source$symbols)
-  ends <- unlist(lapply(numbers, function(values) c(which.min(values), which.max(values))))
-  sort(unique(c(ends, round(seq(1, length(source$used), length.out = 5)))))
+# Rows made up from each covariate's range or levels alone, so that the file holds no row of the data.
+# Square roots of the primes give strides that combine the covariates independently, without using R's seed.
+made_up_rows <- function(covariates, size = 2000) {
+  primes <- 2
+  for (n in 3:20000) if (length(primes) < length(covariates) && all(n %% primes > 0)) primes <- c(primes, n)
+  made <- list(used = seq_len(size), symbols = list(), values = list())
+  for (k in seq_along(covariates)) {
+    name <- names(covariates)[k]
+    levels <- covariates[[k]]$levels
+    ends <- covariates[[k]]$range
+    choices <- if (is.null(levels)) unique(pmin(pmax(pretty(ends, 40), ends[1]), ends[2])) else levels
+    value <- choices[1 + floor((made$used * sqrt(primes[k])) %% 1 * length(choices))]
+    made$values[[name]] <- value
+    if (!is.null(ends)) made$symbols[[name]] <- as.numeric(value)
+    made$symbols[sprintf("%s[%s]", name, levels)] <- lapply(levels, function(level) as.numeric(value == level))
+  }
+  made
+}
+
+# The few of those rows on which a covariate or a column has its least or greatest value, and five more.
+check_rows <- function(made, terms) {
+  ends <- function(values) {
+    values[!is.finite(values)] <- NA
+    c(which.min(values), which.max(values))
+  }
+  columns <- lapply(terms, function(term) column_values(term$column, made))
+  sort(unique(c(1:5, unlist(lapply(c(columns, made$symbols), ends)))))
 }
 
 export <- function(fit, path, data = NULL, units = NULL) {
@@ -18,10 +40,14 @@ export <- function(fit, path, data = NULL, units = NULL) {
   model <- tryCatch(from(data_source(fit, data)), error = function(first) {
     tryCatch(from(frame_source(fit)), error = function(second) stop(first))
   })
-  rows <- check_rows(source, do.call(c, unname(model$predictors)))
-  cut_down <- function(term) replace(term, "check", list(I(term$check[rows])))
+  made <- made_up_rows(source$covariates)
+  rows <- check_rows(made, do.call(c, unname(model$predictors)))
+  written <- function(term) {
+    list(name = term$name, multiplier = term$multiplier, column = formula_text(term$column),
+         check = I(column_values(term$column, made)[rows]))
+  }
   covariate <- function(name, own) {
-    c(list(name = name), lapply(own[intersect(c("range", "levels"), names(own))], I), list(check = I(own$values[rows])))
+    c(list(name = name), lapply(own[intersect(c("range", "levels"), names(own))], I), list(check = I(made$values[[name]][rows])))
   }
   restriction <- function(name, expr) list(name = name, zero = formula_text(expr))
   # A link that the user wrote has a name too, so the reader checks its values.
@@ -33,10 +59,11 @@ export <- function(fit, path, data = NULL, units = NULL) {
     units = units,
     notes = I(as.character(c(model$notes, if (!isTRUE(model$converged)) "the fitter did not converge"))),
     family = model$family,
+    omits = I(as.character(model$omits)),
     link = list(name = family(fit)$link, at = I(at), check = I(family(fit)$linkinv(at))),
     covariates = unname(Map(covariate, names(source$covariates), source$covariates)),
     restrictions = unname(Map(restriction, names(source$restrictions), source$restrictions)),
-    predictors = lapply(model$predictors, lapply, cut_down),
+    predictors = lapply(model$predictors, lapply, written),
     effects = model$effects,
     parameters = list(names = I(names(model$estimates)), estimates = I(unname(model$estimates)),
                       covariance = model$covariance)
