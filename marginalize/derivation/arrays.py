@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,14 +18,14 @@ from marginalize.derivation.references import check_requirements
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.numbers import RTOL, point_number
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation
     from marginalize.fast import Evaluator
 
 Floats = NDArray[np.float64]
-RTOL = 1e-13
+_LOOSEST = 1e-3
 _DIGITS = 18  # enough to round to a double
 
 
@@ -36,8 +37,8 @@ def evaluate(
     NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
     finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel vectorised.
     """
-    if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= 1e-3):
-        raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
+    if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= _LOOSEST):
+        raise ModelError(f"rtol must be from {RTOL} to {_LOOSEST}, not {rtol!r}")
     arrays = {name: doubles(name, value) for name, value in by_name(at, derivation.names).items()}
     return _evaluate(derivation, arrays, log, rtol)[()]
 
@@ -64,16 +65,23 @@ def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool, r
         listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ModelError(f"the shapes do not broadcast together: {listed}") from None
     for names in exact_only:
-        for row in np.unique(
-            np.stack(np.broadcast_arrays(*(arrays[n] for n in names)), -1).reshape(-1, len(names)), axis=0
-        ):
+        for row in _distinct_rows([arrays[name] for name in names]):
             if not np.isnan(row).any():
                 check_requirements(derivation, dict(zip(names, map(point_number, row), strict=True)))
     values, pending = evaluator(arrays)
+    for need in derivation.needs:
+        # What the fast path can integrate exists. The other points are left to `reference`.
+        pending = np.union1d(pending, derivation.memo(need, partial(_rough, need))(arrays)[1])
     if len(pending):
         columns = {name: np.broadcast_to(array, values.shape).flat[pending] for name, array in arrays.items()}
         values.flat[pending] = _settle(derivation, columns, log, rtol)
     return values
+
+
+def _distinct_rows(columns: list[Floats]) -> Floats:
+    if not columns:
+        return np.empty((1, 0))
+    return np.unique(np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, len(columns)), axis=0)
 
 
 def _compile(
@@ -91,6 +99,12 @@ def _compile(
         derivation.result, [s for s in statements if s not in integrals], log=log, rtol=rtol
     )
     return evaluator, [sorted(names_in(statement)) for statement in integrals]
+
+
+def _rough(need: Expectation) -> Evaluator:
+    from marginalize.fast import Evaluator
+
+    return Evaluator(sympy.pi + need, [], rtol=_LOOSEST)
 
 
 def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:

@@ -16,8 +16,8 @@ from marginalize.precise import Formula, Reference
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import Expectation, independent_laws
-from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr
-from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
+from marginalize.symbolic.kinks import KINKS, differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.record import Record, Step, Subject
 
@@ -33,6 +33,8 @@ class Derivation(Record):
     declared: Mapping[str, Symbol] = field(default_factory=dict, compare=False)
     rules: tuple[engine.UserRule, ...] = ()
     premises: tuple[Expr, ...] = ()  # what must exist too: a derivative needs its function
+    needs: tuple[Expectation, ...] = ()  # the integrals whose existence is decided at each point
+    corners: tuple[Condition, ...] = ()  # those conditions of a derivative that keep it off the kinks
 
     @cached_property
     def expr(self) -> Expr:
@@ -48,7 +50,7 @@ class Derivation(Record):
     @cached_property
     def inputs(self) -> frozenset[str]:
         """The names that a point must give."""
-        return names_in(self.result, *(condition.holds for condition in self.conditions))
+        return names_in(self.result, *self.needs, *(condition.holds for condition in self.conditions))
 
     def subs(self, values: Point) -> "Derivation":
         """Derive again with numbers or expressions in place of names. Numbers are read as in a model."""
@@ -69,10 +71,11 @@ class Derivation(Record):
                 problem,
                 subject,
                 requirements=requirements,
-                names=self.names.difference(values) | names_in(*values.values()),
+                names=self.names.difference(values) | names_in(*values.values()) | written_names(*raw),
                 declared={**declared_symbols(*raw), **self.declared},
                 rules=self.rules,
                 premises=[substitute(premise, values) for premise in self.premises],
+                corners=[corner.substituted(values) for corner in self.corners],
             )
 
     def diff(self, name: str | Symbol, subject: Subject | None = None) -> "Derivation":
@@ -82,21 +85,37 @@ class Derivation(Record):
             raise unknown("name", name, sorted(self.names))
         with SYMPY_LOCK:
             by = next((free for free in self.result.free_symbols if free.name == name), symbol(name))
-            slope = piecewise_as_steps(self.result).diff(by)
+            slope = differentiate(self.result, by)
             step = Step(
-                "differentiate", sympy.Derivative(self.result, by), slope, slope, f"derivative in {name}"
+                "differentiate", sympy.Derivative(self.result, by), slope, slope, f"derivative in `{name}`"
             )
-            solution = engine.solve(slope, self.requirements, self.rules)
+            solution = engine.as_derivative(engine.solve(slope, self.requirements, self.rules))
+            corners = _open([*self.corners, *self._corners(name)])
+            # On a kink of the formula, which the quantity need not have, the value is derived again.
+            formula_corners = engine.corners(self.result, by)
+            conditions = _open([*self.conditions, *corners, *solution.conditions, *formula_corners])
+            solution = engine.resting_on(
+                replace(solution, conditions=conditions),
+                engine.Solution(self.result, self.steps, self.conditions, self.needs),
+            )
             quantity = f"derivative in {name} of the {self.subject.quantity}"
             return replace(
                 self,
                 subject=subject or replace(self.subject, quantity=quantity, notation=None),
-                problem=piecewise_as_steps(self.problem).diff(symbol(name)),
+                problem=differentiate(self.problem, symbol(name)),
                 result=solution.result,
                 steps=(*self.steps, step, *solution.steps),
-                conditions=tuple(dict.fromkeys(self.conditions + solution.conditions)),
-                premises=(*self.premises, self.problem) if self.conditions else self.premises,
+                conditions=solution.conditions,
+                premises=(*self.premises, self.problem),
+                needs=solution.needs,
+                corners=corners,
             )
+
+    def _corners(self, name: str) -> list[Condition]:
+        if not self.problem.has(*KINKS):
+            return []
+        reduced = self.unsolved.result
+        return [c for by in reduced.free_symbols if by.name == name for c in engine.corners(reduced, by)]
 
     reference = references.reference
     estimate = references.estimate
@@ -128,8 +147,10 @@ class Derivation(Record):
         """The same quantity with only its dimension reduced, for a check that uses no closed form."""
 
         def reduce() -> Derivation:
-            solution = engine.solve(self.problem, self.requirements, closing=False)
-            return replace(self, result=solution.result, steps=solution.steps, conditions=solution.conditions)
+            found = _solve(self.problem, self.premises, self.corners, self.requirements, closing=False)
+            return replace(
+                self, result=found.result, steps=found.steps, conditions=found.conditions, needs=found.needs
+            )
 
         return self.memo("unsolved", reduce)
 
@@ -147,12 +168,14 @@ def derive(
     declared: Mapping[str, Symbol] | None = None,
     rules: Iterable[engine.UserRule] = (),
     premises: Iterable[Expr] = (),
+    corners: Iterable[Condition] = (),
 ) -> Derivation:
     """The derivation of any expression that holds `Expectation` nodes, in the symbols of `to_expr`.
 
     The laws' own requirements are added to `requirements`, and the problem's free names to `names`.
     """
     declared, rules, premises = dict(declared or {}), tuple(rules), tuple(premises)
+    corners = _open(corners)
     with SYMPY_LOCK:
         free = names_in(problem)
         of_laws = [
@@ -170,28 +193,53 @@ def derive(
             if declared[name].is_nonnegative
         ]
         required = undecided([*requirements, *of_laws, *of_symbols])
-        solution = engine.solve(problem, required, rules)
-        inherited = [c for premise in premises for c in engine.solve(premise, required, rules).conditions]
+        solution = _solve(problem, premises, corners, required, rules)
     return Derivation(
         subject or Subject(),
         problem,
         solution.result,
         solution.steps,
-        tuple(dict.fromkeys([*solution.conditions, *(c for c in inherited if c.existence)])),
+        solution.conditions,
         required,
         names=free.union(names, *(names_in(requirement.holds) for requirement in required)),
         declared=declared,
         rules=rules,
         premises=premises,
+        needs=solution.needs,
+        corners=corners,
     )
+
+
+def _solve(
+    problem: Expr,
+    premises: tuple[Expr, ...],
+    corners: tuple[Condition, ...],
+    requirements: tuple[Condition, ...],
+    rules: tuple[engine.UserRule, ...] = (),
+    closing: bool = True,
+) -> engine.Solution:
+    solution = engine.solve(problem, requirements, rules, closing)
+    if premises:
+        solution = engine.as_derivative(replace(solution, conditions=corners + solution.conditions))
+    for premise in premises:
+        solution = engine.resting_on(solution, engine.solve(premise, requirements, rules, closing))
+    return solution
+
+
+def _open(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    return tuple(condition for condition in conditions if condition.holds is not sympy.true)
 
 
 def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Derivation:
     """The derivation of E[expr] over independent laws. Your own `rules` are tried first."""
-    integrand = to_expr(expr)
-    laws = independent_laws(laws, integrand)
+    integrand, written = to_expr(expr), written_names(expr)
+    laws = independent_laws(laws, *map(symbol, written))
     return derive(
-        Expectation(integrand, *laws), Subject(laws=laws), declared=declared_symbols(expr, *laws), rules=rules
+        Expectation(integrand, *laws),
+        Subject(laws=laws),
+        names=written.difference(effect.name for law in laws for effect in law.effects),
+        declared=declared_symbols(expr, *laws),
+        rules=rules,
     )
 
 

@@ -119,8 +119,12 @@ def _failed(derivation: Derivation, kind: str, point: Exact) -> Condition | None
         try:
             if point.keys() >= names and not statement.holds(point):
                 return condition
-        except (UndefinedError, DivergentError):
+        except UndefinedError:
             return condition
+        except DivergentError:
+            # A range that the quantity must keep says nothing where the quantity itself diverges.
+            if condition.existence:
+                return condition
     return None
 
 
@@ -135,9 +139,24 @@ def _value(derivation: Derivation, point: Exact, digits: int, certify: bool) -> 
     """The value of the result as it stands."""
     require_names(point, derivation.inputs)
     _require_conditions(derivation, point)
-    if certify:
-        return derivation.memo("proof", lambda: precise.prover(derivation.result)).reference(point, digits)
-    return derivation.memo("formula", lambda: Formula(derivation.result)).reference(point, digits)
+    _require_needs(derivation, point)
+    engine = precise.prover if certify else Formula
+    try:
+        return derivation.memo(engine, lambda: engine(derivation.result)).reference(point, digits)
+    except DivergentError as error:
+        if not derivation.premises:
+            raise
+        raise AccuracyError(
+            "the derivative cannot be taken under the expectation, as that of the integrand has none"
+        ) from error
+
+
+def _require_needs(derivation: Derivation, point: Exact) -> None:
+    """Integrate roughly what must exist, which raises where it does not."""
+    if derivation.needs:
+        # The constant keeps an exact zero, which has no digits to find, from being refused.
+        for formula in derivation.memo("needs", lambda: [Formula(sympy.pi + n) for n in derivation.needs]):
+            formula.reference(point, 1)
 
 
 def _specialise(derivation: Derivation, point: Exact) -> Derivation:

@@ -1,7 +1,18 @@
 """The rule engine: rewrites expectations into closed forms, or into open ones of the lowest dimension."""
 
 from marginalize.rules.catalogue import REDUCING_RULES
-from marginalize.rules.engine import Solution, solve
+from marginalize.rules.corners import corners
+from marginalize.rules.engine import Solution, as_derivative, resting_on, solve
 from marginalize.rules.rule import Rewrite, UserRule, dimension
 
-__all__ = ["REDUCING_RULES", "Rewrite", "Solution", "UserRule", "dimension", "solve"]
+__all__ = [
+    "REDUCING_RULES",
+    "Rewrite",
+    "Solution",
+    "UserRule",
+    "as_derivative",
+    "corners",
+    "dimension",
+    "resting_on",
+    "solve",
+]

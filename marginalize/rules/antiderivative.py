@@ -6,6 +6,7 @@ import sympy
 from sympy import Add, Dummy, Expr, Heaviside, Max, Min, Mul, S, atan, cos, exp, log, sin
 
 from marginalize.rules.algebraic import size
+from marginalize.rules.canonical import softplus_argument
 from marginalize.rules.gaussian import varies
 from marginalize.rules.growth import surely_exists
 from marginalize.rules.kinks import innermost_kink, split_at
@@ -21,7 +22,7 @@ from marginalize.rules.terms import (
     split_product,
     whole_power,
 )
-from marginalize.symbolic.building import exponential, substitute
+from marginalize.symbolic.building import exponential, power, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit, phi
@@ -192,8 +193,8 @@ def _finite_part(primitive: Expr, b: Expr, end: Expr) -> Expr | None:
     for part in primitive.atoms(Phi, phi, expit, log, sin, cos, atan):
         if not depends(part, [b]):
             continue
-        argument = log(part.args[0] - 1) if isinstance(part, log) else part.args[0]
-        if isinstance(part, atan) or not (form := linear(argument, [b])):
+        argument = softplus_argument(part) if isinstance(part, log) else part.args[0]
+        if argument is None or isinstance(part, atan) or not (form := linear(argument, [b])):
             return None
         rises = _rises(form.slope * sympy.sign(end))
         limits[part] = (
@@ -203,3 +204,37 @@ def _finite_part(primitive: Expr, b: Expr, end: Expr) -> Expr | None:
     return rest.xreplace({part: S.Zero for part in rest.atoms(exp) if depends(part, [b])}).xreplace(
         {b: S.Zero}
     )
+
+
+@rule("antiderivative")
+def power_of_line(node: Expectation) -> Rewrite | None:
+    """A polynomial times a power or the logarithm of x = c + d b, on a bounded support with x > 0."""
+    law, b = node.laws[0], node.effects[0]
+    if len(node.effects) > 1 or law.pdf is None or not all(end.is_finite for end in law.support):
+        return None
+    factors = Mul.make_args(node.integrand * law.pdf)
+    plain, special = sympy.sift(factors, lambda factor: polynomial(factor, [b]) is not None, binary=True)
+    if len(special) != 1 or not (special[0].is_Pow or isinstance(special[0], log)):
+        return None
+    x, r = special[0].args if special[0].is_Pow else (special[0].args[0], None)
+    if not (form := linear(x, [b])) or (r is not None and depends(r, [b])):
+        return None
+    z = Dummy(positive=True)
+    if (
+        coefficients := polynomial(Mul(*plain).xreplace({b: (z - form.intercept) / form.slope}), [z])
+    ) is None:
+        return None
+    ends = [sympy.expand_mul(form.at([end])) for end in law.support]
+    low, high = (Add(*(c * _power_primitive(end, n, r) for (n,), c in coefficients.items())) for end in ends)
+    # A positive power, or a logarithm, may reach zero at an end.
+    gentle = (r + 1).is_positive if r is not None else True
+    holds = sympy.And(*(end >= 0 if gentle else end > 0 for end in ends))
+    condition = Condition(holds, "the argument is not positive throughout", existence=False)
+    return Rewrite((high - low) / form.slope, "integrating against the density", (condition,))
+
+
+def _power_primitive(z: Expr, n: int, r: Expr | None) -> Expr:
+    """An antiderivative of z**(n + r), or without r of z**n log(z)."""
+    if r is None:
+        return S.Zero if z == 0 else z ** (n + 1) * (log(z) - S.One / (n + 1)) / (n + 1)
+    return log(z) if n + r == -1 else power(z, n + r + 1) / (n + r + 1)

@@ -3,10 +3,17 @@
 from collections.abc import Callable
 
 import sympy
-from sympy import Add, Expr, Mul, S, cos, exp, log, sin, sqrt
+from sympy import Abs, Add, Expr, Mul, S, cos, exp, log, sin, sqrt
 
 from marginalize.rules.rule import Rewrite, rule
-from marginalize.rules.terms import Effects, depends, linear, merge_exponentials, split_product, whole_power
+from marginalize.rules.terms import (
+    Effects,
+    depends,
+    linear,
+    merge_exponentials,
+    split_product,
+    whole_power,
+)
 from marginalize.symbolic.building import exponential, power
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
@@ -52,15 +59,26 @@ def _link_form(expr: Expr, effects: Effects) -> Expr:
 
 
 def _logistic_denominator(expr: Expr, effects: Effects) -> Expr:
-    """(A + B exp(x))**-k is (expit(-x - log(B/A))/A)**k for positive B/A."""
+    """(A + B exp(x))**-k is (expit(-x - log(B/A))/A)**k for positive B/A. 1 + cosh(x) is of that kind."""
     first, second = sorted(expr.base.args, key=lambda term: depends(term, effects))
+    if isinstance(wave := second / first, sympy.cosh) and not depends(first, effects):
+        return (2 * expit(wave.args[0]) * expit(-wave.args[0]) / first) ** -expr.exp
     exponent, rest = merge_exponentials(Mul.make_args(second / first))
     weight = Mul(*rest)
-    if depends(weight, effects) or not weight.is_positive or not depends(exponent, effects):
+    if depends(weight, effects) or not _is_scale(weight) or not depends(exponent, effects):
         return expr
     if not linear(exponent, effects):
         return expr
-    return (expit(-exponent - log(weight)) / first) ** -expr.exp
+    return (expit(-exponent - _log_scale(weight)) / first) ** -expr.exp
+
+
+def _is_scale(weight: Expr) -> bool:
+    """Positive, but for the points where a factor is zero: there the logarithm has it derived again."""
+    return all(factor.as_base_exp()[0].is_nonnegative for factor in Mul.make_args(weight))
+
+
+def _log_scale(weight: Expr) -> Expr:
+    return Add(*(count * log(base) for base, count in (f.as_base_exp() for f in Mul.make_args(weight))))
 
 
 @rule("link form")
@@ -78,11 +96,36 @@ _IDENTITIES: dict[type, Callable[[Expr], Expr]] = {
 }
 
 
+def softplus_argument(expr: Expr) -> Expr | None:
+    """The x of log(1 + exp(x))."""
+    if not isinstance(expr, log):
+        return None
+    exponent, rest = merge_exponentials(Mul.make_args(expr.args[0] - 1))
+    return exponent + _log_scale(Mul(*rest)) if exponent != 0 and _is_scale(Mul(*rest)) else None
+
+
+def _logarithm(expr: Expr, effects: Effects) -> Expr:
+    """The logarithm of a product as a sum, and that of expit through log(1 + exp(x)) with a rising x."""
+    (inside,) = expr.args
+    constant, factors = split_product(inside, effects)
+    powers = [factor.as_base_exp() for factor in factors]
+    if powers != [(inside, 1)] and all(base.is_positive for base, _ in powers):
+        return log(constant) + Add(*(count * _common_functions(log(base), effects) for base, count in powers))
+    if isinstance(inside, expit):
+        return -_logarithm(log(1 + exp(-inside.args[0])), effects)
+    x = softplus_argument(expr)
+    if x is not None and (form := linear(x, effects)) and form.falls:
+        return x + log(1 + exp(-x))
+    return expr
+
+
 def _common_functions(expr: Expr, effects: Effects) -> Expr:
     if expr.func in _IDENTITIES:
         return _IDENTITIES[expr.func](expr.args[0])
-    if isinstance(expr, log) and expr.args[0].is_Mul and all(f.is_positive for f in expr.args[0].args):
-        return Add(*map(log, expr.args[0].args))
+    if isinstance(expr, log):
+        return _logarithm(expr, effects)
+    if isinstance(expr, Abs | sympy.sign) and len(split_product(expr.args[0], effects)[1]) > 1:
+        return Mul(*map(expr.func, expr.args[0].args))
     if not expr.is_Pow:
         return expr
     base, exponent = expr.args
@@ -91,7 +134,7 @@ def _common_functions(expr: Expr, effects: Effects) -> Expr:
     if isinstance(base, expit) and exponent.is_Integer and exponent < 0:
         return (1 + exp(-base.args[0])) ** -exponent
     constant, factors = split_product(base, effects)
-    if base.is_Mul and all(factor.is_positive for factor in factors):
+    if base.is_Mul and all(factor.is_nonnegative for factor in factors):
         return power(constant, exponent) * Mul(*(power(factor, exponent) for factor in factors))
     return expr
 

@@ -7,6 +7,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.rules import catalogue
+from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, Rule, UserRule, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
 from marginalize.rules.tidy import tidy
@@ -22,6 +23,7 @@ class Solution:
     result: Expr
     steps: tuple[Step, ...]
     conditions: tuple[Condition, ...]
+    needs: tuple[Expectation, ...]  # open expectations that must exist, whatever the result makes of them
 
 
 def solve(
@@ -30,7 +32,8 @@ def solve(
     """Rewrite every expectation in `problem`. Without `closing`, only lower their dimensions."""
     state = substitute(problem, _signed_symbols(requirements))
     search = Search(catalogue.CLOSING if closing else catalogue.REDUCING, tuple(map(_from_user, rules)))
-    conditions = [condition for node in open_nodes(state) for condition in search.start(node).conditions]
+    outcomes = [search.start(node) for node in open_nodes(state)]
+    conditions = [condition for outcome in outcomes for condition in outcome.conditions]
     steps = list(_replay(state, search))
     state = steps[-1].result if steps else state
     if jumps := sorted((d for d in state.atoms(sympy.DiracDelta) if _is_outside(d, state)), key=str):
@@ -44,13 +47,26 @@ def solve(
         steps.append(Step("simplify", state, short, short, "collecting terms", bookkeeping=True))
         state = short
     steps += [_left_open(node, state, search) for node in open_nodes(state)]
-    return Solution(
-        state, tuple(steps), tuple({c.holds: c for c in sorted(conditions, key=_is_needed)}.values())
-    )
+    needs = [node for outcome in outcomes for node in outcome.needs]
+    needs += [node for outcome in outcomes for node in unproven(outcome.value) if not state.has(node)]
+    return Solution(state, tuple(steps), _distinct(conditions), tuple(dict.fromkeys(needs)))
 
 
-def _is_needed(condition: Condition) -> bool:
-    return condition.existence
+def resting_on(solution: Solution, premise: Solution) -> Solution:
+    """The solution for a quantity that exists only where the premise does."""
+    conditions = [*(c for c in premise.conditions if c.existence), *solution.conditions]
+    needs = [*premise.needs, *unproven(premise.result), *solution.needs]
+    return replace(solution, conditions=_distinct(conditions), needs=tuple(dict.fromkeys(needs)))
+
+
+def as_derivative(solution: Solution) -> Solution:
+    """A derivative can exist where that of the integrand has no expectation, as for log|x + b|."""
+    return replace(solution, conditions=tuple(replace(c, existence=False) for c in solution.conditions))
+
+
+def _distinct(conditions: list[Condition]) -> tuple[Condition, ...]:
+    """Each statement once, as a condition of existence where it is one."""
+    return tuple({c.holds: c for c in sorted(conditions, key=lambda c: c.existence)}.values())
 
 
 def _is_outside(part: Expr, whole: Expr) -> bool:

@@ -3,6 +3,7 @@
 import sympy
 from sympy import Expr
 
+from marginalize.rules.rule import open_nodes
 from marginalize.rules.terms import Effects, depends, linear, split_sum
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
@@ -22,6 +23,8 @@ def growth(expr: Expr, effects: Effects) -> Growth:
         return Growth.POLYNOMIAL
     if isinstance(expr, Expectation | sympy.Piecewise):
         return Growth.SINGULAR
+    if isinstance(expr, _BOUNDED) and all(arg.is_real for arg in expr.args) and not expr.has(Expectation):
+        return Growth.BOUNDED
     inner = max(growth(arg, effects) for arg in expr.args)
     if inner is Growth.SINGULAR or isinstance(
         expr, sympy.Add | sympy.Mul | sympy.Abs | sympy.Max | sympy.Min
@@ -50,3 +53,8 @@ def _stays_positive(expr: Expr, effects: Effects) -> bool:
 
 def surely_exists(node: Expectation) -> bool:
     return growth(node.integrand, node.effects) <= min(law.integrates for law in node.laws)
+
+
+def unproven(expr: Expr) -> list[Expectation]:
+    """The open expectations whose form does not show that they exist."""
+    return [node for node in open_nodes(expr) if not surely_exists(node)]

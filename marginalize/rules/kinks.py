@@ -3,19 +3,26 @@
 from itertools import combinations
 
 import sympy
-from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Max, Min, Mul, S, log
-from sympy.core.relational import Relational
+from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Min, Mul, S, log
 
 from marginalize.rules.gaussian import condition_on, mean_and_variance, normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import over
-from marginalize.rules.terms import Effects, depends, linear, ratio, split_product, split_sum, whole_power
+from marginalize.rules.terms import (
+    Effects,
+    Linear,
+    depends,
+    linear,
+    ratio,
+    split_product,
+    split_sum,
+    whole_power,
+)
 from marginalize.symbolic.building import power, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
-
-_KINKS = (Abs, sympy.sign, Max, Min, Heaviside, Relational)
+from marginalize.symbolic.kinks import JUMPS, KINKS, kinks_in, sides_of
 
 
 def spread_of(expr: Expr, node: Expectation) -> Expr | None:
@@ -42,21 +49,13 @@ def innermost_kink(expr: Expr, effects: Effects, is_factor: bool = True) -> Expr
     for arg in expr.args:
         if (found := innermost_kink(arg, effects, passes_on)) is not None:
             return found
-    return expr if isinstance(expr, _KINKS) and not (is_factor and isinstance(expr, Heaviside)) else None
+    return expr if isinstance(expr, KINKS) and not (is_factor and isinstance(expr, Heaviside)) else None
 
 
 def split_at(kink: Expr, expr: Expr) -> tuple[Expr, Expr, Expr]:
     """The quantity whose sign decides the kink, and the expression where it is positive and negative."""
-    if isinstance(kink, Max | Min):
-        first, second, *rest = kink.args
-        decider, sides = first - second, [kink.func(first, *rest), kink.func(second, *rest)]
-        sides = sides if isinstance(kink, Max) else sides[::-1]
-    elif isinstance(kink, Relational):
-        decider, sides = kink.lhs - kink.rhs, [kink.func(1, 0), kink.func(-1, 0)]
-    else:
-        decider = kink.args[0]
-        sides = [decider, -decider] if isinstance(kink, Abs) else [kink.func(1), kink.func(-1)]
-    return decider, expr.xreplace({kink: sides[0]}), expr.xreplace({kink: sides[1]})
+    decider, above, below = sides_of(kink)
+    return decider, expr.xreplace({kink: above}), expr.xreplace({kink: below})
 
 
 @rule("cases")
@@ -107,16 +106,17 @@ def _invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] 
     """A simpler expression with the sign of `expr`, and the conditions for that."""
     fixed, terms = split_sum(expr, effects)
     parts = [split_product(term, effects) for term in terms]
-    signs = [1 if weight.is_positive else -1 if weight.is_negative else 0 for weight, _ in parts]
+    signs = [1 if weight.is_nonnegative else -1 if weight.is_nonpositive else 0 for weight, _ in parts]
     if 0 in signs:
         return None
+    weighted = varies(Mul(*(weight for weight, _ in parts)))
     if (
         fixed == 0
         and sorted(signs) == [-1, 1]
         and all(isinstance(f, sympy.exp) for _, fs in parts for f in fs)
     ):
         logs = (log(s * w) + Add(*(f.args[0] for f in fs)) for s, (w, fs) in zip(signs, parts, strict=True))
-        return Add(*(s * value for s, value in zip(signs, logs, strict=True))), ()
+        return Add(*(s * value for s, value in zip(signs, logs, strict=True))), (weighted,)
     if len(parts) > 1 or len(parts[0][1]) > 1:
         return None
     ((weight, (rising,)),) = parts
@@ -129,10 +129,11 @@ def _invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] 
         inverse, inside = sympy.sqrt(2) * sympy.erfinv(2 * level - 1), sympy.And(level > 0, level < 1)
     elif rising.is_Pow and rising.exp == 2:
         condition = Condition(level >= 0, "the threshold is out of reach", existence=False)
-        return signs[0] * (Abs(rising.base) - power(level, S.Half)), (condition,)
+        return signs[0] * (Abs(rising.base) - power(level, S.Half)), (weighted, condition)
     else:
         return None
-    return signs[0] * (rising.args[0] - inverse), (Condition(inside, "the threshold is out of reach", False),)
+    condition = Condition(inside, "the threshold is out of reach", existence=False)
+    return signs[0] * (rising.args[0] - inverse), (weighted, condition)
 
 
 @rule("jump")
@@ -151,16 +152,46 @@ def point_jumps(node: Expectation) -> Rewrite | None:
         return Rewrite(value, "the jump apart from the rest", bookkeeping=True)
     form, weight = linear(delta.args[0], node.effects), parts.slope
     order = int(delta.args[1]) if len(delta.args) > 1 else 0
+    if not form and order == 0:
+        return _linear_jump(delta.args[0], weight, node)
     if form and order == 0 and (normal := normal_law(node.laws)):
         condition = varies(mean_and_variance(form, normal)[1], True)
         return Rewrite(condition_on(form, 0, weight, normal), "the density at the jump", (condition,))
     (law, *others), (effect, *more) = node.laws, node.effects
     if not form or others or more or law.pdf is None:
         return None
-    root, (low, high) = -form.intercept / form.slope, law.support
-    inside = sympy.And(*(test for end, test in ((low, root > low), (high, root < high)) if end.is_finite))
-    if inside is S.false:
+    return _density_at_jump(form, order, weight * law.pdf, effect, law.support)
+
+
+def _density_at_jump(form: Linear, order: int, mass: Expr, effect: Expr, support: Effects) -> Rewrite:
+    root, (low, high) = -form.intercept / form.slope, support
+    at_root = {effect.name: root}
+    ends = [(end, test) for end, test in ((low, root > low), (high, root < high)) if end.is_finite]
+    inside, off_ends = (
+        sympy.And(*(test for _, test in ends)),
+        sympy.And(*(sympy.Ne(root, e) for e, _ in ends)),
+    )
+    if inside is S.false and off_ends is S.true:
         return Rewrite(S.Zero, "the jump lies outside the support")
-    height = substitute((weight * law.pdf).diff(effect, order), {effect.name: root})
+    height = substitute(mass.diff(effect, order), at_root)
     value = sympy.Piecewise((height / (Abs(form.slope) * (-form.slope) ** order), inside), (0, True))
-    return Rewrite(value, "the density at the jump", (varies(form.slope),))
+    # The value needs `order` continuous derivatives of the mass at the jump.
+    rough = (
+        kink for kink in kinks_in(mass) if depends(kink, [effect]) and (order or isinstance(kink, JUMPS))
+    )
+    smooth = [
+        off_ends | sympy.Eq(height, 0),
+        *(sympy.Ne(substitute(sides_of(k)[0], at_root), 0) for k in rough),
+    ]
+    apart = Condition(sympy.And(*smooth), "the jump meets a break in the density", existence=False)
+    return Rewrite(value, "the density at the jump", (varies(form.slope), apart))
+
+
+def _linear_jump(decider: Expr, weight: Expr, node: Expectation) -> Rewrite | None:
+    """delta(g) is delta(h) h'/g', for an h with the sign of g."""
+    inverted = _invert(decider, node.effects)
+    if not inverted or not linear(inverted[0], node.effects):
+        return None
+    by = next(effect for effect in node.effects if inverted[0].has(effect))
+    value = over(weight * inverted[0].diff(by) / decider.diff(by) * DiracDelta(inverted[0]), node.laws)
+    return Rewrite(value, "solving for the effect at the jump", inverted[1], bookkeeping=True)

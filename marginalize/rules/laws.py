@@ -1,11 +1,13 @@
 """Rules that replace a law by simpler ones."""
 
+from collections import Counter
+
 import sympy
 from sympy import Add, Symbol
 
 from marginalize.errors import UndefinedError
 from marginalize.rules.kinks import innermost_kink
-from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.rule import Rewrite, open_nodes, rule
 from marginalize.rules.structure import over
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
@@ -37,7 +39,9 @@ def mixture(node: Expectation) -> Rewrite | None:
         problem = f"the integrand is undefined at a point of positive probability: {error}"
         return Rewrite(node, problem, (Condition(sympy.false, problem),))
     parts = "points" if isinstance(law, Discrete) else "components"
-    return Rewrite(Add(*terms), f"a weighted sum over the {parts}")
+    uses = Counter(part for term in terms for part in open_nodes(term))
+    shared = tuple(part for part, count in uses.items() if count > 1)
+    return Rewrite(Add(*terms), f"a weighted sum over the {parts}", needs=shared)
 
 
 @rule("no variation")

@@ -1,12 +1,12 @@
 """Rules for one expectation inside another."""
 
-from sympy import Expr, Mul
+from sympy import Expr, Mul, hyper
 
 from marginalize.rules.growth import growth, surely_exists
 from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
 from marginalize.rules.search import Search
 from marginalize.rules.structure import independent_blocks
-from marginalize.rules.terms import Effects, depends
+from marginalize.rules.terms import Effects, depends, split_product
 from marginalize.rules.tidy import tidy
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
@@ -15,16 +15,16 @@ from marginalize.symbolic.laws.base import Growth
 
 
 def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
-    """Whether an inner result is good at every value of the outer effects."""
-    return not any(depends(condition.holds, effects) for condition in outcome.conditions)
+    """Whether an inner result is good at every value of the outer effects, and quadrature can take it."""
+    obstacles = [*(condition.holds for condition in outcome.conditions), *outcome.value.atoms(hyper)]
+    return not any(depends(obstacle, effects) for obstacle in obstacles)
 
 
 def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
     """Whether the inner average has no 0/0 of its own, and cannot have cancelled a divergence."""
-    left = growth(value, held)
-    return left is not Growth.SINGULAR and (
-        surely_exists(node) or bool(node.integrand.is_nonnegative) or left >= growth(node.integrand, held)
-    )
+    averaged = [effect for effect in node.effects if effect not in held]
+    one_sign = Mul(*split_product(node.integrand, averaged)[1]).is_nonnegative
+    return growth(value, held) is not Growth.SINGULAR and (surely_exists(node) or bool(one_sign))
 
 
 @rule("inner expectation", probes=True)

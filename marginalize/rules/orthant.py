@@ -7,7 +7,8 @@ from sympy import Expr, Heaviside, Mul, S, asin, pi, sqrt
 
 from marginalize.rules.gaussian import normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
-from marginalize.rules.terms import bilinear, is_zero, linear, whole_power
+from marginalize.rules.terms import bilinear, depends, is_zero, linear, whole_power
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi, Phi2
 
@@ -64,3 +65,23 @@ def _bivariate(means: list[Expr], cov: Matrix) -> Expr:
     if first == second and is_zero(means[0] + means[1]):
         return 2 * OwenT(h, sqrt(first + between) / sqrt(first - between))
     return Phi2(h, k, _correlation(cov, 0, 1))
+
+
+@rule("orthant")
+def bivariate_link(node: Expectation) -> Rewrite | None:
+    """Phi2 of two linear forms is the same probability as two factors Phi, with correlated errors."""
+    link = node.integrand
+    if (
+        not isinstance(link, Phi2)
+        or depends(link.args[2], node.effects)
+        or not (law := normal_law(node.laws))
+    ):
+        return None
+    forms = [form for limit in link.args[:2] if (form := linear(limit, law.effects))]
+    if len(forms) < 2:
+        return None
+    rho = link.args[2]
+    cov = [[bilinear(a.slopes, law.matrix, b.slopes) + (1 if a is b else rho) for b in forms] for a in forms]
+    condition = Condition(sympy.Abs(rho) <= 1, "it is no correlation", existence=False)
+    value = _bivariate([form.at(law.centre) for form in forms], cov)
+    return Rewrite(value, "a bivariate normal probability", (condition,))

@@ -21,6 +21,7 @@ class Rewrite:
     definitions: tuple[Definition, ...] = ()
     bookkeeping: bool = False
     may_cancel: bool = False  # the value is a sum that can exist although two of its terms do not
+    needs: tuple[Expectation, ...] = ()  # what must exist, even if it cancels from the value
 
 
 UserRule = Callable[[Expectation], Rewrite | None]
@@ -33,6 +34,7 @@ class Outcome:
     value: Expr
     conditions: tuple[Condition, ...] = ()
     reasons: tuple[str, ...] = ()
+    needs: tuple[Expectation, ...] = ()  # open expectations whose existence is decided at each point
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """Chooses a rewrite for each expectation, within a budget."""
 
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
-from sympy import Basic, Expr, S
+from sympy import Expr, S
 
 from marginalize.errors import UndefinedError
 from marginalize.rules.algebraic import size
-from marginalize.rules.growth import surely_exists
+from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
+
+T = TypeVar("T")
 
 # For each expectation of a problem. A visit takes a few milliseconds, so the search ends within seconds.
 MAX_VISITS = 400
@@ -102,16 +105,16 @@ class Search:
         conditions = list(rewrite.conditions)
         parts: dict[Expectation, Outcome] = {}
         if rewrite.value != node and not _fails(conditions):
-            for child in open_nodes(rewrite.value):
+            for child in dict.fromkeys([*open_nodes(rewrite.value), *rewrite.needs]):
                 if child in self._path:
                     return None
                 part = parts[child] = self.outcome(child)
                 if must_lower and dimension(part.value) >= dimension(node) and not _fails(part.conditions):
                     return None
-        doubtful = [p for p in parts.values() if any(c.existence for c in p.conditions) or _unproven(p.value)]
+        doubtful = [p for p in parts.values() if any(c.existence for c in p.conditions) or unproven(p.value)]
         # Two terms that diverge may have a sum that does not, so they cannot show that it diverges.
         demote = rewrite.may_cancel and len(doubtful) > 1
-        if demote and any(_unproven(part.value) for part in doubtful):
+        if demote and any(unproven(part.value) for part in doubtful):
             return None
         for part in parts.values():
             conditions += [replace(c, existence=False) if demote else c for c in part.conditions]
@@ -122,7 +125,9 @@ class Search:
             return Outcome(node, (failed,))
         value = replace_nodes(rewrite.value, {child: part.value for child, part in parts.items()})
         # An expectation that may not exist must not drop out, as it would when multiplied by zero.
-        if not {n for part in doubtful for n in _unproven(part.value)} <= set(open_nodes(value)):
+        needs = [n for part in parts.values() for n in part.needs]
+        needs += [n for child in rewrite.needs for n in unproven(parts[child].value)]
+        if not {n for part in doubtful for n in unproven(part.value)} <= {*open_nodes(value), *needs}:
             return None
         if must_lower and size(value) > MAX_SIZE + 10 * size(node):
             self.cut_short = True
@@ -132,13 +137,13 @@ class Search:
         self.plan[node] = rule.name, rewrite
         reasons = [] if rewrite.bookkeeping else [rewrite.reason]
         reasons += [reason for part in parts.values() for reason in part.reasons]
-        return Outcome(value, tuple(dict.fromkeys(conditions)), tuple(dict.fromkeys(reasons)))
+        return Outcome(value, _once(conditions), _once(reasons), _once(needs))
+
+
+def _once(items: list[T]) -> tuple[T, ...]:
+    return tuple(dict.fromkeys(items))
 
 
 def _fails(conditions: list[Condition] | tuple[Condition, ...]) -> Condition | None:
     failed = [condition for condition in conditions if condition.holds is S.false]
     return min(failed, key=lambda condition: condition.existence, default=None)
-
-
-def _unproven(expr: Basic) -> list[Expectation]:
-    return [node for node in open_nodes(expr) if not surely_exists(node)]

@@ -37,6 +37,10 @@ class _Tidier:
                 short = self._algebra.shorten(expr)
             elif isinstance(expr, sympy.Piecewise):
                 short = sympy.Piecewise(*((self.tidy(value), case) for value, case in expr.args))
+            elif (
+                expr.is_Add and len({_cases_of(term) for term in expr.args}) == 1 and _cases_of(expr.args[0])
+            ):
+                short = self.tidy(sympy.piecewise_fold(expr))
             elif expr.is_Add or expr.is_Mul:
                 short = self._collected(expr)
             else:
@@ -89,8 +93,12 @@ class _Tidier:
         paired = (
             [*_complements(sums), *_hyperbolic(sums), *_differences(sums)] if len(sums) < _MAX_PAIRED else []
         )
-        rest = (Mul(weight, _exp(exponent), special) for (exponent, special), weight in sums.items())
-        return _common_factor(Add(*paired, *rest))
+        single = (Mul(weight, _exp(exponent), special) for (exponent, special), weight in sums.items())
+        return _common_factor(Add(*paired, *single))
+
+
+def _cases_of(term: Expr) -> tuple[Expr, ...]:
+    return tuple(case for _, case in term.args) if isinstance(term, sympy.Piecewise) else ()
 
 
 def _exp(exponent: Expr) -> Expr:

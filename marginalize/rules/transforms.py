@@ -1,29 +1,27 @@
-"""Rules that read an expectation off a law's moments, generating functions or latent-variable form."""
+"""Rules that read an expectation off a law's moments or generating functions."""
 
 from collections.abc import Callable
 from functools import cache
 
 import sympy
-from sympy import Abs, Add, Dummy, Expr, Heaviside, Mul, S, atan, cos, exp, log, sin
+from sympy import Add, Dummy, Expr, Mul, S, atan, cos, exp, log, sin
 
-from marginalize.rules.gaussian import mean_and_variance, normal_law, varies
+from marginalize.rules.gaussian import mean_and_variance, normal_law
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import standard_law
 from marginalize.rules.terms import (
-    MAX_DEGREE,
     depends,
     linear,
     merge_exponentials,
     polynomial,
     split_product,
     split_sum,
-    whole_power,
 )
 from marginalize.symbolic.building import exponential, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.functions import expit, phi
-from marginalize.symbolic.laws import Bridge, Cauchy, Law, Normal
+from marginalize.symbolic.functions import phi
+from marginalize.symbolic.laws import Law, Normal
 
 
 def _central_moments(law: Normal) -> Callable[[tuple[int, ...]], Expr]:
@@ -74,8 +72,10 @@ def moments(node: Expectation) -> Rewrite | None:
 @rule("characteristic function")
 def characteristic_function(node: Expectation) -> Rewrite | None:
     wave = node.integrand
-    if not isinstance(wave, sin | cos) or not (form := linear(wave.args[0], node.effects)):
+    if not isinstance(wave, sin | cos):
         return None
+    if not (form := linear(wave.args[0], node.effects)):
+        return _chirp(wave, node)
     if law := normal_law(node.laws):
         mean, variance = mean_and_variance(form, law)
         return Rewrite(wave.func(mean) * exp(-variance / 2), "the normal characteristic function")
@@ -84,6 +84,21 @@ def characteristic_function(node: Expectation) -> Rewrite | None:
     modulus, phase = found
     reason = f"the characteristic function of {node.laws[0].title}"
     return Rewrite(modulus * wave.func(form.intercept + phase), reason)
+
+
+def _chirp(wave: Expr, node: Expectation) -> Rewrite | None:
+    """A wave in a quadratic of one normal effect: complete the square, and take modulus and angle."""
+    law, (effect, *others) = normal_law(node.laws), node.effects
+    if not law or others or polynomial(wave.args[0], [effect], 2) is None:
+        return None
+    level, slope, bend = (
+        substitute(wave.args[0].diff(effect, n), {effect.name: law.centre[0]}) for n in range(3)
+    )
+    variance = law.matrix[0][0]
+    stretch = 1 + (bend * variance) ** 2
+    damping = slope**2 * variance / (2 * stretch)
+    angle = level + atan(bend * variance) / 2 - damping * bend * variance
+    return Rewrite(wave.func(angle) * exp(-damping) / sympy.root(stretch, 4), "completing the square")
 
 
 def as_power(expr: Expr, effect: Expr) -> tuple[Expr, Expr] | None:
@@ -152,31 +167,3 @@ def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr
     if not (found := law.transform(p, rate)) or found[0].has(sympy.besselk, sympy.hyper):
         return None
     return substitute(found[0].diff(p, logs), {p.name: order}), substitute(found[1], {p.name: order})
-
-
-@rule("latent variable")
-def latent_variable(node: Expectation) -> Rewrite | None:
-    """If the inverse link is the distribution function of e, the mean is that of e - b."""
-    link, count = whole_power(node.integrand)
-    if not isinstance(link, expit | atan | Heaviside) or count > MAX_DEGREE or not standard_law(node):
-        return None
-    if not (form := linear(link.args[0], node.effects)):
-        return None
-    (law,), centre, spread = node.laws, form.intercept, Abs(form.slope)
-    if isinstance(link, Heaviside) and law.symmetric and (chance := law.cdf(centre / spread)) is not None:
-        return Rewrite(chance, f"the distribution function of {law.title}", (varies(form.slope),))
-    if isinstance(law, Cauchy) and isinstance(link, atan) and count == 1:
-        return Rewrite(atan(centre / (1 + spread)), "a sum of Cauchy variables is Cauchy")
-    if isinstance(law, Bridge) and isinstance(link, expit) and spread == 1:
-        rate, p = law.parameters["phi"], Dummy()
-        # expit**(k + 1) is expit**k less a k-th of its slope, and p = expit(phi x) has p' = phi p (1 - p).
-        mean = p
-        for k in range(1, count):
-            mean = sympy.expand(mean - rate * p * (1 - p) * mean.diff(p) / k)
-        reason = (
-            "a logistic error plus a bridge effect is logistic"
-            if count == 1
-            else "differentiating the bridge identity"
-        )
-        return Rewrite(sympy.collect(mean, p).xreplace({p: expit(rate * centre)}), reason)
-    return None

@@ -9,7 +9,7 @@ from sympy import Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import names_in, substitute, symbol
-from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.base import MAX_EFFECTS
 
@@ -82,12 +82,11 @@ class Expectation(Expr):
         # Derivatives of Abs and sign come out in usable form only for real symbols.
         real = {own: symbol(own.name) for own in self.atoms(Symbol) if not own.is_real}
         node, by = self.xreplace(real), real.get(by, by)
-        integrand = piecewise_as_steps(node.integrand)
-        total = _expectation(integrand.diff(by), node.laws)
+        total = _expectation(differentiate(node.integrand, by), node.laws)
         for law in node.laws:
             if by in law.free_symbols:
                 others = tuple(other for other in node.laws if other is not law)
-                for term, laws in law.derivative(integrand, by):
+                for term, laws in law.derivative(node.integrand, by):
                     total += _expectation(term, (*laws, *others))
         return total.xreplace({new: old for old, new in real.items()})
 

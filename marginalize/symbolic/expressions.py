@@ -10,10 +10,10 @@ from sympy.core.relational import Relational
 from sympy.logic.boolalg import BooleanAtom
 
 from marginalize.errors import ModelError, unknown
-from marginalize.symbolic.building import SYMPY_LOCK, Held, apply, require_real, symbol
+from marginalize.symbolic.building import SYMPY_LOCK, Held, apply, names_in, require_real, symbol
 from marginalize.symbolic.functions import SUPPORTED
 from marginalize.symbolic.numbers import decimal, model_number
-from marginalize.symbolic.parsing import MAX_DEPTH, parse
+from marginalize.symbolic.parsing import MAX_DEPTH, names_written, parse
 
 _STRUCTURE = (
     *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Tuple, Held),
@@ -78,6 +78,12 @@ def name_of(key: Any) -> str:
     if isinstance(key, str) and key.strip():
         return key.strip()
     raise ModelError(f"expected a name or a symbol, got {str(key)[:60]!r}")
+
+
+def written_names(*inputs: Any) -> frozenset[str]:
+    """The names in raw inputs that `to_expr` has accepted, also those that cancel there."""
+    texts = (names_written(value) for value in inputs if isinstance(value, str))
+    return names_in(*(value for value in inputs if isinstance(value, Basic))).union(*texts)
 
 
 def declared_symbols(*inputs: Any) -> dict[str, Symbol]:

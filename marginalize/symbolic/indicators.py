@@ -23,7 +23,7 @@ def indicator(statement: Boolean) -> Expr:
 
 
 def piecewise_as_steps(expr: Expr) -> Expr:
-    """Write each Piecewise as a sum over steps, whose derivative, unlike that of Piecewise, has the jumps."""
+    """Write each Piecewise as a sum over steps."""
 
     def as_steps(*branches: sympy.Tuple) -> Expr:
         total, unmatched = S.Zero, S.One

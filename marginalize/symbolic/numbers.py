@@ -11,6 +11,7 @@ from mpmath.libmp import to_rational
 from marginalize.errors import ModelError
 
 MAX_NUMBER_DIGITS = 4000  # Python refuses to print integers of more than 4,300 digits
+RTOL = 1e-13  # what a value in double precision is right to
 
 
 def decimal(text: str) -> Fraction:

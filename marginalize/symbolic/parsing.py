@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import sympy
@@ -67,6 +68,16 @@ def parse(text: str) -> Expr:
     if len(text) > MAX_TEXT_LENGTH:
         raise ModelError(f"the text has {len(text):,} characters: the limit is {MAX_TEXT_LENGTH:,}")
     return _Parser(text).whole()
+
+
+def names_written(text: str) -> frozenset[str]:
+    """The names of symbols in a text, also those that cancel, as in 0*x."""
+    return frozenset(
+        token.text
+        for token, after in pairwise(_Parser(text).tokens)
+        if token.kind == "quoted"
+        or (token.kind == "name" and token.text not in _CONSTANTS and after.text != "(")
+    )
 
 
 def _number(value: Any) -> Expr:

@@ -69,6 +69,11 @@ def test_a_name_that_cancelled_is_optional_and_still_broadcasts():
     assert mean.evaluate({"a": 2, "x": [1, 2, 3]}).tolist() == [2, 2, 2]
 
 
+def test_a_name_that_cancels_in_the_text_is_still_known():
+    mean = mg.expect("0*x + 0*u + exp(0*b)", mg.Normal("b", sd=1), mg.Cauchy("u"))
+    assert mean.evaluate({"x": [1, 2]}).tolist() == [1, 1]
+
+
 def test_points_are_exact():
     identity = mg.expect("a + b", mg.Normal("b", sd=1))
     assert str(identity.reference({"a": "0.1"}, digits=20)) == "0.10000000000000000000"
@@ -93,6 +98,10 @@ def test_subs_does_not_capture_an_effect():
         ("expit(1 + t*b)", mg.Normal("b", mean="t", var="t")),
         ("Heaviside(b - t)*expit(b)", mg.Normal("b", sd="t")),
         ("Piecewise((expit(b), b > t), (0, True))", mg.Logistic("b", scale=2)),
+        ("expit(1 + b + 3*(b > t))", mg.Normal("b", sd=1)),
+        ("expit(b)*exp(3*Heaviside(b))*sign(b)", mg.Normal("b", mean="t", sd=1)),
+        ("expit(b)*Heaviside(exp(b) - t)", mg.Normal("b", sd=1)),
+        ("Piecewise((t*expit(b)*sqrt(b), b > 0), (0, True))", mg.Normal("b", sd=1)),
         ("expit(b)", mg.StudentT("b", df="5*t", loc=1, scale="t")),
         ("expit(b)", mg.Gamma("b", shape="3*t", scale="t")),
         ("expit(b)", mg.Discrete("b", points=["t", 2], probs=["t", "1 - t"])),
@@ -107,6 +116,45 @@ def test_diff_matches_a_difference_quotient(text, law):
     for method in ("auto", "quadrature"):
         assert float(slope.reference({"t": "0.6"}, 15, method=method)) == pytest.approx(quotient, rel=1e-12)
     assert slope.verify({"t": "0.6"}, digits=8)
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [("t + exp(exp(b))", mg.Normal("b", sd=1)), ("log(1 + exp(t + b))", mg.Cauchy("b"))],
+)
+def test_a_derivative_needs_its_function(text, law):
+    slope = mg.expect(text, law).diff("t")
+    for value in (slope.reference, slope.evaluate, lambda at: slope.subs(at).reference(method="quadrature")):
+        with pytest.raises(mg.DivergentError):
+            value({"t": 1})
+
+
+def test_a_derivative_that_exists_is_not_called_divergent():
+    with pytest.raises(mg.AccuracyError, match="under the expectation"):
+        mg.expect("log(Abs(t + b))", mg.Normal("b", sd=1)).diff("t").reference({"t": 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "law", "at"),
+    [
+        ("Max(0, t + b)", mg.Normal("b", sd="s"), {"t": 0, "s": 0}),
+        ("Max(0, b)", mg.Normal("b", mean="t", sd="s"), {"t": 0, "s": 0}),
+        ("expit(Abs(t - 3) + b)", mg.Normal("b", sd=1), {"t": 3}),
+        ("Abs(t + b)", mg.Discrete("b", points=[-1, 2], probs=[0.5, 0.5]), {"t": 1}),
+        ("Heaviside(t + b)", mg.Uniform("b", low=-1, high=1), {"t": 1}),
+        ("atan(1 + t*b)", mg.Cauchy("b"), {"t": 0}),
+    ],
+)
+def test_there_is_no_slope_on_a_kink(text, law, at):
+    slope = mg.expect(text, law).diff("t")
+    for value in (slope.reference, slope.evaluate):
+        with pytest.raises((mg.ModelError, mg.AccuracyError)):
+            value(at)
+
+
+def test_a_smooth_join_has_a_slope():
+    slope = mg.expect("t + Max(0, t - 3)**2 + b", mg.Normal("b", sd=1)).diff("t")
+    assert slope.evaluate({"t": [2, 3, 4]}).tolist() == [1, 1, 3]
 
 
 def test_the_derivative_in_a_variance_exists_at_zero():

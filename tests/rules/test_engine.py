@@ -146,6 +146,26 @@ def test_a_factor_with_mean_zero_does_not_hide_a_divergent_one():
         mg.expect("b*exp(exp(w))", NORMAL, mg.Normal("w", sd=1)).reference({"s": 1})
 
 
+SIGN = mg.Discrete("v", points=[-1, 1], probs=["p", "1 - p"])
+
+
+@pytest.mark.parametrize(
+    ("text", "laws"),
+    [
+        ("v*b", [mg.Cauchy("b"), SIGN]),
+        ("v/(1 + b)", [NORMAL, SIGN]),
+        ("v*exp(exp(b))", [NORMAL, SIGN]),
+        ("cos(b*v)*b**2", [mg.Cauchy("b"), mg.Normal("v", sd=1)]),
+    ],
+)
+def test_averaging_one_effect_does_not_hide_a_divergence_in_another(text, laws):
+    result = mg.expect(text, *laws)
+    at = point(result, p=0.5)
+    for value in (result.reference, result.evaluate, lambda at: result.subs(at).reference()):
+        with pytest.raises(mg.DivergentError):
+            value(at)
+
+
 def test_terms_that_diverge_apart_may_converge_together():
     # With shape 1/2, the integral of (1 - exp(-w)) w**(-3/2) exp(-w) is 2 sqrt(pi) (sqrt(2) - 1).
     value = mg.expect("(1 - exp(-w))/w", mg.Gamma("w", shape="k")).reference({"k": 0.5})
@@ -210,19 +230,19 @@ def test_past_the_budget_quadrature_takes_over(text):
     assert float(result.reference(point(result), digits=12)) == pytest.approx(want, rel=1e-7)
 
 
-def lorentzian(node):
+def logarithmic(node):
     (law,), b = node.laws, node.effects[0]
-    if isinstance(law, mg.Cauchy) and node.integrand == 1 / (1 + b**2) and law.parameters["loc"] == 0:
-        return mg.Rewrite(1 / (1 + law.parameters["scale"]), "by residues")
+    if isinstance(law, mg.Cauchy) and node.integrand == sympy.log(1 + b**2) and law.parameters["loc"] == 0:
+        return mg.Rewrite(2 * sympy.log(1 + law.parameters["scale"]), "by residues")
     return None
 
 
 def test_a_rule_of_ones_own_joins_the_others():
     law = mg.Cauchy("b", scale="s")
-    result = mg.expect("3/(1 + b**2) + cos(b)", law, rules=[lorentzian])
-    assert result.expr == 3 / (1 + s) + sympy.exp(-s)
-    assert "lorentzian" in [step.rule for step in result.steps]
-    assert not mg.expect("1/(1 + b**2)", law).is_closed_form
+    result = mg.expect("3*log(1 + b**2) + cos(b)", law, rules=[logarithmic])
+    assert result.expr == 6 * sympy.log(1 + s) + sympy.exp(-s)
+    assert "logarithmic" in [step.rule for step in result.steps]
+    assert not mg.expect("log(1 + b**2)", law).is_closed_form
 
 
 def test_verify_finds_a_wrong_rule():

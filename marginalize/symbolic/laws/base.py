@@ -15,6 +15,7 @@ from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, name_of, to_expr
+from marginalize.symbolic.kinks import differentiate
 
 Floats = NDArray[np.float64]
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
@@ -159,6 +160,10 @@ class Law(Basic):
         found = self.transform(p, S.Zero)
         return found and (found[0].diff(p, order).xreplace({p: S.Zero}), S.true)
 
+    def absolute_moment(self, r: Expr) -> Formula | None:
+        """E|b|**r."""
+        return None
+
     def characteristic(self, t: Expr) -> tuple[Expr, Expr] | None:
         """Real r and angle with E[exp(i t b)] = r exp(i angle)."""
         found = self.transform(sympy.I * t, S.Zero) if self.symmetric else None
@@ -174,7 +179,7 @@ class Law(Basic):
         """
         paths, laws = self.standard()
         change = sum(
-            (substitute(integrand.diff(effect), paths) * paths[effect.name].diff(by))
+            (substitute(differentiate(integrand, effect), paths) * paths[effect.name].diff(by))
             for effect in self.effects
             if paths
         )

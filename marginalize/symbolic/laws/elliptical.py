@@ -8,7 +8,7 @@ import sympy
 from sympy import Basic, Expr, S, Symbol, Tuple, gamma, pi, sqrt
 
 from marginalize.errors import ModelError
-from marginalize.symbolic.building import power
+from marginalize.symbolic.building import apply, power
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.functions import Phi, expit, phi
@@ -153,6 +153,9 @@ class Normal(Elliptical):
     def unit_pdf(self, z: Expr) -> Expr:
         return phi(z)
 
+    def absolute_moment(self, r: Expr) -> Formula:
+        return power(S(2), r / 2) * apply(gamma, (r + 1) / 2) / sqrt(pi), r > -1
+
     def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple[Law, ...]]]:
         """For a smooth integrand, by Price's theorem, which also holds at variance zero."""
         if not _is_smooth(integrand, set(self.effects)):
@@ -233,6 +236,10 @@ class StudentT(Elliptical):
             else sympy.prod((k - 1) * self.df / (self.df - k) for k in range(2, order + 1, 2))
         )
         return value, self.df > order
+
+    def absolute_moment(self, r: Expr) -> Formula:
+        gammas = apply(gamma, (r + 1) / 2) * apply(gamma, (self.df - r) / 2) / apply(gamma, self.df / 2)
+        return power(self.df, r / 2) * gammas / sqrt(pi), sympy.And(r > -1, r < self.df)
 
     @property
     def _precision(self) -> Symbol:

@@ -119,6 +119,10 @@ class InverseGaussian(Frailty):
         if _is_small_whole(p) and p >= 0:
             value = _by_derivative(lambda rate: exp(shape / mean * (1 - sqrt(stretch(rate)))), p, s)
             return value, stretch(s) > 0 if p else stretch(s) >= 0
+        if _is_small_whole(p):
+            # The Bessel function below is even in its order, p - 1/2.
+            mirrored, _ = self.transform(1 - p, s)
+            return mirrored * power(stretch(s) / mean**2, S.Half - p), stretch(s) >= 0
         bessel = sympy.besselk(p - S.Half, shape / mean * sqrt(stretch(s)))
         return sqrt(2 * shape / pi) * exp(shape / mean) * power(
             mean / sqrt(stretch(s)), p - S.Half
@@ -183,7 +187,8 @@ class LogPositiveStable(Frailty):
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         alpha = self.args[1]
         if s == 0:
-            return apply(gamma, 1 - p / alpha) / apply(gamma, 1 - p), p < alpha
+            holds = S.false if (p - 1).is_nonnegative else p < alpha
+            return apply(gamma, 1 - p / alpha) / apply(gamma, 1 - p), holds
         if not _is_small_whole(p) or p < 0:
             return None
         return _by_derivative(lambda rate: exp(-(rate**alpha)), p, s), s > 0 if p else s >= 0

@@ -15,6 +15,7 @@ from sympy import (
     cosh,
     exp,
     factor_terms,
+    gamma,
     pi,
     sin,
     sinh,
@@ -22,6 +23,7 @@ from sympy import (
     tanh,
 )
 
+from marginalize.symbolic.building import apply
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, expit, phi
 from marginalize.symbolic.laws.base import Floats, Formula, Growth, ScalarLaw, Standardised
@@ -63,6 +65,9 @@ class Laplace(LocationScale):
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         return (1 / (1 - p**2), Abs(p) < 1) if s == 0 else None
 
+    def absolute_moment(self, r: Expr) -> Formula:
+        return apply(gamma, r + 1), r > -1
+
     def unit_pdf(self, z: Expr) -> Expr:
         return exp(-Abs(z)) / 2
 
@@ -103,6 +108,9 @@ class Cauchy(LocationScale):
 
     def moment(self, order: int) -> Formula:
         return S.Zero, S.false
+
+    def absolute_moment(self, r: Expr) -> Formula:
+        return 1 / cos(pi * r / 2), Abs(r) < 1
 
     def characteristic(self, t: Expr) -> tuple[Expr, Expr]:
         return exp(-Abs(t)), S.Zero
@@ -150,6 +158,9 @@ class Uniform(ScalarLaw):
 
     def moment(self, order: int) -> Formula:
         return S(1 - order % 2) / (order + 1), S.true
+
+    def absolute_moment(self, r: Expr) -> Formula:
+        return 1 / (r + 1), r > -1
 
     def requirements(self) -> Iterator[Condition]:
         low, high = self.support

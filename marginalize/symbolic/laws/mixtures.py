@@ -11,6 +11,7 @@ from marginalize.errors import ModelError
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import is_sequence
+from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws.base import Floats, Law, floats
 from marginalize.symbolic.laws.elliptical import Normal
 from marginalize.symbolic.laws.parameters import ROUNDING, read_list, read_probabilities, read_vector
@@ -82,7 +83,8 @@ class Discrete(Mixture):
 
     def derivative(self, integrand: Expr, by: Symbol) -> Iterator[Term]:
         for weight, point in zip(self.weights, self.points, strict=True):
-            moved = sum(integrand.diff(b) * x.diff(by) for b, x in zip(self.effects, point, strict=True))
+            speeds = {b: x.diff(by) for b, x in zip(self.effects, point, strict=True)}
+            moved = sum(differentiate(integrand, b) * speed for b, speed in speeds.items())
             yield self._at(weight.diff(by) * integrand + weight * moved, point), ()
 
     @property
