@@ -176,6 +176,36 @@ def exp(x: Ball, bits: int) -> Ball:
     return Ball(values, k - point, error, values.max() if x.is_block else values)
 
 
+def exp_of_polynomial(start: Ball, is_curved: bool, n: int, bits: int) -> Ball | None:
+    """exp of a line or parabola at n evenly spaced points, as a flat block, from its values at the first three.
+
+    A recurrence runs outwards from the largest value; None where there is no such single peak.
+    """
+    (first, second, third), e = start.items(), start.e
+    slope, curvature = second - first, first - 2 * second + third if is_curved else 0
+    if curvature > 0 or not -bits < start.magnitude < 20 or start.error_magnitude > -64:
+        return None
+    top = 0 if slope <= 0 else min(int(-(slope // curvature)), n - 1) if curvature else n - 1
+    level = first + top * slope + top * (top - 1) // 2 * curvature
+    growth = n ** (2 if is_curved else 1)
+    point = bits + series.ERROR_BITS + growth.bit_length()
+
+    def factor(fall: Any) -> Any:
+        fall = shifted(fall, e + point)
+        return native(exp_fixed(fall, point) if fall > -(point << point) else 0, point)
+
+    one = native(1, point) << point
+    bend = factor(curvature) if curvature else one
+    before, after = (
+        series.progression(one, factor(fall), bend, count, point) if count else []
+        for fall, count in ((-slope - (top - 1) * curvature, top), (slope + top * curvature, n - 1 - top))
+    )
+    values = np.fromiter([*reversed(before), one, *after], object, n)
+    # The polynomial through the three midpoints is within 4 r * growth of the true one.
+    peak = exp(Ball(level, e, 4 * start.r * growth, abs(level)), bits)
+    return times(Ball(values, -point, growth << series.ERROR_BITS + 1, one), peak, bits)
+
+
 def _suits_series(x: Ball, point: int) -> bool:
     return x.is_block and point <= series.MOST_BITS
 

@@ -1,5 +1,8 @@
-"""A Gauss rule applied to a graph over one box, all nodes at once."""
+"""A rule of quadrature applied to a graph over one box, all nodes at once."""
 
+import itertools
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -9,11 +12,12 @@ import numpy as np
 
 from marginalize.precise import balls, gauss
 from marginalize.precise.balls import Ball
-from marginalize.precise.constants import Arithmetic, Number, is_zero
+from marginalize.precise.constants import HALF, ONE, Arithmetic, Number, is_zero
 from marginalize.precise.graph import External, Node
 
 Side = tuple[float | Fraction, float | Fraction]
 Box = tuple[Side, ...]
+_FEW_NODES = 8  # below this a recurrence is not worth starting
 
 
 class Constants:
@@ -41,9 +45,16 @@ class Values:
     """The values of nodes on a grid. A node is computed only along the axes that it depends on."""
 
     def __init__(
-        self, constants: Constants, grid: Mapping[int, Ball], limits: Mapping[Node, Fraction], bits: int
+        self,
+        constants: Constants,
+        grid: Mapping[int, Ball],
+        limits: Mapping[Node, Fraction],
+        bits: int,
+        start: "Values | None" = None,
     ) -> None:
+        """If the grid is evenly spaced, `start` has the first three nodes of each axis, with more bits."""
         self.constants, self.grid, self.limits, self.bits = constants, grid, limits, bits
+        self.start = start
         self._known = {node: balls.from_fraction(limit, bits) for node, limit in limits.items()}
         self._growth: dict[tuple[Any, ...], Ball] = {}
 
@@ -86,9 +97,12 @@ class Values:
             values.append(self.constants.numbers.ball(value))
         return balls.gathered(values, columns.shape, self.bits) if columns.shape else values[0]
 
-    def _terms(self, node: Node) -> list[Ball]:
-        parts = [self.grid[node.axis]] if node.op == "affine" else map(self.of, node.args)
-        return [self._scaled(part, k) for part, k in zip(parts, self.constants.of(node)[1:], strict=True)]
+    def _terms(self, node: Node, axes: int | None = None) -> list[Ball]:
+        factors = self.constants.of(node)[1:]
+        if node.op == "affine":
+            return [self._scaled(self.grid[node.axis], factors[0])]
+        terms = zip(node.args, factors, strict=True)
+        return [self._scaled(self.of(term), k) for term, k in terms if axes in (None, term.axes)]
 
     def _scaled(self, x: Ball, k: Ball) -> Ball:
         if k.top == 1 and not k.r:
@@ -107,66 +121,133 @@ class Values:
 
     def _exp(self, x: Node, sign: int) -> Ball:
         """exp(sign x), as a product where that shares work: between axes, or between observations."""
-
-        def exp(value: Ball) -> Ball:
-            return balls.exp(value if sign > 0 else -value, self.bits)
-
         if x.op == "affine":
             slope = self.constants.of(x)[1]
             key = (x.axes, sign * slope.m, slope.e, slope.r)
             if key not in self._growth:
-                self._growth[key] = exp(self._terms(x)[0])
+                self._growth[key] = self._exp_of_terms(x, x.axes, sign)
             factors = [self._growth[key]]
-        elif x.op == "sum" and not x.is_univariate and x not in self.limits:
-            groups: dict[int, list[Ball]] = {}
-            for arg, term in zip(x.args, self._terms(x), strict=True):
-                groups.setdefault(arg.axes, []).append(term)
-            factors = [exp(balls.total(groups[axes], self.bits)) for axes in sorted(groups)]
+        elif x.op == "sum" and x not in self.limits and (self.start or not x.is_univariate):
+            factors = [self._exp_of_terms(x, axes, sign) for axes in sorted({arg.axes for arg in x.args})]
         else:
-            return exp(self.of(x))
+            return balls.exp(self.of(x) if sign > 0 else -self.of(x), self.bits)
         offset = [] if is_zero(x.data[0]) else [self.constants.exponential(x, sign)]
         return self._product(offset + factors)
 
+    def _exp_of_terms(self, x: Node, axes: int, sign: int) -> Ball:
+        degree = max(self._degree(term) for term in x.args or [x] if term.axes == axes)
+        if self.start and degree <= 2 and (line := self.grid[axes.bit_length() - 1].m).size >= _FEW_NODES:
+            value = balls.exp_of_polynomial(
+                self.start._part(x, axes, sign), degree == 2, line.size, self.bits
+            )
+            if value is not None:
+                return Ball(value.m.reshape(line.shape), value.e, value.r, value.top)
+        return balls.exp(self._part(x, axes, sign), self.bits)
 
-class Panel:
-    """The product of Gauss rules of the given degrees over a box."""
+    def _part(self, x: Node, axes: int, sign: int) -> Ball:
+        """The terms of sign * x that depend on just these axes."""
+        terms = self._terms(x, axes)
+        value = balls.total(terms, self.bits) if len(terms) > 1 else terms[0]
+        return value if sign > 0 else -value
 
-    def __init__(self, axes: Sequence[int], box: Box, degrees: Sequence[int], most_bits: int) -> None:
-        self.axes, self.stored = axes, gauss.stored_bits(most_bits + 16)
-        self.rules = [gauss.rule(n, self.stored) for n in degrees]
-        ends = [(Fraction(low), Fraction(high)) for low, high in box]
-        self.centres = [balls.from_fraction((high + low) / 2, self.stored) for low, high in ends]
-        self.radii = [balls.from_fraction((high - low) / 2, self.stored) for low, high in ends]
+    def _degree(self, x: Node) -> int:
+        """Of a power of one variable; 3 stands for anything beyond a square."""
+        if x in self.limits:
+            return 3
+        if x.op == "power" and x.data[0] == 2:
+            return 2 * self._degree(x.args[0])
+        return 1 if x.op == "affine" else 3
+
+
+class Panel(ABC):
+    """The product of one rule for each axis over a box."""
+
+    def __init__(self, axes: Sequence[int], shape: Sequence[int]) -> None:
+        self.axes, self.shape = axes, tuple(shape)
+
+    @abstractmethod
+    def _nodes(self, i: int, bits: int) -> Ball:
+        """Those of the i-th axis."""
+
+    @abstractmethod
+    def _weighted(self, values: Ball, bits: int) -> Ball:
+        """The rule's sum, for values that have its shape."""
+
+    @abstractmethod
+    def _start(self, constants: Constants, bits: int) -> Values | None:
+        """What `Values` takes as its `start`."""
 
     def integral(
         self, root: Node, constants: Constants, limits: Mapping[Node, Fraction], bits: int, singly: bool
     ) -> Ball:
         """With `singly` each node has its own exponent: slower, but any range of sizes keeps its digits."""
-        grid = self._grid(bits)
-        if not singly:
-            return self._weighted(Values(constants, grid, limits, bits).of(root), bits)
-        shape = tuple(len(nodes) for nodes, _ in self.rules)
-        lines = [[Ball(m, x.e, x.r, abs(m)) for m in x.items()] for x in grid.values()]
-        values = []
-        for index in np.ndindex(shape):
-            point = {axis: line[i] for axis, line, i in zip(grid, lines, index, strict=True)}
-            values.append(Values(constants, point, limits, bits).of(root))
-        return self._weighted(balls.gathered(values, shape, bits), bits)
-
-    def _grid(self, bits: int) -> dict[int, Ball]:
         grid = {}
         for i, axis in enumerate(self.axes):
-            nodes = self.rules[i][0].reshape([-1 if j == i else 1 for j in range(len(self.axes))])
-            offsets = balls.times(Ball(nodes, -self.stored, 2, 1 << self.stored), self.radii[i], bits)
-            grid[axis] = balls.total([offsets, self.centres[i]], bits)
-        return grid
+            x, shape = self._nodes(i, bits), [-1 if other == axis else 1 for other in self.axes]
+            grid[axis] = Ball(x.m.reshape(shape), x.e, x.r, x.top)
+        if not singly:
+            x = Values(constants, grid, limits, bits, self._start(constants, bits)).of(root)
+            m = np.broadcast_to(np.asarray(x.m, object), self.shape)
+            return self._weighted(Ball(m, x.e, x.r, x.top), bits)
+        lines = [[Ball(m, x.e, x.r, abs(m)) for m in x.items()] for x in grid.values()]
+        values = [
+            Values(constants, dict(zip(grid, point, strict=True)), limits, bits).of(root)
+            for point in itertools.product(*lines)
+        ]
+        return self._weighted(balls.gathered(values, self.shape, bits), bits)
+
+
+class GaussPanel(Panel):
+    """Gauss-Legendre rules of the given degrees."""
+
+    def __init__(self, axes: Sequence[int], box: Box, degrees: Sequence[int], most_bits: int) -> None:
+        super().__init__(axes, degrees)
+        self.stored = gauss.stored_bits(most_bits + 16)
+        self.rules = [gauss.rule(n, self.stored) for n in degrees]
+        ends = [(Fraction(low), Fraction(high)) for low, high in box]
+        self.centres = [balls.from_fraction((high + low) / 2, self.stored) for low, high in ends]
+        self.radii = [balls.from_fraction((high - low) / 2, self.stored) for low, high in ends]
+
+    def _nodes(self, i: int, bits: int) -> Ball:
+        offsets = balls.times(Ball(self.rules[i][0], -self.stored, 2, 1 << self.stored), self.radii[i], bits)
+        return balls.total([offsets, self.centres[i]], bits)
+
+    def _start(self, constants: Constants, bits: int) -> None:
+        return None
 
     def _weighted(self, values: Ball, bits: int) -> Ball:
         point = bits + 12
-        m = np.broadcast_to(np.asarray(values.m, object), [len(nodes) for nodes, _ in self.rules])
-        e, r, top = values.e, values.r, values.top
+        m, e, r, top = values.m, values.e, values.r, values.top
         for _, weights in reversed(self.rules):
             # The weights add up to 2, and each is within 3 units.
             m = m.dot(weights >> (self.stored - point))
             e, r, top = e - point, (r << point + 1) + 3 * len(weights) * (top + r), top << point + 2
         return reduce(lambda x, y: balls.times(x, y, bits), self.radii, Ball(m, e, r, abs(m)))
+
+
+class EvenPanel(Panel):
+    """Equal weights at those odd multiples of half a step that lie in the box, its upper ends left out."""
+
+    def __init__(self, axes: Sequence[int], box: Box, steps: Sequence[Fraction]) -> None:
+        self.steps = steps
+        self.spans = [
+            [math.ceil(Fraction(end) / step - HALF) for end in side]
+            for side, step in zip(box, steps, strict=True)
+        ]
+        super().__init__(axes, [stop - start for start, stop in self.spans])
+
+    def _start(self, constants: Constants, bits: int) -> Values:
+        bits += 2 * max(self.shape).bit_length() + 8  # for extrapolating from three nodes
+        return Values(
+            constants, {axis: self._nodes(i, bits, 3) for i, axis in enumerate(self.axes)}, {}, bits
+        )
+
+    def _nodes(self, i: int, bits: int, count: int = 0) -> Ball:
+        first = 2 * self.spans[i][0] + 1
+        stop = first + 2 * (count or self.shape[i])
+        odd = Ball(np.arange(first, stop, 2).astype(object), -1, 0, max(-first, stop))
+        return balls.times(odd, balls.from_fraction(self.steps[i], bits), bits)
+
+    def _weighted(self, values: Ball, bits: int) -> Ball:
+        m, volume = values.m.sum(), balls.from_fraction(math.prod(self.steps, start=ONE), bits)
+        return balls.times(Ball(m, values.e, values.r * values.m.size, abs(m)), volume, bits)

@@ -99,6 +99,20 @@ class Bounds:
                 axes |= node.axes if _WIDEST_SPAN < z.ceiling - z.floor < inf else 0
         return axes
 
+    def lost(self, real: list[Enclosure], settled: Settled) -> float:
+        """Roughly the logarithm of the precision that goes when the nodes of a box share one exponent."""
+        most = 0.0
+        for node in (self.nodes[i] for i in self._needed(settled)):
+            if node.args and node not in settled:
+                x = real[self._place[node.args[0]]]
+                if node.op in ("exp", "expm1"):
+                    most = max(most, x.ceiling)
+                elif node.op in ("expit", "softplus"):
+                    most = max(most, min(-x.low, x.high))
+                elif node.op == "log" or (node.op == "power" and midpoint(node.data[0]) < 1):
+                    most = max(most, x.ceiling - x.floor)
+        return most
+
     def settled(self, real: list[Enclosure], margin: float) -> Settled:
         """The nodes that are so close to a limit on a real box that the limit may stand in for them.
 

@@ -1,5 +1,6 @@
 """An `Expectation` node as an integral over independent variables of unit scale."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -301,7 +302,8 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     if heavy and len(live) == 1:
         integrand = without_small_denominators(graph, integrand)
     names = [""] * scope.axes + [variable.name for variable in variables.by_axis.values()]
-    return Quadrature(graph, names, scope.bits, scope.effort).integral(
+    spreads = {axis: math.exp(log_size(variable.variance or ONE) / 2) for axis, variable in live.items()}
+    return Quadrature(graph, names, spreads, scope.bits, scope.effort).integral(
         graph.product(integrand, *map(variables.density, live)),
         ranges,
         heavy,

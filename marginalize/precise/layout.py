@@ -6,7 +6,7 @@ Either way a power of the distance becomes an exponential in x, which Gauss rule
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import inf
@@ -16,12 +16,12 @@ from marginalize.precise import asymptotics
 from marginalize.precise.bounds import Bounds, interval
 from marginalize.precise.cells import Cell, Cutter
 from marginalize.precise.constants import MINUS_ONE, ONE, Number, midpoint
-from marginalize.precise.cubature import Patch, locate
 from marginalize.precise.effort import Effort
 from marginalize.precise.enclosures import constant, log_sum
 from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
 from marginalize.precise.increments import Near
 from marginalize.precise.majorants import Majorant
+from marginalize.precise.patches import Patch, locate
 from marginalize.precise.roots import Range
 
 _FAR = 2**20
@@ -122,7 +122,7 @@ def require_existence(graph: Graph, cell: Cell, names: Sequence[str], effort: Ef
 class Layout:
     """The patches of one cell. `reach` is where to cut the middle part first."""
 
-    def __init__(self, graph: Graph, cell: Cell, reach: float, effort: Effort) -> None:
+    def __init__(self, graph: Graph, cell: Cell, reach: Mapping[int, float], effort: Effort) -> None:
         self.graph, self.cell, self.reach, self.effort = graph, cell, reach, effort
         self.parts = {axis: _divide(axis, span) for axis, span in cell.ranges.items()}
         self.ends = [end for _, _, ends in self.parts.values() for end in ends]
@@ -202,7 +202,7 @@ class Layout:
             raise AccuracyError(
                 "a kink or singular point of the integrand is too far out to integrate around"
             )
-        inner = [cut for cut in (-self.reach, 0.0, self.reach) if low < cut < high]
+        inner = [cut for cut in (-self.reach[axis], 0.0, self.reach[axis]) if low < cut < high]
         return [_light(low), *inner, _light(high)]
 
 

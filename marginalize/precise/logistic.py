@@ -16,7 +16,7 @@ from typing import Any
 from mpmath.libmp import MPZ
 from mpmath.libmp.libelefun import cos_sin_fixed, exp_fixed, ln2_fixed, pi_fixed
 
-from marginalize.precise import balls
+from marginalize.precise import balls, series
 from marginalize.precise.balls import LN2, Ball
 from marginalize.precise.constants import (
     HALF,
@@ -225,14 +225,8 @@ class _Fixed:
         middle = int(-self.centre // h)
         z = self.centre + middle * h + (h >> 1)
         bend, peak = self.exp(-(h * h >> point)), self.exp(-(z * z >> point + 1))
-        sides = []
-        for direction in (-1, 1):
-            w, ratio, side = peak, self.exp(-(h * (2 * direction * z + h) >> point + 1)), []
-            for _ in range(count):
-                w = w * ratio >> point
-                ratio = ratio * bend >> point
-                side.append(w)
-            sides.append(side)
+        ratios = [self.exp(-(h * (2 * direction * z + h) >> point + 1)) for direction in (-1, 1)]
+        sides = [series.progression(peak, ratio, bend, count, point) for ratio in ratios]
         weights, first = [*reversed(sides[0]), peak, *sides[1]], middle - int(count)
         if len(self.q) > 1:
             weights = [w * self._real_q(z + (i - count) * h) >> point for i, w in enumerate(weights)]

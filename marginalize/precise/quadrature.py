@@ -1,18 +1,20 @@
 """The integral of a graph over a product of ranges: existence, kinks, mass, tails, then cubature."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from marginalize.errors import AccuracyError
 from marginalize.precise.balls import LN2
 from marginalize.precise.cells import Cell, Cutter, Oblique, Ranges, guard_of
 from marginalize.precise.constants import ONE, ZERO, Number, log_size, may_be_zero
-from marginalize.precise.cubature import Cubature, locate
+from marginalize.precise.cubature import Cubature
 from marginalize.precise.effort import Effort
 from marginalize.precise.graph import Graph, Node, Value, ordered
 from marginalize.precise.layout import Layout, require_existence
+from marginalize.precise.patches import locate
 from marginalize.precise.roots import Range
+from marginalize.precise.trapezoid import by_trapezoid
 
 # Bounds are logarithms in doubles, which must still be right to a fraction of 1.
 _LARGEST_LOG = 1e12
@@ -21,10 +23,14 @@ _LARGEST_LOG = 1e12
 class Quadrature:
     """Integrates to about `bits` bits of the integrand's mass. The result's error covers everything."""
 
-    def __init__(self, graph: Graph, names: Sequence[str], bits: int, effort: Effort) -> None:
+    def __init__(
+        self, graph: Graph, names: Sequence[str], spreads: Mapping[int, float], bits: int, effort: Effort
+    ) -> None:
+        """`spreads` has for each axis the standard deviation of a normal variable, or 1."""
         self.graph, self.names, self.bits, self.effort = graph, names, bits, effort
-        # Where a standard normal density has become negligible.
-        self.reach = float(math.ceil(math.sqrt(2 * LN2 * bits)) + 1)
+        # Where a normal density has become negligible.
+        reach = math.sqrt(2 * LN2 * bits) + 0.5
+        self.reach = {axis: math.ceil(4 * reach * spread) / 4 for axis, spread in spreads.items()}
 
     def integral(self, integrand: Value, ranges: Ranges, heavy: Sequence[int] = ()) -> Number:
         """`heavy` names the axes whose densities fall off only like a power."""
@@ -53,7 +59,10 @@ class Quadrature:
             )
         cubature = Cubature(self.graph.numbers, self.bits, tolerance, self.effort)
         cubature.errors += tails + errors
-        return cubature.total([part for patch in patches for part in cubature.parts(patch)])
+        parts = by_trapezoid(patches[0], cubature, self.reach) if len(patches) == 1 and not heavy else None
+        if parts is None:
+            parts = [part for patch in patches for part in cubature.parts(patch, patch.boxes)]
+        return cubature.total(parts)
 
     def _layouts(self, cells: Sequence[Cell]) -> list[Layout]:
         """Tails with finite bounds show that the integral exists. Failing that, look for divergence."""

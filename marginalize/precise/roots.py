@@ -21,10 +21,10 @@ from marginalize.precise.constants import (
     midpoint,
     sign,
 )
-from marginalize.precise.cubature import halves
 from marginalize.precise.effort import Effort
 from marginalize.precise.enclosures import Enclosure, constant, exp_above, meet, polar, rectangle
 from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
+from marginalize.precise.patches import halves
 
 _POSITIVE = ("exp", "expit", "Phi", "acot", "softplus")
 _SAME_ZEROS = ("expm1", "log1p", "atan")

@@ -79,6 +79,21 @@ def exp(x: Any, point: int) -> Any:
     return (value * third[index & 255] >> point) * head >> (point - twos)
 
 
+def progression(first: Any, ratio: Any, bend: Any, count: int, point: int) -> list[Any]:
+    """The terms after `first`: each is the last times `ratio`, which is then itself multiplied by `bend`.
+
+    If all three are at most 1 and within u units, then term n is within (n + 1)**2 (u + 1) units.
+    """
+    if bend == 1 << point:
+        return [first := first * ratio >> point for _ in range(count)]
+    terms = []
+    for _ in range(count):
+        first = first * ratio >> point
+        ratio = ratio * bend >> point
+        terms.append(first)
+    return terms
+
+
 @lru_cache(maxsize=16)
 def _stored_table(name: str, point: int) -> Any:
     """The function at the middle of each 1/256 of the interval from 0 to 1, and one more."""
