@@ -72,6 +72,15 @@ def assignments(words: Iterable[str], example: str) -> dict[str, str]:
     return found
 
 
+def double(name: str, text: str) -> float:
+    """The double nearest to a value such as 0.1, 1/3 or sqrt(2)."""
+    from marginalize.symbolic.expressions import to_expr
+
+    if not (number := to_expr(text)).is_number:
+        raise ModelError(f"the value {text!r} of {name} is not a number")
+    return float(number)
+
+
 def has_model(args: Namespace) -> bool:
     return any(getattr(args, name, None) is not None for name in ("model", "expect"))
 

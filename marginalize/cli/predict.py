@@ -13,7 +13,7 @@ from marginalize.files import csv_text, picture_format, write_figure
 if TYPE_CHECKING:
     from marginalize.fitted import Fit
 
-Axes = dict[str, list[str]]
+Axes = dict[str, list[Any]]
 _PASSED_ON = ("target", "over", "weights", "method", "band", "level", "seed", "units")
 
 
@@ -56,14 +56,14 @@ def run(args: argparse.Namespace) -> int:
     fit, usual = _fit(args)
     axes = _axes(fit, args, usual)
     given = {name: getattr(args, name) for name in _PASSED_ON} | {"draws": args.simulations}
-    given["effects"] = options.assignments(args.effect, "--effect b=1.5") or None
+    given["effects"] = _setting(fit, args.effect, "--effect b=1.5") or None
     chosen = {name: value for name, value in given.items() if value is not None}
     if args.plot:
         _plot(fit, args, axes, chosen)
         return 0
     rows = _rows(fit, args, axes)
     if args.contrast:
-        sides = (options.assignments(words, "--contrast arm=drug") for words in (args.contrast, args.against))
+        sides = (_setting(fit, words, "--contrast arm=drug") for words in (args.contrast, args.against))
         table = fit.predict_contrast(next(sides), next(sides), rows, kind=args.kind or "difference", **chosen)
     elif args.slope:
         table = fit.predict_slope(args.slope, rows, **chosen)
@@ -104,14 +104,23 @@ def _fit(args: argparse.Namespace) -> tuple[Fit, Axes]:
     return (fit.with_draws(args.draws) if args.draws else fit), {}
 
 
+def _value(fit: Fit, name: str, text: str) -> str | float:
+    numeric = name in (*fit.covariates, *fit.model.effects) and name not in fit.levels
+    return options.double(name, text) if numeric else text
+
+
+def _setting(fit: Fit, words: list[str], example: str) -> dict[str, str | float]:
+    return {name: _value(fit, name, text) for name, text in options.assignments(words, example).items()}
+
+
 def _axes(fit: Fit, args: argparse.Namespace, usual: Axes) -> Axes:
     from marginalize.fitted.settings import require_known
 
     axes = options.axes(args)
     require_known(axes, [*fit.covariates, *(fit.model.effects if args.target == "conditional" else ())])
-    if args.rows or args.over:
-        return axes
-    return {**{name: values for name, values in usual.items() if name in fit.covariates}, **axes}
+    if not args.rows and not args.over:
+        axes = {**{name: values for name, values in usual.items() if name in fit.covariates}, **axes}
+    return {name: [_value(fit, name, text) for text in values] for name, values in axes.items()}
 
 
 def _rows(fit: Fit, args: argparse.Namespace, axes: Axes) -> dict[str, Any]:
@@ -132,10 +141,9 @@ def _rows(fit: Fit, args: argparse.Namespace, axes: Axes) -> dict[str, Any]:
 def _plot(fit: Fit, args: argparse.Namespace, axes: Axes, chosen: dict[str, Any]) -> None:
     """The values of --at for the plotted covariate give the span; the others' make the panels."""
     from marginalize.extras import require
-    from marginalize.fitted.estimates import number
 
     require("matplotlib").use("agg")
-    ends = [number(args.plot, value) for value in axes.pop(args.plot, [])]
+    ends = axes.pop(args.plot, [])
     points = options.grid(axes)
     panels = {name: [point[name] for point in points] for name in axes}
     figure = fit.plot(args.plot, by=panels, span=(min(ends), max(ends)) if ends else None, **chosen)
@@ -151,6 +159,8 @@ def _csv(table: Any) -> str:
 
 
 def _text(table: Any) -> str:
+    from marginalize.fitted.rows import as_typed
+
     labels, rest = table.split()
     rest["extrapolation"] = (
         rest["extrapolation"].astype(object).map({True: "yes", False: "no"}).fillna("unknown")
@@ -158,8 +168,5 @@ def _text(table: Any) -> str:
     # The numbers of the rows are shown as given; the results to six digits.
     for name in rest.columns.intersection(["estimate", "se", "lower", "upper"]):
         rest[name] = rest[name].map("{:.6g}".format)
-    cells = (
-        [f"{cell:.15g}" if isinstance(cell, float) else "NA" if cell is None else cell for cell in row]
-        for row in _cells(rest)
-    )
+    cells = (["NA" if cell is None else as_typed(cell) for cell in row] for row in _cells(rest))
     return "\n".join([*labels, "", options.aligned(list(rest.columns), cells)])

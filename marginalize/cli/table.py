@@ -4,7 +4,6 @@ import argparse
 import sys
 
 from marginalize.cli import options
-from marginalize.errors import ModelError
 
 _EXAMPLE = """example:
   marginalize table "mu + b" --link logit --family bernoulli --random "b ~ Normal(sd=sigma)" \\
@@ -39,8 +38,11 @@ def run(args: argparse.Namespace) -> int:
     axes = {name: values for name, values in axes.items() if name not in ranges}
     given = options.grid(axes)
     over = {
-        **{name: [_double(name, row[name]) for row in given] for name in axes},
-        **{name: (_double(name, low), _double(name, high)) for name, (low, high) in ranges.items()},
+        **{name: [options.double(name, row[name]) for row in given] for name in axes},
+        **{
+            name: (options.double(name, low), options.double(name, high))
+            for name, (low, high) in ranges.items()
+        },
     }
     table = write_table(
         args.output,
@@ -56,12 +58,3 @@ def run(args: argparse.Namespace) -> int:
     if table.failed:
         print(f"marginalize: the first failed point is {table.failed[0].failure}", file=sys.stderr)
     return int(bool(table.failed))
-
-
-def _double(name: str, text: str) -> float:
-    """A table's inputs are doubles, so that every language reads the same point."""
-    from marginalize.symbolic.expressions import to_expr
-
-    if not (number := to_expr(text)).is_number:
-        raise ModelError(f"the value {text!r} of {name} is not a number")
-    return float(number)

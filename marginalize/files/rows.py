@@ -44,9 +44,16 @@ class Rows:
     def __contains__(self, name: str) -> bool:
         return bool(self._positions(name))
 
+    @cached_property
+    def _index(self) -> dict[str, list[int]]:
+        index: dict[str, list[int]] = {}
+        for position, title in enumerate(self.header):
+            index.setdefault(title.casefold(), []).append(position)
+        return index
+
     def _positions(self, name: str) -> list[int]:
-        exact = [i for i, title in enumerate(self.header) if title == name]
-        return exact or [i for i, title in enumerate(self.header) if title.casefold() == name.casefold()]
+        alike = self._index.get(name.casefold(), [])
+        return [position for position in alike if self.header[position] == name] or alike
 
     def _column(self, name: str) -> list[str]:
         positions = self._positions(name)

@@ -29,7 +29,8 @@ class Fit:
 
     `ranges` holds each covariate's observed (low, high), or is the data. With `levels={"arm": ["a", "b"]}`,
     the symbol `arm[b]` is 1 on rows where the column arm is "b". Each of the `restrictions` is an expression
-    in the covariates that is zero wherever the fit can predict.
+    in the covariates that is zero wherever the fit can predict. `omits` names parts of the fitted law,
+    such as prior weights, that `model` lacks and a bootstrap would need.
 
     The `predict` methods give tables. Those of `GLMM` work too, at the estimates: `fit.mean().latex()`.
     """
@@ -44,7 +45,7 @@ class Fit:
     ranges: Mapping[str, tuple[float, float]]
     levels: Mapping[str, tuple[str, ...]]
     restrictions: Mapping[str, Expr]
-    omits: tuple[str, ...]  # what the law of the data had that `model` lacks, such as prior weights
+    omits: tuple[str, ...]
     loglik: float | None
     units: str | None
     source: str

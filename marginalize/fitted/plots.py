@@ -12,7 +12,7 @@ from marginalize.errors import ModelError, unknown
 from marginalize.extras import require
 from marginalize.fitted.curves import curve
 from marginalize.fitted.estimates import number
-from marginalize.fitted.rows import Floats, encode, factor_of, size_of
+from marginalize.fitted.rows import Floats, as_typed, encode, factor_of, size_of
 from marginalize.fitted.settings import require_known
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of, to_expr
@@ -129,7 +129,9 @@ def _panels(fit: Fit, x: str, at: Any, by: Any) -> list[tuple[str, dict[str, Any
     panels = [
         {**common, **{name: column[i] for name, column in varied.items()}} for i in range(size_of(varied))
     ]
-    return [(textwrap.fill(", ".join(f"{k} = {v}" for k, v in own.items()), 44), own) for own in panels]
+    return [
+        (textwrap.fill(", ".join(f"{k} = {as_typed(v)}" for k, v in own.items()), 44), own) for own in panels
+    ]
 
 
 def _curves(

@@ -15,7 +15,7 @@ from marginalize.fitted.doubles import Form, derivative, evaluate
 from marginalize.fitted.estimands import Estimand
 from marginalize.fitted.intervals import Scale
 from marginalize.fitted.options import Options, choice, read_options
-from marginalize.fitted.rows import Columns, Floats, size_of
+from marginalize.fitted.rows import Columns, Floats, as_typed, size_of
 from marginalize.fitted.settings import Setting, read_setting, require_known
 from marginalize.fitted.uncertainty import assess
 from marginalize.model import GLMM
@@ -79,7 +79,9 @@ def predict_contrast(
             )
         terms = [(1, a, "proportion"), (-1, b, "proportion"), (1, b, "complement"), (-1, a, "complement")]
     averages = tuple((sign, side.average(_curve(side, name))) for sign, side, name in terms)
-    settings = (", ".join(f"{name} = {column[0]}" for name, column in change.items()) for change in changes)
+    settings = (
+        ", ".join(f"{name} = {as_typed(column[0])}" for name, column in change.items()) for change in changes
+    )
     quantity = f"{kind.replace('_', ' ')} of means: {' against '.join(settings)}"
     units = (chosen.units or fit.units) if kind == "difference" else None
     return _table(

@@ -23,6 +23,11 @@ def indicator(factor: str, level: str) -> str:
     return f"{factor}[{level}]"
 
 
+def as_typed(value: Any) -> str:
+    """A covariate's value for a label: 12, not 12.0."""
+    return f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
 def factor_of(levels: Levels) -> dict[str, str]:
     """The factor behind each indicator symbol."""
     return {indicator(factor, level): factor for factor, own in levels.items() for level in own}

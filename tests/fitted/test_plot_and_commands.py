@@ -78,6 +78,14 @@ def test_a_model_file_with_draws(tmp_path, capsys):
     assert f"{np.exp(1.5):.6g}" in capsys.readouterr().out
 
 
+def test_points_may_be_fractions_and_roots(toenail_file, toenail, capsys):
+    at = ["--at", "time=1/3,sqrt(2)", "--at", "treatment=terbinafine", "--effect", "b_patientID=1/2"]
+    assert main(["predict", str(toenail_file), *at, "--csv"]) == 0
+    got = [float(row["estimate"]) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))]
+    _, a, drug, time, both = toenail.estimates.values()
+    np.testing.assert_allclose(got, expit(a + drug + 0.5 + (time + both) * np.array([1 / 3, 2**0.5])), 1e-13)
+
+
 def test_a_model_files_own_points_and_units(tmp_path, capsys):
     (tmp_path / "model.toml").write_text(
         'version = 1\npredictor = "a*x + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(var=2)"\n'
