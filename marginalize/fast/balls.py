@@ -6,7 +6,7 @@ A NaN or infinite error means that nothing is known.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,21 +21,23 @@ _SERIES_TERMS = 1000
 
 @dataclass(frozen=True)
 class Precision:
-    """A number type, and whether expectations may come from their interpolation tables."""
+    """A number type, and which expectations may be interpolated."""
 
     dtype: Any
     unit: float  # the unit roundoff
     tiny: Array  # the error of an underflow, in units
-    tables: bool
+    tables: bool = False
+    inner_tables: bool = False  # for those inside an integrand only
+    aim: float = 20  # the error sought where interpolation has a choice, in units
 
     @classmethod
-    def of(cls, dtype: Any, tables: bool = False) -> "Precision":
+    def of(cls, dtype: Any) -> "Precision":
         limits = np.finfo(dtype)
-        return cls(dtype, float(limits.eps) / 2, 2 * limits.smallest_normal, tables)
+        return cls(dtype, float(limits.eps) / 2, 2 * limits.smallest_normal)
 
 
-TABULATED = Precision.of(np.float64, tables=True)
 DOUBLE = Precision.of(np.float64)
+TABULATED, NESTED = replace(DOUBLE, tables=True), replace(DOUBLE, inner_tables=True)
 WIDE = Precision.of(np.longdouble)  # the same as DOUBLE on some platforms
 
 

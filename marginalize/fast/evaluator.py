@@ -3,7 +3,8 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 import sympy
@@ -12,11 +13,11 @@ from sympy import Basic, Expr, Symbol
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import AccuracyError
-from marginalize.fast.balls import DOUBLE, TABULATED, WIDE, Ball, Precision, error_of
+from marginalize.fast.balls import DOUBLE, NESTED, TABULATED, WIDE, Ball, Precision, error_of
 from marginalize.fast.functions import Unsupported, log1p
 from marginalize.fast.logarithms import logarithm, split
 from marginalize.fast.lowering import lower
-from marginalize.fast.rewriting import complement, stable
+from marginalize.fast.rewriting import bottom_up, centre_joint, complement, stable
 from marginalize.fast.special import Array
 from marginalize.fast.statements import Statements, nonnegative_names
 from marginalize.fast.tape import Tape
@@ -24,14 +25,16 @@ from marginalize.fast.transcendental import careful, quick
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
+from marginalize.symbolic.numbers import RTOL
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Attempt = tuple[Precision, Callable[[], Tape | None]]
 
-RTOL = 1e-13
+_HEADROOM = 100  # between a loose tolerance and the error sought of each part, for formulas that cancel
 _BLOCK = 16384  # points at a time: the intermediates of a closed form stay in the cache
 _TABLE_BLOCK = 49152  # tables sort their points by panel, and want many in each
+_BOX_BLOCK = 2**18  # an integral with further parameters is sampled anew for each block
 _SMALLEST = math.ulp(0.0)
 _NONE: Indices = np.empty(0, np.intp)
 
@@ -48,19 +51,24 @@ class Evaluator:
     ) -> None:
         statements = list(statements)
         self._rtol = 0.99 * rtol  # leaves room for the last rounding to a double
+        self._tabulated = replace(TABULATED, aim=max(TABULATED.aim, rtol / DOUBLE.unit / _HEADROOM))
         with SYMPY_LOCK:
             self._names = sorted(names_in(expr, *statements))
-            plain = {name: symbol(name) for name in self._names}
+            plain = [symbol(name) for name in self._names]
             # What the statements say of signs may be used: other points are declined anyway.
             bound = {effect.name for node in expr.atoms(Expectation) for effect in node.effects}
-            signed = {name: Symbol(name, nonnegative=True) for name in nonnegative_names(statements) - bound}
+            signed = nonnegative_names(statements) - bound
+            self._hoped = _hoped_positive(expr) - signed - bound
             try:
-                self._statements = Statements(list(plain.values()), [_renamed(s, {}) for s in statements])
+                self._statements = Statements(plain, [_renamed(s, {}) for s in statements])
             except Unsupported:
-                self._statements = Statements(list(plain.values()), [sympy.false])
-            self._attempts = _attempts(expr, plain | signed, log)
-            self._first = self._attempts[0][1]()
-            self._block = _TABLE_BLOCK if expr.has(Expectation) else _BLOCK
+                self._statements = Statements(plain, [sympy.false])
+            self._attempts = self._if_positive = _attempts(expr, self._names, signed, log)
+            if self._hoped:
+                self._if_positive = _attempts(expr, self._names, signed | self._hoped, log)
+            first, self._block = self._if_positive[0][1](), _BLOCK
+            if expr.has(Expectation):
+                self._block = _BOX_BLOCK if first and first.arity > 2 else _TABLE_BLOCK
 
     def __call__(self, arrays: Mapping[str, Floats]) -> tuple[Floats, Indices]:
         """The values, in the broadcast shape of all the arrays, and the flat indices of declined points."""
@@ -88,7 +96,9 @@ class Evaluator:
 
     def _fill(self, block: Mapping[str, Array], out: Floats, errors: Floats | None) -> Indices:
         inputs = [(block[name], None) for name in self._names]
-        out[...], error, accurate = _judge(TABULATED, self._first, inputs, self._rtol)
+        has_negative = self._hoped and any((block[name] < 0).any() for name in self._hoped)
+        (_, first), *later = self._attempts if has_negative else self._if_positive
+        out[...], error, accurate = _judge(self._tabulated, first(), inputs, self._rtol)
         if errors is not None:
             errors[...] = error * DOUBLE.unit
         valid = self._statements.clearly_hold(DOUBLE, inputs)
@@ -107,7 +117,7 @@ class Evaluator:
         valid, accurate = pick(valid), pick(accurate)
         if not valid.all():
             valid[~valid] = self._statements.hold([column[~valid] for column in columns])
-        for at, tape in self._attempts[1:]:
+        for at, tape in later:
             if not len(rest := np.flatnonzero(valid & ~accurate)):
                 break
             inputs = [(column[rest].astype(at.dtype), None) for column in columns]
@@ -130,11 +140,22 @@ def _renamed(part: Basic, signed: Mapping[str, Symbol]) -> Basic:
     return part.xreplace({own: signed.get(own.name) or symbol(own.name) for own in part.atoms(Symbol)})
 
 
-def _attempts(expr: Expr, inputs: Mapping[str, Symbol], log: bool) -> list[Attempt]:
+def _hoped_positive(expr: Expr) -> set[str]:
+    """The divisors and arguments of logarithms in integrands. Stable forms need to know their sign."""
+    parts = (part for node in expr.atoms(Expectation) for part in node.integrand.atoms(sympy.Pow, sympy.log))
+    return {
+        part.args[0].name
+        for part in parts
+        if part.args[0].is_Symbol and not (part.is_Pow and part.exp.is_Integer and part.exp.p > 0)
+    }
+
+
+def _attempts(expr: Expr, names: Sequence[str], nonnegative: set[str], log: bool) -> list[Attempt]:
     """The forms to try, cheapest first. Each is compiled when a point first needs it.
 
     A form with two outputs stands for rest * exp(exponent).
     """
+    inputs = {name: Symbol(name, nonnegative=True) if name in nonnegative else symbol(name) for name in names}
 
     def lazily(outputs: Callable[[], Sequence[Expr]]) -> Callable[[], Tape | None]:
         @cache
@@ -151,6 +172,9 @@ def _attempts(expr: Expr, inputs: Mapping[str, Symbol], log: bool) -> list[Attem
         other = complement(form())
         return [log1p(-lower(quick(stable(1 - form()) if other is None else other)))]
 
+    def partly_centred() -> list[Expr]:
+        return [lower(quick(bottom_up(form(), partial(centre_joint, innermost=False))))]
+
     form = cache(lambda: stable(_renamed(expr, inputs)))
     fast, slow = cache(lambda: lower(quick(form()))), cache(lambda: lower(careful(form())))
     if log:
@@ -166,6 +190,8 @@ def _attempts(expr: Expr, inputs: Mapping[str, Symbol], log: bool) -> list[Attem
         ]
     whole = lazily(lambda: [slow()])
     second = [(DOUBLE, whole)] if expr.has(Expectation, OwenT, Phi2) else []
+    if any(len(node.effects) > 1 for node in expr.atoms(Expectation)):
+        second.insert(0, (NESTED, lazily(partly_centred)))
     return [
         (TABULATED, lazily(lambda: [fast()])),
         *second,

@@ -12,6 +12,7 @@ from marginalize.fast.functions import Integrated, Unsupported, clamped, sign_of
 from marginalize.fast.integrand import T, dimensions_in
 from marginalize.fast.kernel import LOCATION, SCALE, Kernel, kernel_of, parameter
 from marginalize.fast.rewriting import bottom_up, elementary, stable
+from marginalize.symbolic.building import bit_size
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import expit
 from marginalize.symbolic.indicators import piecewise_as_steps
@@ -21,6 +22,7 @@ Affine = tuple[Expr, Expr]  # a + b t
 LINE = Tuple(S.NegativeInfinity, S.Infinity)
 _MAX_DIMENSIONS = 3  # the work grows 400-fold with each
 _MAX_GROUPS = 16
+_SMALL_BITS = 8
 
 
 def lower(expr: Expr) -> Expr:
@@ -112,9 +114,9 @@ def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Exp
     return constant * factor * total
 
 
-def _lifted_out(body: Expr, t: Symbol) -> list[Expr]:
+def _lifted_out(body: Expr, t: Symbol, predictor: Affine | None = None) -> list[Expr]:
     """The further parameters that a kernel of this body would have."""
-    lifter = _Lifter(t, _predictor(body, t))
+    lifter = _Lifter(t, predictor or _predictor(body, t))
     lifter.lift(body)
     return list(lifter.further)
 
@@ -171,19 +173,28 @@ def _affine(expr: Expr, t: Symbol) -> Affine | None:
     return None
 
 
-def _forms(expr: Expr, t: Symbol) -> Iterator[Affine]:
-    """The arguments that are affine in t, and the sums inside those."""
+def _forms(expr: Expr, t: Symbol, inside: bool) -> Iterator[Affine]:
+    """The arguments that are affine in t, and perhaps the sums `inside` those."""
     for arg in expr.args:
         if not (expr.is_Add or expr.is_Mul) and _affine(arg, t):
-            parts = (part for part in {arg} | arg.atoms(Add) if part.has(t))
+            parts = (part for part in {arg, *(arg.atoms(Add) if inside else ())} if part.has(t))
             yield from filter(None, (_affine(part, t) for part in parts))
         elif arg.has(t):
-            yield from _forms(arg, t)
+            yield from _forms(arg, t, inside)
 
 
 def _predictor(expr: Expr, t: Symbol) -> Affine:
-    """The simplest argument of the form location + scale * t, one with a location if there is any."""
-    forms = [(-a, -b) if b.could_extract_minus_sign() else (a, b) for a, b in _forms(expr, t)]
+    """The location + scale * t that leaves the fewest further parameters.
+
+    That is the inner sum in expit((m + s t)/2), but the whole argument in expit(m + x (a + s t)).
+    """
+    inner, whole = (_simplest(_forms(expr, t, inside)) for inside in (True, False))
+    return inner if inner == whole else min(inner, whole, key=lambda form: len(_lifted_out(expr, t, form)))
+
+
+def _simplest(found: Iterator[Affine]) -> Affine:
+    """One with a location, if there is any."""
+    forms = [(-a, -b) if b.could_extract_minus_sign() else (a, b) for a, b in found]
     return min(
         (form for form in forms if form != (0, 1)),
         key=lambda form: (form[0] == 0, sympy.count_ops(form), sympy.default_sort_key(form)),
@@ -222,7 +233,7 @@ class _Lifter:
             if a == 0 and ratio.is_Rational:
                 return ratio * SCALE * T
             offset = sympy.expand_mul(a - ratio * location)
-            if ratio.is_Rational and abs(ratio) != 1 and not offset.is_number:
+            if ratio.is_Rational and abs(ratio) != 1 and offset.free_symbols & location.free_symbols:
                 return self._free(a) + ratio * SCALE * T
             if ratio.is_Rational or offset.is_number:
                 return self._free(ratio) * (LOCATION + SCALE * T) + self._free(offset)
@@ -238,12 +249,21 @@ class _Lifter:
             in_location = expr.xreplace({location: LOCATION, -location: -LOCATION})
             if in_location.free_symbols == {LOCATION}:
                 return in_location
+        if len(expr.free_symbols) == 1 and _is_elementary_in(expr, name := next(iter(expr.free_symbols))):
+            return expr.xreplace({name: self._further(name)})
         if sign_of(expr) < 0 or (not sign_of(expr) and expr.could_extract_minus_sign()):
             return -self._further(-expr)
         return self._further(expr)
 
     def _further(self, expr: Expr) -> Symbol:
         return self.further.setdefault(expr, parameter(len(self.further), sign_of(expr) > 0))
+
+
+def _is_elementary_in(expr: Expr, name: Symbol) -> bool:
+    """Like 1/k, log(k) or 2 k + 1: no parameter of its own, and of moderate size wherever k is."""
+    shift, rest = expr.as_coeff_Add()
+    factor, rest = rest.as_coeff_Mul()
+    return rest in (name, 1 / name, sympy.log(name)) and max(map(bit_size, (shift, factor))) <= _SMALL_BITS
 
 
 def _ratio(a: Expr, b: Expr) -> Expr:

@@ -206,18 +206,18 @@ def _gap(a: Expr, b: Expr) -> Expr:
     return _rewrite(a - b)
 
 
-def centre_joint(total: Expr) -> Expr:
-    """One node, with its covariances over several effects centred. That costs their inner integrals the use
-    of a table, so `stable` does not do it."""
+def centre_joint(total: Expr, innermost: bool = True) -> Expr:
+    """One node, with its covariances over several effects centred. Centring the factor that holds the
+    `innermost` effect costs its integral the use of a table, so `stable` does not do it."""
     for p, q in permutations(total.args, 2) if total.is_Add and total.has(Expectation) else ():
         shared, (c, a), (d, b) = common_factor(p, q)
         is_joint = c == -d and isinstance(a, Expectation) and len(a.effects) > 1
-        if is_joint and (found := _of_expectations(a, b)) is not None:
-            return centre_joint(total - p - q) + c * shared * found
+        if is_joint and (found := _of_expectations(a, b, innermost)) is not None:
+            return centre_joint(total - p - q, innermost) + c * shared * found
     return total
 
 
-def _of_expectations(a: Expectation, b: Expr) -> Expr | None:
+def _of_expectations(a: Expectation, b: Expr, innermost: bool = True) -> Expr | None:
     """E[f] - f(centre) and E[f] - E[g] as one expectation, and E[f g] - E[f] E[g] about the centre."""
     if _has_free_mass(a):
         return None
@@ -235,6 +235,9 @@ def _of_expectations(a: Expectation, b: Expr) -> Expr | None:
         elif Mul(*integrands) == a.integrand:
             joint = [_deviation(part, a) for part in integrands]
             apart = [_deviation(node.integrand, node) for node in nodes]
+            for i, part in enumerate(integrands):
+                if not innermost and part.has(a.effects[-1]):
+                    joint[i], apart[i] = part, nodes[i].integrand
             if None not in joint + apart:
                 means = (Expectation(part, *node.laws) for part, node in zip(apart, nodes, strict=True))
                 return Expectation(Mul(*joint), *a.laws) - Mul(*means)

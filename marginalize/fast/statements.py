@@ -18,6 +18,7 @@ from marginalize.fast.lowering import lower
 from marginalize.fast.special import Array
 from marginalize.fast.tape import Tape
 from marginalize.symbolic.conditions import PositiveSemidefinite, is_positive_semidefinite
+from marginalize.symbolic.whole import whole_number
 
 Test = Callable[[Precision, Sequence[Ball]], Array]
 _MAX_EXACT_POWER = 64
@@ -155,6 +156,8 @@ def _exactly(node: Basic, point: dict[Symbol, Fraction]) -> Any:
         return point[node]
     if node.is_Rational:
         return Fraction(int(node.p), int(node.q))
+    if (number := whole_number(node)) is not None:
+        return _exactly(number, point).denominator == 1
     if isinstance(node, sympy.Or):
         return any(_holds_exactly(part, point) for part in node.args)
     args = [_exactly(arg, point) for arg in node.args]

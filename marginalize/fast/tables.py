@@ -19,14 +19,19 @@ from marginalize.fast.balls import DOUBLE, Ball
 from marginalize.fast.spans import Span
 from marginalize.fast.special import Array
 
+
+def chebyshev_nodes(order: int) -> Array:
+    return -np.cos(np.pi * np.arange(order) / (order - 1))
+
+
 _ORDER = 16
-_NODES = -np.cos(np.pi * np.arange(_ORDER) / (_ORDER - 1))
+_NODES = chebyshev_nodes(_ORDER)
 _TO_CHEBYSHEV = np.linalg.inv(chebyshev.chebvander(_NODES, _ORDER - 1))
 _TO_POWERS = np.column_stack(
     [np.pad(chebyshev.cheb2poly(np.eye(n + 1)[n]), (0, _ORDER - 1 - n)) for n in range(_ORDER)]
 )
 _DEGREES = np.arange(_ORDER, dtype=float)
-_LEBESGUE = 2  # sample errors are bounds several times their true size, and do not line up with the weights
+LEBESGUE = 2  # sample errors are bounds several times their true size, and do not line up with the weights
 _MAX_TAIL = 150  # units of roundoff
 _MAX_ERROR = 750
 _NOISE = 8
@@ -45,13 +50,19 @@ _SCALE, _BASE, _BY_LOCATION, _BY_SPREAD, _LINEAR = range(5)
 class Table:
     """`sample(location, scale)` interpolated. The spread is the variance if it is `even`, else the scale.
 
-    `is_resolved` says whether the integrand is smooth over spans of the location when the scale is zero.
+    `is_resolved` says that no feature can lie between the nodes of panels, given their spans of the location
+    and whether their spread keeps away from zero.
     A `thrifty` table, whose samples are dear, builds a panel only for as many points as it has samples.
     Panels widen with the scale, which smooths the function, unless they are `narrow`.
     """
 
     def __init__(
-        self, sample: Sampler, is_resolved: Callable[[Span], Array], even: bool, thrifty: bool, narrow: bool
+        self,
+        sample: Sampler,
+        is_resolved: Callable[[Span, Array], Array],
+        even: bool,
+        thrifty: bool,
+        narrow: bool,
     ) -> None:
         self._sample, self._is_resolved, self._even = sample, is_resolved, even
         self._thrifty = thrifty
@@ -181,13 +192,14 @@ class Table:
             width, share = 1 / self._per_unit[band], (1 + _NODES) / 2
             locations = (column[:, None] - _COLUMNS // 2 + share) * width[:, None]
             spreads = _OFFSET * np.expm1((band[:, None] + share) / _RATE)
+            usable = np.flatnonzero(self._is_resolved((locations[:, 0], locations[:, -1]), band > 0))
+            locations, spreads = locations[usable], spreads[usable]
             grid = np.broadcast_arrays(
                 locations[:, :, None], (np.sqrt(spreads) if self._even else spreads)[:, None]
             )
             values, errors = (part.reshape(grid[0].shape) for part in self._sample(*map(np.ravel, grid)))
-            resolved = (band > 0) | self._is_resolved((locations[:, 0], locations[:, -1]))
-            for i in np.flatnonzero(resolved):
-                self._fit(int(panels[i]), values[i], errors[i], locations[i], spreads[i])
+            for i, panel in enumerate(panels[usable].tolist()):
+                self._fit(panel, values[i], errors[i], locations[i], spreads[i])
             self._built[panels] = True
 
     def _fit(self, panel: int, values: Array, errors: Array, locations: Array, spreads: Array) -> None:
@@ -202,7 +214,7 @@ class Table:
             # Bounds on the slopes, for the errors of the arguments and of their places in the panel.
             by_x, by_y = abs(series).sum(1) @ _DEGREES**2, abs(series).sum(0) @ _DEGREES**2
             by_location = 2 * by_x / (locations[-1] - locations[0])
-            inherited = _LEBESGUE * (errors / abs(scale if linear else values)).max()
+            inherited = LEBESGUE * (errors / abs(scale if linear else values)).max()
             base = inherited + tail + 2 * _NOISE + 4 * abs(powers).sum() + 4
             base += by_location * abs(locations).max() + by_y * (8 + 6 * (panel // _COLUMNS))
             # Where the function passes through zero, quadrature would do no better than the samples did.

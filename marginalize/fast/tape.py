@@ -50,6 +50,11 @@ class Tape:
         return len(self._steps)
 
     @property
+    def arity(self) -> int:
+        """The most arguments that an operation takes."""
+        return max((len(sources) for _, sources, _ in self._steps), default=0)
+
+    @property
     def has_spans(self) -> bool:
         return all(operation.span for operation, _, _ in self._steps)
 

@@ -1,5 +1,6 @@
 """`evaluate` against `reference`, with which it shares no numerical code."""
 
+from collections import Counter
 from functools import cache
 
 import mpmath
@@ -173,3 +174,87 @@ def test_large_batches_through_the_tables(link, shared):
     factor = other["t"] if "tanh" in link else other["k"] if "k" in link else 1
     plain = factor / (1 + np.exp(-eta)) @ np.exp(-z * z / 2) * 0.125 / np.sqrt(2 * np.pi)
     np.testing.assert_allclose(values, plain, rtol=1e-13, atol=1e-16)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "expit(ETA)^(1 + exp(-(1000*(m - 0.31))^2))",
+        "max(expit(ETA), (m > 0.305)*(m < 0.315))",
+        "expit(ETA)*expit(ETA + (m > 0.305)*(m < 0.315))",
+    ],
+)
+@pytest.mark.parametrize("law", ["normal", "t"])
+def test_a_narrow_feature_that_no_effect_smooths_is_not_lost_between_the_nodes_of_a_table(text, law):
+    derivation = derived(text, law)
+    for at in {"m": 0.31, "s": 1.0}, {"m": [0.31, 0.2], "s": 1.0}:
+        assert_agree(derivation, at, derivation.evaluate(at))
+
+
+def test_an_effect_with_a_mean_times_a_covariate_comes_from_a_table(monkeypatch):
+    derivation = mg.expect("expit(m + x*(1/2 + b))", mg.Normal("b", sd="s"))
+    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the tables"))
+    at = {"m": 0.3, "x": [-1.5, 0.2, 2.0], "s": 0.8}
+    assert_agree(derivation, at, fast(derivation, at))
+
+
+@pytest.fixture
+def integrated(monkeypatch):
+    """The number of points of each call for quadrature, by the integral's dimensions and use of tables."""
+    counts, directly = Counter(), Kernel._directly
+
+    def counted(kernel, at, parameters, size, log):
+        counts[kernel.dimensions, at.tables or at.inner_tables] += size
+        return directly(kernel, at, parameters, size, log)
+
+    monkeypatch.setattr(Kernel, "_directly", counted)
+    return counts
+
+
+def test_a_covariance_of_two_effects_keeps_its_inner_table(integrated):
+    law = mg.Normal(["b", "c"], cov=[[1.3, 0.2], [0.2, 0.4]])
+    derivation = mg.GLMM("x/2 + b + c*x", link="logit", family="bernoulli", random=law).icc("b")
+    at = {"x": [-1.0, 0.5, 1.5]}
+    assert_agree(derivation, at, fast(derivation, at))
+    assert integrated[2, True] and not integrated[2, False]
+
+
+THIRD = {
+    "exp(ETA)/(1 - (1 + exp(ETA)/k)^-k)": lambda eta, k: (
+        np.exp(eta) / -np.expm1(-k * np.log1p(np.exp(eta) / k))
+    ),
+    "expit(ETA)^k*(expit(ETA) - 1/2)": lambda eta, k: (1 + np.exp(-eta)) ** -k * np.tanh(eta / 2) / 2,
+}
+
+
+@pytest.mark.parametrize(("text", "rtol"), list(zip(THIRD, [1e-13, 1e-9], strict=True)))
+def test_a_third_parameter_that_varies_is_interpolated(text, rtol, integrated):
+    rng, size = np.random.default_rng(7), 20_000
+    at = {"m": rng.uniform(-1, 1, size), "s": rng.uniform(0, 0.8, size), "k": rng.uniform(1, 2, size)}
+    at["k"][3] = np.nan
+    values = derived(text, "normal").evaluate(at, rtol=rtol)
+    assert integrated.total() < size / 2
+    z = np.arange(-10, 10, 0.125)
+    heights = THIRD[text](at["m"][:, None] + at["s"][:, None] * z, at["k"][:, None])
+    np.testing.assert_allclose(
+        values, heights @ np.exp(-z * z / 2) / np.sqrt(128 * np.pi), rtol=rtol, atol=1e-16
+    )
+
+
+def test_a_narrow_feature_in_a_third_parameter_is_not_lost_between_the_nodes_of_a_box():
+    derivation = derived("expit(ETA)*(1 + exp(-(3000*(k - 1.337 + b))^2))", "normal")
+    at = {"m": 0.2, "s": 1e-5, "k": [*np.linspace(0.5, 1.337, 3000), 2.0]}
+    assert_agree(derivation, {**at, "k": 1.337}, derivation.evaluate(at)[-2])
+
+
+def test_a_divisor_that_is_usually_positive_may_be_negative():
+    derivation = derived("expit(ETA/k)*sqrt(1 + ETA^2/k^2)", "normal")
+    for k in [0.7, 2.0], [-0.7, 2.0]:
+        assert_agree(derivation, at := {"m": 0.4, "s": 1.5, "k": k}, fast(derivation, at))
+
+
+def test_a_count_that_must_be_whole_stays_vectorised():
+    derivation = glmm("log", "poisson").probability("k")
+    assert_agree(derivation, at := {"m": 0.5, "s": 1.0, "k": [1.0, 2.0, 7.0]}, fast(derivation, at))
+    with pytest.raises(mg.ModelError):
+        derivation.evaluate({**at, "k": [1.0, 2.5]})

@@ -21,9 +21,8 @@ from marginalize.symbolic.expressions import to_expr
 pytestmark = pytest.mark.filterwarnings("error")
 x, y, s = map(symbol, "xys")
 NORMAL = mg.Normal("b", sd="s")
-ROWS = list(
-    map(json.loads, (Path(__file__).parents[1] / "data/fast/integrals.jsonl").read_text().splitlines())
-)
+TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
+ROWS = [row for row in map(json.loads, TABLE) if "fast" in row["engines"]]
 
 
 def run(expr, statements=(), log=False, **arrays):
