@@ -19,10 +19,8 @@ mp = mpmath.MPContext()
 mp.dps = 130
 F, pi = mp.mpf, mp.pi
 Z = mg.Normal("t", sd=1)
-CASES = [
-    json.loads(line)
-    for line in (Path(__file__).parents[1] / "data/precise/integrals.jsonl").read_text().splitlines()
-]
+TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
+CASES = [row for row in map(json.loads, TABLE) if "precise" in row["engines"]]
 
 
 def mean(text, *laws):

@@ -23,9 +23,8 @@ flint = pytest.importorskip("flint", reason="proofs need python-flint")
 
 MP = MPContext()
 MP.dps = 130
-ROWS = list(
-    map(json.loads, (Path(__file__).parents[1] / "data/proof/integrals.jsonl").read_text().splitlines())
-)
+TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
+ROWS = [row for row in map(json.loads, TABLE) if "proof" in row["engines"]]
 STANDARD = mg.Normal("b", sd=1)
 
 

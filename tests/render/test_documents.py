@@ -10,12 +10,25 @@ import pytest
 
 import marginalize as mg
 
-DATA = Path(__file__).parents[1] / "data" / "render"
-CASES = [json.loads(line) for path in sorted(DATA.glob("*.jsonl")) for line in path.read_text().splitlines()]
+DATA = Path(__file__).parents[1] / "data"
+SHOWN = {
+    *("power_link_abs", "exp_quadratic", "probit_sq", "tobit_mean"),
+    *("capped_lognormal", "nested_probit_pair", "mels_variance", "negbin_pmf"),
+    *("mixture_probit", "skewnormal_probit", "logitnormal_half_var_moment", "piecewise_relu"),
+    *("pln_pmf", "textbook-logit-0", "textbook-toenail", "slope-random-slope"),
+    *("icc-rare-event", "icc-random-slope", "variance-negative-binomial", "qgglmm-ordinal"),
+    *("hurdle", "zero-inflated-correlated"),
+}
+ROWS = "".join((DATA / name).read_text() for name in ("rules/closed_forms.jsonl", "model/models.jsonl"))
+CASES = [case for case in map(json.loads, ROWS.splitlines()) if case["id"] in SHOWN]
+LAWS = {name.lower(): name for name in dir(mg)} | {"mvnormal": "Normal"}
 
 
 def derivation_of(case):
-    laws = [getattr(mg, name)(effects, **given) for name, effects, given in case["laws"]]
+    laws = [
+        getattr(mg, LAWS[law["dist"].replace("_", "")])(law["symbols"], **law["params"])
+        for law in case.get("effects") or case["random"]
+    ]
     if "expr" in case:
         return mg.expect(case["expr"], *laws)
     family = getattr(mg.families, case["family"]["name"])(**case["family"]["params"])
