@@ -20,6 +20,7 @@ from marginalize.model.wording import aligned
 from marginalize.precise import Reference
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import expit
+from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
@@ -57,20 +58,34 @@ def _taylor(model: GLMM) -> Expr:
     parts.update({name: symbol(name) for name in names_in(mean).intersection(model.effects)})
     correction = Add(
         *(
-            mean.diff(symbol(one), symbol(other))
+            differentiate(differentiate(mean, symbol(one)), symbol(other))
             * predictor_covariance(parts[one], parts[other], model.random)
             for one in parts
             for other in parts
         )
     )
-    centres = {name: averaged(part, model.random) for name, part in parts.items()}
+    centres = {name: _centre(part, model) for name, part in parts.items()}
     return at_effects(mean + correction / 2, centres)
+
+
+def _centre(part: Expr, model: GLMM) -> Expr:
+    """E[part], which is written at once where it can be."""
+    try:
+        return normal_moments(part, model.random, "it")[0]
+    except ModelError:
+        return averaged(part, model.random)
 
 
 _METHODS: dict[str, tuple[str, Callable[[GLMM], Expr]]] = {
     "b=0": ("b = 0", zero_effect_mean),
     "zeger": ("Zeger", _zeger),
     "taylor": ("second-order Taylor", _taylor),
+}
+
+
+_EXPLANATIONS: dict[Callable[[GLMM], Expr], list[str]] = {
+    _zeger: ["It divides the predictor's mean by the root of 1 plus `256/(75*pi^2)` times its variance."],
+    _taylor: ["It expands the conditional mean to second order about the mean of the predictor."],
 }
 
 
@@ -90,6 +105,7 @@ def approximate_mean(model: GLMM, method: str) -> Derivation:
         target=Target.POPULATION,
         approximation=label,
         definitions=variance_definition(model),
+        notes=_EXPLANATIONS.get(formula, ()),
     )
     return model.derive(formula(model), subject)
 

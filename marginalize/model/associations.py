@@ -27,10 +27,12 @@ from marginalize.model.effects import (
 from marginalize.model.links import Linked
 from marginalize.model.variances import VARIANCE, between, due_to, total, variance_definition, within
 from marginalize.model.wording import listed
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
-from marginalize.symbolic.indicators import piecewise_as_steps
+from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.record import Definition
 
@@ -70,7 +72,9 @@ def correlation(
     pair, problem, notes = _covariance(model, first, second, shared)
     one, other = pair.both(total(model))
     subject = model.subject("correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=notes)
-    return pair.derive(problem / (one if one == other else sqrt(one * other)), subject)
+    return pair.derive(
+        problem / (one if one == other else sqrt(one * other)), subject, model.variance_requirements
+    )
 
 
 def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
@@ -107,17 +111,23 @@ def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> 
         ", ".join(group): average_gain(group) if crossed else gain(group, groups[:i])
         for i, group in enumerate(groups)
     }
-    order = "averaged over all orders of the factors" if crossed else f"in the order {'; '.join(parts)}"
+    order = (
+        "averaged over all orders of the factors"
+        if crossed
+        else f"taking {', then '.join(map(listed, groups))}"
+    )
     note = f"Each factor's share is what it adds to the variance explained by those before it, {order}."
     shares = {}
     for name, variance in {**parts, RESIDUAL: within(model)}.items():
         quantity = (
             f"{RESIDUAL} share of the variance"
             if name == RESIDUAL
-            else f"share of the variance due to {name}"
+            else f"share of the variance due to {listed(dict(zip(parts, groups, strict=True))[name])}"
         )
         shares[name] = model.derive(
-            variance / total(model), model.subject(quantity, r"\mathrm{VPC}", notes=[note])
+            variance / total(model),
+            model.subject(quantity, r"\mathrm{VPC}", notes=[note]),
+            model.variance_requirements,
         )
     return shares
 
@@ -151,7 +161,12 @@ def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Deriva
         f"intraclass correlation on the latent scale{due_to(model, shared)}",
         r"\mathrm{ICC}_{\mathrm{latent}}",
         definitions=variance_definition(model),
-        notes=_conditional_part_only(model),
+        notes=[
+            Phrase.of("The latent response is the predictor plus an error with variance ", error, ".")
+            if not error.has(Expectation)
+            else "The latent response is the predictor plus an error, whose variance is averaged.",
+            *_conditional_part_only(model),
+        ],
     )
     own = [] if residual is None else [Condition(error >= 0, "the residual variance must not be negative")]
     return model.declaring(declared_symbols(residual)).derive(
@@ -174,9 +189,7 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
             f"{min(elsewhere)} moves the mean through the zero part or the dispersion, so the predictor "
             "alone does not give its additive share: use icc()"
         )
-    slope = averaged(
-        substitute(piecewise_as_steps(mean).diff(eta), {eta.name: model.predictor}), model.random
-    )
+    slope = averaged(substitute(differentiate(mean, eta), {eta.name: model.predictor}), model.random)
     normal = all(isinstance(law, Normal) for law in model.random if set(effect_names([law])) & set(shared))
     caveat = [] if normal else ["These effects are not normal, so the value can exceed their ICC."]
     subject = model.subject(
@@ -187,7 +200,9 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
             *caveat,
         ],
     )
-    return model.derive(slope**2 * _predictor_variance(model, shared) / total(model), subject)
+    return model.derive(
+        slope**2 * _predictor_variance(model, shared) / total(model), subject, model.variance_requirements
+    )
 
 
 def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation:

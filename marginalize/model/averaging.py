@@ -11,13 +11,15 @@ import sympy
 from sympy import Add, Expr
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.arrays import RTOL, Floats
-from marginalize.fast import Evaluator
+from marginalize.derivation.arrays import Floats, doubles
+from marginalize.derivation.points import Point, by_name, require_names
+from marginalize.errors import ModelError
 from marginalize.model.rows import Rows, Table
 from marginalize.symbolic import special
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.numbers import RTOL
 
 WRITTEN_OUT = 6  # so few rows make an ordinary sum, which can be simplified and read
 # Against the sum of sizes: a weight, their total and the result are rounded, and the pairwise sum is wide.
@@ -86,12 +88,30 @@ class Average:
         return totals, errors
 
 
+def broadcast(
+    quantity: Derivation, at: Point | None, rtol: float
+) -> tuple[dict[str, Floats], tuple[int, ...]]:
+    """The checked arguments of `evaluate`: flat arrays of one length, and the shape of the result."""
+    if not (isinstance(rtol, float) and RTOL <= rtol <= 1e-3):
+        raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
+    given = {name: doubles(name, value) for name, value in by_name(at, quantity.names).items()}
+    require_names(given, quantity.inputs)
+    try:
+        shape = np.broadcast_shapes(*(array.shape for array in given.values()))
+    except ValueError:
+        listed = ", ".join(f"{name} {array.shape}" for name, array in given.items())
+        raise ModelError(f"the shapes do not broadcast together: {listed}") from None
+    return {name: np.broadcast_to(array, shape).ravel() for name, array in given.items()}, shape
+
+
 def in_global_context(number: Any) -> mpmath.mpf:
     return mpmath.mp.make_mpf(number._mpf_)
 
 
 def bounded(quantity: Derivation, arrays: Mapping[str, Floats], rtol: float) -> tuple[Floats, Floats]:
     """The values with bounds on their errors: within `rtol` if possible, else as `evaluate` promises."""
+    from marginalize.fast import Evaluator
+
     values = quantity.evaluate(arrays)
     evaluator = quantity.memo(("bounds", rtol), lambda: Evaluator(quantity.result, rtol=rtol))
     (again, bounds), promised = evaluator.bounded(arrays), RTOL * abs(values) + math.ulp(0)

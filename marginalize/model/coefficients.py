@@ -20,7 +20,8 @@ from marginalize.model.averaging import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.effects import linear_form
 from marginalize.model.means import unit_means
 from marginalize.model.rows import Column, Table, exactly, read_table
-from marginalize.model.wording import aligned, maths
+from marginalize.model.wording import aligned
+from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
 from marginalize.symbolic.numbers import point_number
@@ -164,7 +165,9 @@ def _misfit_subject(model: GLMM, *notes: str) -> Subject:
 def _exact(
     model: GLMM, mean: Derivation, values: Mapping[Expr, Expr], covariates: Sequence[str]
 ) -> Coefficients:
-    note = f"On the link scale the population's mean is {maths(mean.result)}, so the coefficients are exact."
+    note = Phrase.of(
+        "On the link scale the population's mean is ", mean.result, ", so the coefficients are exact."
+    )
     names = model.names.difference(covariates)
     required = [requirement for requirement in model.requirements if names_in(requirement.holds) <= names]
 
@@ -197,7 +200,7 @@ def _design_column(term: Expr, table: Table) -> tuple[list[Fraction], bool]:
 
 
 def _projected(model: GLMM, terms: Sequence[Expr], table: Table) -> Coefficients:
-    """Least squares (Hedeker et al. 2018): beta = E[t t']^-1 E[t y] over the rows, with an exact inverse.
+    """Least squares: beta = E[t t']^-1 E[t y] over the rows, with an exact inverse.
 
     So each coefficient is the average of y = g(E[Y]) times a known multiplier for each row.
     """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,9 @@ from marginalize.model.links import UNIT
 from marginalize.model.means import population_mean, unit_means
 from marginalize.model.populations import Population
 from marginalize.model.wording import describe, in_words
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.record import Subject, Target
 
@@ -57,16 +59,15 @@ class Pair:
     def averages(self, expr: Expr) -> list[Expr]:
         return [self.population.average(value) for value in self.both(expr)]
 
-    def derive(self, problem: Expr, subject: Subject) -> Derivation:
+    def derive(
+        self, problem: Expr, subject: Subject, requirements: Iterable[Condition] | None = None
+    ) -> Derivation:
         model, settings = self.model, (self.first, self.second)
-        required = [
-            requirement.substituted(own) for own in settings for requirement in model.population_requirements
-        ]
+        general = tuple(model.population_requirements if requirements is None else requirements)
+        required = [requirement.substituted(own) for own in settings for requirement in general]
         names = model.names - (self.first.keys() & self.second.keys())
-        where = " and ".join(
-            f"`Y_{i}` at {in_words(setting) or 'the covariates as given'}"
-            for i, setting in enumerate(settings, 1)
-        )
+        one, other = (in_words(setting) or "the covariates as given" for setting in settings)
+        where = Phrase.of("The responses are `Y_1` at ", one, " and `Y_2` at ", other, ".")
         definitions = [
             replace(
                 definition,
@@ -81,7 +82,7 @@ class Pair:
             subject,
             laws=subject.laws + self.population.laws,
             definitions=(*subject.definitions, *definitions),
-            notes=(*[f"The responses are {where}."] * any(settings), *subject.notes, *self.population.notes),
+            notes=(*[where] * any(settings), *subject.notes, *self.population.notes),
         )
         names |= names_in(*self.first.values(), *self.second.values())
         return model.derive(

@@ -7,6 +7,7 @@ import sympy
 from sympy import Add, Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError, unknown
+from marginalize.render.names import PRIME
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expectation import Expectation, fresh_name
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of
@@ -107,7 +108,7 @@ def joint_moment(first: Expr, second: Expr, laws: Laws, shared: Collection[str])
     taken = {*names_in(first, second, *laws), *effect_names(laws)}
     copies: dict[Symbol, Symbol] = {}
     for name in effect_names(others):
-        copies[symbol(name)] = symbol(fresh_name(f"{name}_", taken | {f"{name}_", f"{name}_1"}))
+        copies[symbol(name)] = symbol(fresh_name(name + PRIME, taken))
         taken.add(copies[symbol(name)].name)
     product = first * second.xreplace(copies)
     return averaged(product, (*own, *others, *(law.xreplace(copies) for law in others)))
@@ -129,6 +130,12 @@ def linear_form(expr: Expr, effects: Iterable[str]) -> tuple[Expr, dict[str, Exp
     if not polynomial or names_in(*slopes.values()).intersection(effects):
         return None
     return substitute(expr, dict.fromkeys(effects, S.Zero)), slopes
+
+
+def fixed_part(expr: Expr, effects: Iterable[str]) -> Expr:
+    """The constant of a linear form; otherwise the terms that are free of the effects."""
+    form = linear_form(expr, effects)
+    return form[0] if form else expr.as_independent(*map(symbol, effects), as_Add=True)[0]
 
 
 def quadratic_form(law: Elliptical, left: Mapping[str, Expr], right: Mapping[str, Expr]) -> Expr:

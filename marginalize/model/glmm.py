@@ -23,20 +23,21 @@ from marginalize.model import (
     means,
     outside,
     populations,
+    quantiles,
     simulation,
     variances,
 )
-from marginalize.model.effects import Laws, effect_names, linear_form
+from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
 from marginalize.model.families import Family
-from marginalize.model.links import OWN_LINK, Link, Linked, read_link
+from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
 from marginalize.model.pooling import derive_pooled
 from marginalize.model.response import Response
 from marginalize.model.validity import for_all
-from marginalize.model.wording import maths
+from marginalize.render.phrases import Described, ModelNote, Phrase
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import fresh_name, independent_laws
-from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
 from marginalize.symbolic.record import Definition, Subject, Target
 
 P = ParamSpec("P")
@@ -70,6 +71,7 @@ class GLMM:
     zero: Expr | None
     exposure: Expr | None
     declared: Mapping[str, Symbol] = field(compare=False)
+    cancelled: frozenset[str]  # names that were typed and are still accepted, as the x of 0*x
 
     def __init__(
         self,
@@ -82,10 +84,11 @@ class GLMM:
         offset: Any = None,
         exposure: Any = None,
     ) -> None:
+        typed = predictor, zero, offset, exposure
         listed = items_of(random) if is_sequence(random) else [random]
         link, by_name_only = read_link(link), not isinstance(family, Family)
         family = family if isinstance(family, Family) else families.named(family)
-        declared = declared_symbols(predictor, zero, offset, exposure, *listed, family, link)
+        declared = declared_symbols(*typed, *listed, family, link)
         with SYMPY_LOCK:
             eta = to_expr(predictor) + (0 if offset is None else to_expr(offset))
             if exposure is not None:
@@ -108,6 +111,10 @@ class GLMM:
                 zero=zero,
                 exposure=exposure,
                 declared=declared,
+                cancelled=written_names(*typed)
+                - names_in(*parts, *laws)
+                - family.names
+                - {*effect_names(laws)},
             )
             undecided(self.requirements)
 
@@ -126,6 +133,10 @@ class GLMM:
     @cached_property
     def names(self) -> frozenset[str]:
         """The covariates and parameters."""
+        return self._used | self.cancelled
+
+    @property
+    def _used(self) -> frozenset[str]:
         used = names_in(self.predictor, self.given.extra, *self.random) | self.link.names | self.family.names
         return used.difference(self.effects)
 
@@ -146,7 +157,18 @@ class GLMM:
     @cached_property
     def population_requirements(self) -> tuple[Condition, ...]:
         """What a quantity of the whole population requires."""
-        return (*self.requirements, *outside.on_average(self))
+        return (*self.requirements, *outside.possible_mean(self, averaged(self.given.linked.mu, self.random)))
+
+    @cached_property
+    def density_requirements(self) -> tuple[Condition, ...]:
+        """What the response's density or probability requires."""
+        return undecided([*self.requirements, *for_all(self.family.density_requirements(), self.random)])
+
+    @cached_property
+    def variance_requirements(self) -> tuple[Condition, ...]:
+        """What a quantity that uses the family's variance requires."""
+        within = outside.possible(self, variances.within(self), POSITIVE, "the variance within clusters")
+        return (*self.population_requirements, *within)
 
     def subs(self, values: Point) -> "GLMM":
         """The model with numbers or expressions in place of covariates or parameters."""
@@ -167,6 +189,7 @@ class GLMM:
                     random=tuple(law.substituted(given) for law in self.random),
                     declared={**declared_symbols(*raw.values()), **self.declared},
                 )
+                vars(changed)["cancelled"] = self.names.difference(given) - changed._used
             except UndefinedError as error:
                 raise ModelError(f"the model is undefined at these values: {error}") from None
             undecided(changed.requirements)
@@ -188,14 +211,14 @@ class GLMM:
     ) -> Subject:
         """The description of one of this model's quantities."""
         fixed = [
-            Definition(stem, form[0], meaning)
+            Definition(stem, value, meaning)
             for stem, part, meaning in (
                 ("eta", self.predictor, "the fixed part of the predictor"),
                 ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
             )
-            if part is not None and (form := linear_form(part, self.effects)) and form[0].is_Add
+            if part is not None and (value := self._nameable(part)).is_Add
         ]
-        return Subject(
+        return Described(
             quantity,
             target,
             notation,
@@ -208,22 +231,36 @@ class GLMM:
             (*self._parts, *notes),
         )
 
-    @property
+    def _nameable(self, part: Expr) -> Expr:
+        """The fixed part, less the terms such as a log exposure, which an exponential turns into factors."""
+        terms = sympy.Add.make_args(fixed_part(part, self.effects))
+        is_exponential = part is self.predictor and self.link.formula.has(sympy.exp(ETA))
+        return sympy.Add(
+            *(t for t in terms if not (is_exponential and t.as_coeff_Mul()[1].func is sympy.log))
+        )
+
+    @cached_property
     def _family_title(self) -> str:
         title = self.family.title
         if self.zero is None:
             return title
         if self.family.possible(S.Zero) is S.false:
-            return f"hurdle {title.removeprefix('zero-truncated ')}"
-        return f"zero-inflated {title}"
+            name, *rest = title.parts
+            return Phrase.of(f"hurdle {name.removeprefix('zero-truncated ')}", *rest)
+        return Phrase.of("zero-inflated ", title)
 
-    @property
+    @cached_property
     def _parts(self) -> list[str]:
         """Sentences for what the link's name and the predictor do not say."""
-        parts = [] if self.link.name != OWN_LINK else [f"The inverse link is {maths(self.link.formula)}."]
+        parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu"))))]
+        if self.link.name == OWN_LINK:
+            # The link's own argument is no name of the model, so no value may take its place.
+            formula = self.link.inverse(symbol(argument := self.unused_name("eta")))
+            parts.append(ModelNote.of(f"The inverse link takes `{argument}` to ", formula, "."))
         if self.zero is not None:
-            parts.append(f"An extra zero occurs with probability {maths(self.given.extra)}.")
-        return parts
+            zero = "The response is 0" if self.family.possible(S.Zero) is S.false else "An extra zero occurs"
+            parts.append(ModelNote.of(f"{zero} with probability ", self.given.extra, "."))
+        return list(filter(None, parts))
 
     def declaring(self, symbols: Mapping[str, Symbol]) -> "GLMM":
         """The same model, knowing more of the user's own symbols."""
@@ -274,8 +311,8 @@ class GLMM:
     median_rate_ratio = _locked(associations.median_rate_ratio)
     probability = _locked(distribution.probability)
     cumulative_probability = _locked(distribution.cumulative_probability)
-    mean_quantile = _locked(distribution.mean_quantile)
-    share_below = _locked(distribution.share_below)
+    mean_quantile = _locked(quantiles.mean_quantile)
+    share_below = _locked(quantiles.share_below)
     out_of_range = _locked(outside.out_of_range)
     marginal_coefficients = _locked(coefficients.marginal_coefficients)
     likelihood = _locked(likelihoods.likelihood)

@@ -14,8 +14,10 @@ from sympy import Add, Expr, Mul, S
 
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
+from marginalize.model import outside
 from marginalize.model.averaging import WRITTEN_OUT, over_rows
 from marginalize.model.effects import averaged
+from marginalize.model.links import POSITIVE, UNIT
 from marginalize.model.rows import Columns, Table, columns_of, distinct, exactly, pick, read_columns
 from marginalize.model.wording import describe
 from marginalize.symbolic.building import names_in, substitute, symbol
@@ -64,7 +66,7 @@ class Observations:
         family, y = self.model.family, symbol(self.y)
         possible = family.possible(y) if self.model.zero is None else family.possible(y) | sympy.Eq(y, 0)
         reason = f"a {family.name} response cannot take that value"
-        return Condition(possible, reason), *self.model.requirements
+        return Condition(possible, reason), *self.model.density_requirements
 
     def _check_responses(self) -> None:
         responses, possible = self.columns[self.y], self.requirements[0]
@@ -97,7 +99,9 @@ class Observations:
                 raise ModelError(f"the density is undefined at {describe(setting)}: {error}") from None
         if len(laws) > 1:
             raise ModelError("a column that enters the effects' law must be constant within a cluster")
-        return averaged(_collected(Mul(*factors), model.effects), laws.pop()), required
+        problem = averaged(_collected(Mul(*factors), model.effects), laws.pop())
+        allowed = UNIT if model.family.discrete else POSITIVE
+        return problem, [*required, *outside.possible(model, problem, allowed, "a cluster's likelihood")]
 
     def written_out(self, rows: Sequence[int]) -> tuple[Expr, list[Condition]]:
         return self.likelihood((self.setting(row), count) for row, count in Counter(rows).items())

@@ -12,9 +12,10 @@ from marginalize.derivation import Derivation
 from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
-from marginalize.model.links import LINKS, MU
-from marginalize.model.outside import in_range, report
-from marginalize.model.wording import describe, in_words, listed, maths
+from marginalize.model.links import LINKS
+from marginalize.model.outside import in_range, possible_mean, report
+from marginalize.model.wording import describe, in_words, listed
+from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import name_of, to_expr
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 MEAN = r"\mathrm{E}(Y)"
 MEAN_AT_ZERO = r"\mathrm{E}(Y \mid b = 0)"
+_MAX_SHOWN = 3  # of the held effects, in the notation of a conditional mean
 
 
 def population_mean(model: GLMM) -> Expr:
@@ -86,12 +88,15 @@ def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
         raise ModelError(f"{min(captured)} is averaged over, so it cannot be the value of another effect")
     _, others, paths = part(model.random, held)
     problem = averaged(at_effects(substitute(model.given.mean, paths), values), others)
-    notes = [f"It holds {in_words(values) or listed(held)} fixed."] if held else []
+    notes: list[str] = [Phrase.of("It holds ", in_words(values) or listed(held), " fixed.")] if held else []
     notes += [f"It averages over the law of {listed(rest)} given that."] if rest else []
-    notation = r"\mathrm{E}(Y \mid b_{\mathrm{held}})" if rest else r"\mathrm{E}(Y \mid b)"
+    shown = in_words(values) or ", ".join(maths(symbol(name)) for name in held)
+    notation = Phrase.of(r"\mathrm{E}(Y \mid ", shown if 0 < len(held) <= _MAX_SHOWN else "b", ")")
     required = list(model.requirements)
     if names_in(model.predictor).intersection(rest):
         notes += report(model)
+        mu = at_effects(substitute(model.given.linked.mu, paths), values)
+        required += possible_mean(model, averaged(mu, others))
     else:
         required = _for_cluster(model, values)
     subject = model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes)
@@ -106,10 +111,12 @@ def gap(model: GLMM) -> Derivation:
 
 def link_mean(model: GLMM) -> Derivation:
     """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
-    name = model.link.name
+    name, mu = model.link.name, model.unused_name("mu")
     function = rf"\operatorname{{{name}}}" if name in LINKS and name.isalpha() else "g"
     notes = (
-        [] if function != "g" else [f"The link function `g` takes `mu` to {maths(model.link.forward(MU))}."]
+        []
+        if function != "g"
+        else [Phrase.of(f"The link function `g` takes `{mu}` to ", model.link.forward(symbol(mu)), ".")]
     )
     notation = rf"{function}\{{{MEAN}\}}"
     subject = model.subject("mean on the link scale", notation, target=Target.POPULATION, notes=notes)
@@ -123,5 +130,7 @@ def slope(model: GLMM, name: Any) -> Derivation:
         raise ModelError(f"{name} is an effect, which the mean averages over: use conditional_mean().diff")
     of_mean = mean(model)
     notation = rf"\partial {MEAN} / \partial {maths(symbol(name))}"
-    subject = replace(of_mean.subject, quantity=f"slope of the mean in {name}", notation=notation)
+    subject = replace(
+        of_mean.subject, quantity=f"slope of the mean in {maths(symbol(name))}", notation=notation
+    )
     return of_mean.diff(name, subject)

@@ -1,19 +1,22 @@
-"""The chance that the link takes the mean outside the family's range."""
+"""The chance that the link takes the mean outside the family's range, and the values that this rules out."""
 
 from __future__ import annotations
 
 import warnings
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import sympy
 from sympy import Expr, S
+from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import MarginalizeError
 from marginalize.model.effects import averaged, with_signs
+from marginalize.model.links import Range
 from marginalize.model.pooling import derive_pooled
-from marginalize.model.wording import maths
-from marginalize.symbolic.building import substitute, symbol
+from marginalize.render.naming import unsigned
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.record import Target
 
@@ -43,45 +46,66 @@ def out_of_range(model: GLMM) -> Derivation:
 
 
 @lru_cache(maxsize=32)
-def _sentence(model: GLMM) -> str:
+def _finding(model: GLMM) -> Phrase | None:
+    """A clause that gives the probability, unless that is zero."""
     if _problem(model) == 0 or (chance := out_of_range(model)).result == 0:
-        return ""
-    amount = maths(chance.result) if chance.is_closed_form else "given by out_of_range()"
+        return None
+    amount = unsigned(chance.result) if chance.is_closed_form else "given by out_of_range()"
     if not chance.inputs:
         try:
             if not (found := chance.reference(digits=4)).value:
-                return ""
+                return None
             amount = str(found)
         except MarginalizeError as error:
-            amount += f" ({error})"
+            amount = Phrase.of(amount, f" ({error})")
     low, high = (str(end).replace("oo", "infinity") for end in model.family.linked_range)
-    return (
+    return Phrase.of(
         f"The {model.link.name} link takes the mean outside the {model.family.name} family's range, "
-        f"{low} to {high}, with probability {amount}; the formulas count those clusters as they stand."
+        f"{low} to {high}, with probability ",
+        amount,
     )
 
 
 def report(model: GLMM) -> list[str]:
     """A note with that probability, unless it is zero. Arrays carry no notes, so it is a warning too."""
-    if sentence := _sentence(model):
-        warnings.warn(sentence.replace("`", ""), RangeWarning, stacklevel=5)
-    return [sentence] if sentence else []
+    if not (finding := _finding(model)):
+        return []
+    note = Phrase.of(finding, "; the formulas count those clusters as they stand.")
+    warnings.warn(note.replace("`", ""), RangeWarning, stacklevel=5)
+    return [note]
 
 
 def in_range(model: GLMM, mu: Expr, reason: str) -> list[Condition]:
-    """The requirement that a linked value, or an average of them, is one that the family allows."""
+    """The requirement that one cluster's linked value is one that the family allows."""
+    return [Condition(relation(mu, end), reason) for relation, end in _limits(_passable(model))]
+
+
+def _passable(model: GLMM) -> Range:
+    """The family's range, open at an end that the link cannot pass."""
     (low, high), (least, most) = model.family.linked_range, model.link.range
-    bounds = ([mu >= low] if low > least else []) + ([mu <= high] if high < most else [])
-    return [Condition(bound, reason) for bound in bounds]
+    return low if low > least else -S.Infinity, high if high < most else S.Infinity
 
 
-def on_average(model: GLMM) -> list[Condition]:
-    """Some clusters may be out of range, but a population's mean that is out of range is refused."""
-    if not (sentence := _sentence(model)):
+def _limits(allowed: Range) -> list[tuple[Any, Expr]]:
+    pairs = zip((sympy.Ge, sympy.Le), allowed, strict=True)
+    return [(relation, end) for relation, end in pairs if not end.is_infinite]
+
+
+def stated(value: Derivation, relation: Any, end: Expr) -> Boolean:
+    """A bound on a value. It gives way where the value does not exist, so that this is the error reported."""
+    excuses = [sympy.Not(unsigned(condition.holds)) for condition in value.conditions]
+    return sympy.Or(*excuses, relation(unsigned(value.result), end))
+
+
+def possible(model: GLMM, problem: Expr, allowed: Range, what: str) -> list[Condition]:
+    """Some clusters may be out of range, but a value that they make impossible is refused."""
+    if not (finding := _finding(model)):
         return []
-    mean = derive(averaged(model.given.linked.mu, model.random), requirements=model.requirements)
-    if not mean.is_closed_form or mean.conditions:
-        return []
-    plain = substitute(mean.result, {name: symbol(name) for name in mean.names})
-    said = sentence.partition(";")[0].replace("`", "")
-    return in_range(model, plain, f"the population's mean is impossible. {said}")
+    value = derive(problem, requirements=model.requirements)
+    reason = f"{what} is impossible. {finding}".replace("`", "")
+    return [Condition(stated(value, *limit), reason, existence=False) for limit in _limits(allowed)]
+
+
+def possible_mean(model: GLMM, mu: Expr) -> list[Condition]:
+    """`possible`, for an average of linked values."""
+    return possible(model, mu, _passable(model), "the population's mean")

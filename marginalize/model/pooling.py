@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive
-from marginalize.derivation.arrays import RTOL, Floats, doubles
+from marginalize.derivation.arrays import Floats
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import MAX_DIGITS, read_digits
 from marginalize.errors import AccuracyError, ModelError, UndefinedError, unknown
@@ -23,6 +23,7 @@ from marginalize.model.averaging import (
     WRITTEN_OUT,
     Average,
     bounded,
+    broadcast,
     in_global_context,
     written_out,
 )
@@ -33,6 +34,7 @@ from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symb
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import declared_symbols, name_of
+from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.record import Step, Subject
 
 _MAX_WRITTEN_OUT = 2000  # as a last resort: the rules take some seconds over so many
@@ -115,7 +117,8 @@ class Pooled(Derivation):
             with SYMPY_LOCK:
                 sums = {
                     a.name: written_out(
-                        a.row.problem if a.row.conditions or unsolved else a.row.result, a.table
+                        a.row.problem if a.row.conditions or a.row.needs or unsolved else a.row.result,
+                        a.table,
                     )
                     for a in self.averages
                 }
@@ -132,16 +135,7 @@ class Pooled(Derivation):
         """The values as float64, right to `rtol` relative. Those that cancel come from `reference`."""
         if log:
             return self._logarithm.evaluate(at, rtol=rtol)
-        if not (isinstance(rtol, float) and RTOL <= rtol <= 1e-3):
-            raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
-        given = {name: doubles(name, value) for name, value in by_name(at, self.names).items()}
-        require_names(given, self.inputs)
-        try:
-            shape = np.broadcast_shapes(*(array.shape for array in given.values()))
-        except ValueError:
-            listed = ", ".join(f"{name} {array.shape}" for name, array in given.items())
-            raise ModelError(f"the shapes do not broadcast together: {listed}") from None
-        arrays = {name: np.broadcast_to(array, shape).ravel() for name, array in given.items()}
+        arrays, shape = broadcast(self, at, rtol)
         values, pending = np.empty(math.prod(shape)), np.arange(math.prod(shape))
         for of_rows in (RTOL, _SHARP):
             if len(pending):

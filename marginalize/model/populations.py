@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from sympy import Expr
+from sympy import Expr, S
+from sympy.logic.boolalg import Boolean
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError
+from marginalize.model import outside
 from marginalize.model.averaging import in_rows, over_rows
-from marginalize.model.effects import Laws, averaged, effect_names
+from marginalize.model.effects import Laws, averaged, effect_names, used_by
+from marginalize.model.implicit import Implicit
 from marginalize.model.pooling import Pooled, derive_pooled
 from marginalize.model.rows import Table, read_table
 from marginalize.model.validity import for_all
 from marginalize.model.wording import listed
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import independent_laws
@@ -52,10 +56,23 @@ class Population:
     def average(self, expr: Expr) -> Expr:
         return averaged(expr, self.laws) if self.table is None else over_rows(expr, self.table)
 
-    def requirements(self, given: Iterable[Condition]) -> list[Condition]:
+    def requirements(self, given: Sequence[Condition]) -> list[Condition]:
         if self.table is not None:
             return in_rows(given, self.table)
-        return [*for_all(given, self.laws), *(own for law in self.laws for own in law.requirements())]
+        strict = [requirement for requirement in given if requirement.existence]
+        # A quantity's range is asked of its average: a law may reach covariates at which it is left.
+        ranges = [
+            replace(bound, holds=self._on_average(bound.holds)) for bound in given if not bound.existence
+        ]
+        return [
+            *for_all([*strict, *ranges], self.laws),
+            *(own for law in self.laws for own in law.requirements()),
+        ]
+
+    def _on_average(self, holds: Boolean) -> Boolean:
+        if not (holds.is_Relational and used_by(holds, self.laws)):
+            return holds
+        return outside.stated(derive(averaged(holds.lhs - holds.rhs, self.laws)), holds.func, S.Zero)
 
     def names(self, given: frozenset[str]) -> frozenset[str]:
         return given.difference(self.covariates) | names_in(*self.laws)
@@ -78,6 +95,8 @@ def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -
         raise ModelError(f"average takes a quantity such as model.mean(), not {type(quantity).__name__}")
     if isinstance(quantity, Pooled):
         raise ModelError("this quantity already sums over rows: average over all the covariates at once")
+    if isinstance(quantity, Implicit):
+        raise ModelError("a quantile with no formula cannot be averaged: average share_below(level) instead")
     population = Population.read(over, weights, quantity.names)
     if not population.covariates:
         raise ModelError("average needs a law or rows of the covariates to average over")
@@ -87,8 +106,8 @@ def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -
             population.average(quantity.problem),
             replace(
                 subject,
-                quantity=f"{subject.quantity}, averaged over {', '.join(population.covariates)}",
-                notation=subject.notation and rf"\mathrm{{E}}_X\bigl[{subject.notation}\bigr]",
+                quantity=Phrase.of(subject.quantity, f", averaged over {listed(population.covariates)}"),
+                notation=subject.notation and Phrase.of(r"\mathrm{E}_X\bigl[", subject.notation, r"\bigr]"),
                 laws=subject.laws + population.laws,
                 notes=subject.notes + population.notes,
             ),

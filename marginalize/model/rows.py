@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from sympy import Basic, Expr
 
 from marginalize.errors import ModelError, unknown
+from marginalize.render.laws import Empirical
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of
-from marginalize.symbolic.laws import Law
 from marginalize.symbolic.numbers import model_number
 
 Column = NDArray[Any]  # of doubles, each standing for the decimal that it prints as, or else of Fractions
@@ -181,7 +181,7 @@ def read_table(data: Any, names: Collection[str], weights: Any = None) -> Table:
     return Table.merged({name: read[name] for name in used}, read["the weights"])
 
 
-class Rows(Law):
+class Rows(Empirical):
     """The law that picks one of a table's rows by its weight. Only `pooling` takes expectations over it."""
 
     @classmethod

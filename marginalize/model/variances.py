@@ -11,6 +11,7 @@ from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
 from marginalize.model.families.counts import Truncated
 from marginalize.model.means import population_mean, unit_means
+from marginalize.model.wording import listed
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.record import Definition
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM
 
 VARIANCE = r"\operatorname{Var}(Y)"
-_BETWEEN = r"\operatorname{Var}(\mathrm{E}[Y \mid b])"
 
 
 def within(model: GLMM) -> Expr:
@@ -57,26 +57,30 @@ def variance_definition(model: GLMM) -> list[Definition]:
 
 def due_to(model: GLMM, shared: tuple[str, ...]) -> str:
     """Words that name some of the effects, or nothing for all of them."""
-    return "" if shared == model.effects else f" due to {', '.join(shared) or 'no effect'}"
+    return "" if shared == model.effects else f" due to {listed(shared) or 'no effect'}"
 
 
 def variance(model: GLMM) -> Derivation:
     """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
     problem, note = _total(model)
-    return model.derive(problem, model.subject("marginal variance", VARIANCE, notes=[note]))
+    return model.derive(
+        problem, model.subject("marginal variance", VARIANCE, notes=[note]), model.variance_requirements
+    )
 
 
 def within_variance(model: GLMM) -> Derivation:
     """E[Var(Y | b)]: the mean variance within clusters."""
     notation = r"\mathrm{E}[\operatorname{Var}(Y \mid b)]"
     subject = model.subject("mean variance within clusters", notation)
-    return model.derive(within(model), subject)
+    return model.derive(within(model), subject, model.variance_requirements)
 
 
 def between_variance(model: GLMM, effects: Any = None) -> Derivation:
     """Var(E[Y | effects]): the variance of the clusters' means. By default all effects make the cluster."""
     shared = read_effects(effects, model.random)
-    subject = model.subject(f"variance of the cluster means{due_to(model, shared)}", _BETWEEN)
+    given = ", ".join(f"`{name}`" for name in shared) if () != shared != model.effects else "b"
+    notation = rf"\operatorname{{Var}}(\mathrm{{E}}[Y \mid {given}])"
+    subject = model.subject(f"variance of the cluster means{due_to(model, shared)}", notation)
     return model.derive(between(model, shared), subject)
 
 
@@ -86,4 +90,4 @@ def icc(model: GLMM, effects: Any = None) -> Derivation:
     note = "The ICC is the variance of the cluster means over the total variance."
     quantity = f"intraclass correlation on the response scale{due_to(model, shared)}"
     subject = model.subject(quantity, r"\mathrm{ICC}", notes=[note])
-    return model.derive(between(model, shared) / total(model), subject)
+    return model.derive(between(model, shared) / total(model), subject, model.variance_requirements)

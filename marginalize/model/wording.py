@@ -2,26 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sympy import Basic, Expr, Tuple
+from sympy import Expr
 
-from marginalize.render.arranging import Style
-from marginalize.render.plain_text import formula
+from marginalize.render import prose
+from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import symbol
 
 
-def maths(expr: Basic) -> str:
-    """The expression between backticks, which renderers set as maths."""
-    if isinstance(expr, Tuple):
-        return ", ".join(map(maths, expr))
-    return f"`{formula(expr, Style()).replace('`', '')}`"
-
-
 def listed(names: Iterable[str]) -> str:
-    return ", ".join(maths(symbol(name)) for name in names)
+    items = [maths(symbol(name)) for name in names]
+    return prose.listed(items) if items else ""
 
 
-def in_words(setting: Mapping[str, Expr]) -> str:
-    return ", ".join(f"{maths(symbol(name))} = {maths(value)}" for name, value in setting.items())
+def in_words(setting: Mapping[str, Expr]) -> Phrase:
+    parts = [part for name, value in setting.items() for part in (", ", f"{maths(symbol(name))} = ", value)]
+    return Phrase.of(*parts[1:])
 
 
 def describe(setting: Mapping[str, Expr]) -> str:

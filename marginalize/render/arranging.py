@@ -141,8 +141,9 @@ def _tidy_roots(number: Rational, powers: list[Power], style: Style) -> tuple[Ra
     radicand, side = root[0], S.Half
     if number.q % radicand == 0:
         number, side = number * radicand, -S.Half
-    if style.decimals:
-        square = number**2 * radicand ** (2 * side)
+    square = number**2 * radicand ** (2 * side)
+    # A root of 2 is from the mathematics, unless a variance explains it: 0.4 sqrt(2) is not sqrt(0.32).
+    if style.decimals and (radicand != 2 or square in style.radicands or 1 / square in style.radicands):
         forms = [
             (coefficient, candidate, power)
             for candidate in (*style.radicands, 1 / square, square)
@@ -278,3 +279,18 @@ def balanced(relation: Relational) -> Relational:
     if relation.rhs == 0 and len(relation.lhs.args) == 2 and relation.lhs.is_Add and len(minus) == 1:
         relation = relation.func(relation.lhs - minus[0], -minus[0], evaluate=False)
     return relation.reversed if relation.lhs.is_number else relation
+
+
+def is_stronger(one: Basic, other: Basic) -> bool:
+    """Whether the two bound the same thing and the first is tighter, as 2 s < 1 is than s < 1."""
+    if not all(
+        isinstance(statement, sympy.Ge | sympy.Gt | sympy.Le | sympy.Lt) for statement in (one, other)
+    ):
+        return False
+    margins = []
+    for statement in (one, other):
+        constant, rest = (statement.gts - statement.lts).as_coeff_Add()
+        scale, rest = rest.as_content_primitive()
+        margins.append((rest, constant / scale))
+    (first, lower), (second, higher) = margins
+    return first == second and bool(lower < higher)

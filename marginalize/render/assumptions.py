@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr, Ge, Gt, Le, Lt, Rational, Symbol
 from sympy.logic.boolalg import Boolean
 
-from marginalize.render.arranging import balanced, in_order
+from marginalize.render.arranging import balanced, in_order, is_stronger
 from marginalize.render.names import natural
 from marginalize.render.naming import unsigned
 from marginalize.render.writers import Latex
@@ -15,14 +15,18 @@ from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Elliptical, Normal
 from marginalize.symbolic.laws.parameters import ROUNDING
+from marginalize.symbolic.whole import whole_number
 
 
 def assumptions(writer: Latex) -> Iterator[str]:
     """Clauses that follow "We assume that". A lower and an upper bound on one thing make one."""
     outline = writer.outline
-    statements = _essential([_exactly(unsigned(given.holds)) for given in outline.record.requirements])
+    statements = _essential(
+        [_exactly(unsigned(given.holds)) for given in outline.record.requirements if given.existence]
+    )
     statements = sorted(
-        in_order(statements), key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))))
+        in_order(statements),
+        key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))), isinstance(s, sympy.Eq)),
     )
     statements = [balanced(s) if s.is_Relational else s for s in statements]
     lower = {s.lhs: s for s in statements if isinstance(s, Gt | Ge) and s.rhs.is_number}
@@ -33,6 +37,8 @@ def assumptions(writer: Latex) -> Iterator[str]:
             low = lower[statement.lhs]
             relation = "<" if isinstance(low, Gt) else r"\le"
             yield writer.inline(f"{writer.flat(low.rhs)} {relation} {writer.flat(statement)}")
+        elif (whole := whole_number(statement)) is not None:
+            yield f"{writer.maths(whole)} is a whole number"
         elif isinstance(statement, sympy.Eq) and isinstance(statement.lhs, Expectation):
             yield f"the density of {writer.maths(statement.lhs.effects[0])} integrates to 1"
         elif law := next((law for law in joint if statement == PositiveSemidefinite(law.matrix)), None):
@@ -55,6 +61,7 @@ def _essential(statements: list[Boolean]) -> list[Boolean]:
         if isinstance(s, Gt | Ge) and s.func(s.lhs.xreplace(signed), s.rhs) is sympy.true
     }
     implied -= {own > 0 for own in positive}
+    implied |= {s for s in statements if any(is_stronger(other, s) for other in statements)}
     return [statement for statement in dict.fromkeys(statements) if statement not in implied]
 
 

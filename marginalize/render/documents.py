@@ -11,6 +11,7 @@ from marginalize.render.escaping import missing_glyphs
 from marginalize.render.laws import density, integrals_in
 from marginalize.render.naming import Named
 from marginalize.render.numerics import Entry, ExactPoint, checks, identity, values
+from marginalize.render.phrases import ModelNote
 from marginalize.render.writers import Latex
 
 
@@ -48,10 +49,21 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
     for entry in entries:
         writer = entry.writer
         number = f" {models.index(identity(writer)) + 1}" * (len(models) > 1)
-        blocks += _model(writer, f"Model{number}", said, units)
+        is_new = identity(writer) != said.model and bool(
+            writer.outline.laws or writer.outline.subject.predictor is not None
+        )
+        clauses = [clause for clause in assumptions(writer) if said.once(clause) or is_new]
+        assumed = f"We assume that {prose.listed(clauses)}." if clauses else ""
+        if is_new:
+            blocks += _model(writer, f"Model{number}", assumed, said, units)
         blocks.append(writer.heading(prose.capitalised(writer.title) if entries[1:] else "Derivation", 2))
         *paragraphs, opening = [writer.phrase(remark) for remark in entry.remarks] or [""]
-        parts = [opening, *_target(writer, said, len(entries) > 1), *_derivation(writer, said)]
+        parts = [
+            opening,
+            "" if is_new else assumed,
+            *_target(writer, said, len(entries) > 1),
+            *_derivation(writer, said),
+        ]
         blocks += [*paragraphs, writer.paragraph(*parts, *_existence(writer, said))]
     outlines = [entry.writer.outline for entry in entries]
     if any(o.integrates for o in outlines) and not any(o.is_open or o.conditions for o in outlines):
@@ -59,14 +71,8 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
     return [block for block in blocks if block]
 
 
-def _model(writer: Latex, heading: str, said: _Said, units: Mapping[str, str]) -> Iterator[str]:
+def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mapping[str, str]) -> Iterator[str]:
     outline, subject = writer.outline, writer.outline.subject
-    is_new = identity(writer) != said.model and bool(outline.laws or subject.predictor is not None)
-    clauses = [clause for clause in assumptions(writer) if said.once(clause) or is_new]
-    assumed = f"We assume that {prose.listed(clauses)}." if clauses else ""
-    if not is_new:
-        yield assumed
-        return
     said.model = identity(writer)
     rows, opening = equations.laws(writer), "Expectations are over"
     if subject.predictor is not None:
@@ -75,12 +81,15 @@ def _model(writer: Latex, heading: str, said: _Said, units: Mapping[str, str]) -
         said.new(definitions)
         rows = equations.defined(writer, definitions) + rows
         opening = f"{prose.model(writer)} {writer.maths(predictor)}{', where' if rows else '.'}"
+    stated = [writer.phrase(note) for note in subject.notes if isinstance(note, ModelNote)]
+    said.sentences.update(stated)
     yield writer.heading(heading, 2)
     yield writer.paragraph(
         opening,
         writer.display(equations.punctuated(rows)) if rows else "",
         "These laws are independent." if outline.laws[1:] else "",
         *_densities(writer),
+        *stated,
         assumed,
         said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
     )
@@ -123,10 +132,10 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
         yield prose.how(writer)
         return
     quantity = writer.phrase(outline.subject.quantity)
-    for condition in outline.conditions:
-        if condition.existence:
-            holds, otherwise = writer.maths(condition.holds), writer.phrase(condition.reason)
-            yield f"The {quantity} exists provided that {holds}; otherwise {otherwise}."
+    if existence := [condition for condition in outline.conditions if condition.existence]:
+        holds = prose.listed(writer.maths(condition.holds) for condition in existence)
+        otherwise = ", or ".join(dict.fromkeys(writer.phrase(condition.reason) for condition in existence))
+        yield f"The {quantity} exists provided that {holds}; otherwise {otherwise}."
     if needed := [
         writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
     ]:

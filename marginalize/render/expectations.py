@@ -62,7 +62,10 @@ def _integral(printer: Printer, node: Expectation) -> Box:
             continue
         signs.append(rf"\int_{{{printer.script(law.support[0])}}}^{{{printer.script(law.support[1])}}}")
         weights.append(row(rf"{PRODUCT}\,", _factor(printer, density)))
-        differentials.append(row(rf"{LAST_RESORT}\,\mathrm{{d}}", variables))
+        is_word = variables.latex.startswith(r"\mathrm")
+        differentials.append(
+            row(rf"{LAST_RESORT}\,\mathrm{{d}}", bracketed(variables) if is_word else variables)
+        )
     sign = Box(LAST_RESORT.join(signs) + " ", 1 if printer.inline else FRACTION)
     return row(sign, _factor(printer, node.integrand), *weights, *reversed(differentials))
 

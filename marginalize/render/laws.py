@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sympy import Basic, Expr, S, Tuple
+from sympy import Basic, Expr, S, Tuple, sqrt
 
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.expectation import Expectation
@@ -26,16 +26,20 @@ def density(law: Law) -> Expr | None:
     """The density of a single effect, where it has a formula and the law is not a point mass."""
     if isinstance(law, Normal) and not law.effects[1:]:
         scale = law.cholesky()[0][0]
-        if scale.is_Rational and scale > 0 and scale != 1:
-            # Left to SymPy, (b + 1.5)/0.3 would become 10 b/3 + 5.
-            return law.unit_pdf((law.effects[0] - law.centre[0]) / Held(scale)) / Held(scale)
+        if (variance := law.matrix[0][0]).is_Rational and variance > 0 and variance != 1:
+            # Left to SymPy, (b + 1.5)/0.3 would become 10 b/3 + 5, and b/sqrt(0.5) would be sqrt(2) b.
+            scale = Held(scale) if scale.is_Rational else sqrt(Held(variance))
+            return law.unit_pdf((law.effects[0] - law.centre[0]) / scale) / scale
     pdf = law.pdf
     return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf
 
 
+class Empirical(Law):
+    """The law of a table's rows. An expectation over it is written as an average, and is no integral."""
+
+
 def is_empirical(law: Law) -> bool:
-    """Whether this is the law of a table's rows, the one kind that a user does not declare by keywords."""
-    return not law.keywords
+    return isinstance(law, Empirical)
 
 
 def integrals_in(expr: Expr) -> set[Expectation]:

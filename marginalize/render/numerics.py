@@ -11,6 +11,7 @@ from marginalize.render import prose
 from marginalize.render.boxes import digits
 from marginalize.render.lines import SPACE
 from marginalize.render.names import natural
+from marginalize.render.phrases import ModelNote
 from marginalize.render.tables import Column, tables
 from marginalize.render.writers import Latex
 from marginalize.symbolic.building import symbol
@@ -79,7 +80,8 @@ def _label(entries: Sequence[Entry], entry: Entry) -> str:
 def identity(writer: Latex) -> Hashable:
     """Equal for the quantities of one model."""
     subject = writer.outline.subject
-    return subject.family, subject.link, subject.predictor, writer.outline.laws
+    notes = tuple(note for note in subject.notes if isinstance(note, ModelNote))
+    return subject.family, subject.link, subject.predictor, writer.outline.laws, notes
 
 
 def _column(writer: Latex, head: str, numbers: Sequence[str]) -> Column:

@@ -6,7 +6,7 @@ from functools import cached_property
 import sympy
 from sympy import Basic, Derivative, Expr, Symbol
 
-from marginalize.render.arranging import Style, style_of
+from marginalize.render.arranging import Style, is_stronger, style_of
 from marginalize.render.chains import Line, Stage, is_variable, outermost, stages
 from marginalize.render.laws import integrals_in
 from marginalize.render.naming import Named, Naming, unsigned
@@ -129,10 +129,15 @@ class Outline:
 
     @cached_property
     def conditions(self) -> list[Condition]:
+        given = [condition for condition in self.record.conditions if condition.holds is not sympy.false]
         return [
             replace(condition, holds=self.named(condition.holds))
-            for condition in self.record.conditions
-            if condition.holds is not sympy.false
+            for condition in given
+            if not any(
+                is_stronger(other.holds, condition.holds)
+                for other in given
+                if other.existence == condition.existence
+            )
         ]
 
     @property

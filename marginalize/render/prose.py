@@ -106,6 +106,8 @@ def how(writer: Plain) -> str:
     if outline.divergence:
         return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
+        if any(condition.holds.has(Expectation) for condition in outline.record.conditions):
+            return "It depends on the root of an equation, which is found numerically with error control."
         return "No integration is needed."
     if not nodes:
         return "The result is in closed form, so it needs no numerical integration."

@@ -14,7 +14,7 @@ from marginalize.render.boxes import Box
 from marginalize.render.displays import Row, aligned, room
 from marginalize.render.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
 from marginalize.render.maths import Printer
-from marginalize.render.names import literal, symbol_table
+from marginalize.render.names import PRIME, literal, symbol_table
 from marginalize.render.outline import Outline
 from marginalize.render.plain_text import formula
 from marginalize.render.widths import width
@@ -64,7 +64,8 @@ class Latex(Plain):
     def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
         super().__init__(outline)
         self.line = line
-        table = {**symbol_table(outline.symbols), **symbols}
+        copies = {name + PRIME: f"{{{latex}}}'" for name, latex in symbols.items()}
+        table = {**symbol_table(outline.symbols), **copies, **symbols}
         heads = Counter(definition.head for definition in outline.named.definitions)
         plain = dict(table)
         for definition in outline.named.definitions:

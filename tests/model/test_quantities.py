@@ -141,9 +141,108 @@ def test_quantiles_with_discrete_effects_and_without_a_formula():
     assert model.mean_quantile(0.25).evaluate({"x": [1, -1]}) == close(expit([-1, -2]))
     assert model.mean_quantile(0.6).evaluate({"x": [1, -1]}) == close(expit([2, 0]))
     heavy = binary("b", mg.StudentT("b", df=3))
+    assert heavy.mean_quantile(0.9).evaluate() == close(expit(stats.t(3).ppf(0.9)), 1e-9)
     with pytest.raises(mg.ModelError, match="share_below"):
-        heavy.mean_quantile(0.9)
+        counts("b", mg.Normal("b", sd=1), zero="b").mean_quantile(0.9)
     assert heavy.share_below(0.8).evaluate() == close(stats.t(3).cdf(logit(0.8)))
+
+
+def test_a_quantile_with_no_formula_is_an_enclosed_root():
+    quantile = counts("x + log(w)", mg.Gamma("w", shape="k")).mean_quantile("p")
+    p = np.array([1e-20, 0.025, 0.5, 1 - 1e-12])
+    assert quantile.evaluate({"x": 1, "k": 1, "p": p}) == close(-np.e * np.log1p(-p), 1e-13)
+    assert quantile.evaluate({"x": 0, "k": 2.5, "p": 0.3}, log=True) == close(
+        np.log(stats.gamma(2.5).ppf(0.3))
+    )
+    median = quantile.subs({"k": 1, "p": 0.5})
+    assert str(median.reference({"x": 0}, 30)) == "0.693147180559945309417232121458"  # log 2
+    assert not median.is_closed_form
+    assert "root of an equation" in median.methods()
+    with pytest.raises(mg.ModelError, match="no formula"):
+        median.code("c")
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "zero", "mass"),
+    [
+        ("bernoulli", "logit", None, lambda k: stats.bernoulli.pmf(k, expit(Z))),
+        (mg.families.Binomial(3), "logit", None, lambda k: stats.binom.pmf(k, 3, expit(Z))),
+        ("poisson", "log", 0, lambda k: (stats.poisson.pmf(k, np.exp(Z)) + (k == 0)) / 2),
+        (
+            "truncated_poisson",
+            "log",
+            None,
+            lambda k: (k > 0) * stats.poisson.pmf(k, np.exp(Z)) / -np.expm1(-np.exp(Z)),
+        ),
+        (
+            mg.families.Ordinal([0, 1]),
+            "probit",
+            None,
+            lambda k: [ndtr(-Z), ndtr(1 - Z) - ndtr(-Z), ndtr(Z - 1), 0 * Z, 0 * Z][k],
+        ),
+    ],
+)
+def test_the_probability_of_a_named_outcome(family, link, zero, mass):
+    chance = mg.GLMM("b", link=link, family=family, zero=zero, random=mg.Normal("b", sd=1)).probability("k")
+    assert chance.evaluate({"k": range(5)}) == close([W @ mass(k) for k in range(5)])
+    for k in (0.5, -1):
+        with pytest.raises(mg.ModelError, match="whole number"):
+            chance.evaluate({"k": k})
+
+
+def test_a_probability_needs_a_whole_number_of_trials():
+    model = mg.GLMM("b", link="logit", family=mg.families.Binomial("n"), random=mg.Normal("b", sd=1))
+    assert model.probability(1).evaluate({"n": 3}) == close(W @ stats.binom.pmf(1, 3, expit(Z)))
+    for quantity in (model.probability(1), model.likelihood({"y": [1, 2]})):
+        with pytest.raises(mg.ModelError, match="whole number"):
+            quantity.evaluate({"n": 2.5})
+
+
+@pytest.mark.filterwarnings("ignore::marginalize.model.RangeWarning")
+@pytest.mark.parametrize(
+    ("family", "link", "ask"),
+    [
+        ("poisson", "identity", lambda model: model.probability(0)),
+        ("poisson", "identity", lambda model: model.probability(1)),
+        ("poisson", "identity", lambda model: model.mean_quantile(0.025)),
+        ("poisson", "identity", lambda model: model.likelihood({"y": [0, 1]})),
+        ("bernoulli", "identity", lambda model: model.icc()),
+        ("bernoulli", "identity", lambda model: model.correlation()),
+        ("bernoulli", "identity", lambda model: model.variance_shares()["b"]),
+        (mg.families.Binomial(5), "log", lambda model: model.mean()),
+    ],
+)
+def test_a_value_that_clusters_out_of_range_make_impossible_is_refused(family, link, ask):
+    model = mg.GLMM("x + b", link=link, family=family, random=mg.Normal("b", sd="s"))
+    with pytest.raises(mg.ModelError, match="range"):
+        ask(model).evaluate({"x": 0.5, "s": 2})
+    assert 0 < ask(model).evaluate({"x": -2 if link == "log" else 0.5, "s": 0.1}) < 1
+
+
+@pytest.mark.filterwarnings("ignore::marginalize.model.RangeWarning")
+def test_the_range_is_asked_of_an_average_and_of_a_partly_held_mean():
+    laws = [mg.Normal("b", sd=1), mg.Normal("c", sd=1)]
+    model = mg.GLMM("x + b + c", link="identity", family="poisson", random=laws)
+    assert model.average(model.mean(), mg.Normal("x", mean=5, sd=1)).evaluate() == 5
+    with pytest.raises(mg.ModelError, match="impossible"):
+        model.average(model.mean(), mg.Normal("x", mean=-5, sd=1))
+    with pytest.raises(mg.ModelError, match="impossible"):
+        model.conditional_mean({"b": -3}).evaluate({"x": 1})
+
+
+def test_a_name_that_cancels_is_still_accepted():
+    law = mg.Normal("b", sd=1)
+    for model in (binary("0.00*x + b", law), binary("beta*x + b", law).subs({"beta": 0})):
+        assert model.mean().evaluate({"x": [0, 1]}) == close([0.5, 0.5])
+        assert model.slope("x").evaluate({"x": 1}) == 0
+
+
+def test_sentences_follow_the_values_that_are_put_in():
+    model = mg.GLMM("x + b", link="log", family="nbinom2", zero="g + x", random=mg.Normal("b", sd=1))
+    text = str(model.probability("k").subs({"size": 2, "g": 3, "k": 4}))
+    assert all(words in text for words in ("Y = 4", "with size 2", "mu^2/2", "expit(3 + x)"))
+    assert "slope of the mean in x" in str(model.slope("x").subs({"x": 1}))
+    assert "x = 7" in str(model.ratio({"x": "t"}, {"x": 0}).subs({"t": 7}))
 
 
 def test_approximations_are_labelled_beside_the_exact_value():

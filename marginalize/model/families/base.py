@@ -12,8 +12,8 @@ from sympy import Basic, Expr, S, Symbol
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError, unknown
-from marginalize.model.links import POSITIVE, Link, Linked, Range
-from marginalize.model.wording import maths
+from marginalize.model.links import LINKS, POSITIVE, Link, Linked, Range
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import SYMPY_LOCK, apply, names_in, substitute
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
@@ -35,7 +35,7 @@ class Family:
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()  # its names in R
     keywords: ClassVar[tuple[str, ...]] = ()
-    labels: ClassVar[Mapping[str, str]] = {"n": "number of trials", "sd": "standard deviation"}
+    labels: ClassVar[Mapping[str, str]] = {}  # the words around a parameter's value
     defaults: ClassVar[Mapping[str, Any]] = {}
     discrete: ClassVar[bool] = False  # the response is a whole number, and `density` is a probability
     ordered: ClassVar[bool] = False  # the response is a category, which `density` must be told as a number
@@ -67,13 +67,23 @@ class Family:
         return dict(zip(self.keywords, self.values, strict=True))
 
     @property
-    def title(self) -> str:
+    def title(self) -> Phrase:
         """The name and the parameters, in words."""
-        listed = " and ".join(
-            f"{self.labels.get(keyword, keyword)} {maths(value)}"
-            for keyword, value in self.parameters.items()
+        parts: list[str | Basic] = []
+        for keyword, value in self.parameters.items():
+            before, _, after = self.labels.get(keyword, f"{keyword} {{}}").partition("{}")
+            parts += [" and " if parts else " with ", before, value, after]
+        return Phrase.of(self.name, *parts)
+
+    def convention(self, mu: Expr) -> str:
+        """A sentence that settles what the parameters mean, where programs differ on that."""
+        if not self.keywords:
+            return ""
+        at = Linked(LINKS["identity"], mu)
+        moments = "mean ", self.mean(at), " and variance ", self.variance(at)
+        return Phrase.of(
+            "With ", mu, f" the inverse link of the predictor, the {self.name} law has ", *moments, "."
         )
-        return f"{self.name} with {listed}" if listed else self.name
 
     @property
     def names(self) -> frozenset[str]:
@@ -92,6 +102,10 @@ class Family:
         """What the parameters must satisfy: by default, each is positive."""
         for keyword, value in self.parameters.items():
             yield self.require(value > 0, f"{keyword} must be positive")
+
+    def density_requirements(self) -> Iterator[Condition]:
+        """What they must satisfy for `density`, beyond what the moments need."""
+        yield from ()
 
     def check_link(self, link: Link) -> None:
         """Refuse a link that the family cannot work with."""

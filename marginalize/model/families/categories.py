@@ -11,16 +11,19 @@ from sympy.logic.boolalg import Boolean
 from marginalize.errors import ModelError
 from marginalize.model.families.base import Family, Floats, gamma, rising
 from marginalize.model.links import UNIT, Link, Linked, Range
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import power
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws.parameters import read_list
+from marginalize.symbolic.whole import is_whole
 
 
 class Trials(Family):
     """The number of successes in `trials` trials. The linked value is the chance of each."""
 
     discrete = True
+    labels: ClassVar[Mapping[str, str]] = {"n": "{} trials"}
 
     @property
     def trials(self) -> Expr:
@@ -31,9 +34,12 @@ class Trials(Family):
         yield self.require(self.trials >= 1 if whole else S.false, "n must be a whole number, at least 1")
         yield from super().requirements()
 
+    def density_requirements(self) -> Iterator[Condition]:
+        yield self.require(is_whole(self.trials), "n must be a whole number")
+
     @property
-    def title(self) -> str:
-        return Bernoulli.name if self.values == (1,) else super().title
+    def title(self) -> Phrase:
+        return Phrase.of(Bernoulli.name) if self.values == (1,) else super().title
 
     @property
     def linked_range(self) -> Range:
@@ -96,6 +102,9 @@ class Binomial(Trials):
     keywords = ("n",)
     defaults: ClassVar[Mapping[str, Any]] = {"n": 1}
 
+    def convention(self, mu: Expr) -> str:
+        return ""
+
 
 class BetaBinomial(Trials):
     """BetaBinomial(n, precision), with variance n mu (1 - mu) (precision + n) / (precision + 1)."""
@@ -139,6 +148,12 @@ class Ordinal(Family):
     def requirements(self) -> Iterator[Condition]:
         for low, high in pairwise(self.cuts):
             yield self.require(high - low >= 0, "the cuts must be in increasing order")
+
+    def convention(self, mu: Expr) -> str:
+        return (
+            "The categories count from 0, and the probability of falling below a cut is the inverse link "
+            "of that cut less the predictor."
+        )
 
     def check_link(self, link: Link) -> None:
         if link.range != UNIT or not link.increasing:

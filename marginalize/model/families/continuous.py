@@ -1,6 +1,6 @@
 """Families of measurements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,13 @@ class Gaussian(Family):
     name = "Gaussian"
     aliases: ClassVar[tuple[str, ...]] = ("normal",)
     keywords = ("sd",)
+    labels: ClassVar[Mapping[str, str]] = {"sd": "standard deviation {}"}
+
+    def convention(self, mu: Expr) -> str:
+        return ""
+
+    def density_requirements(self) -> Iterator[Condition]:
+        yield self.require(self.values[0] > 0, "with sd 0 there is no density")
 
     def requirements(self) -> Iterator[Condition]:
         yield self.require(self.values[0] >= 0, "sd must not be negative")
@@ -50,6 +57,10 @@ class LogNormal(Gaussian):
 
     name = "log-normal"
     aliases = ()
+    labels: ClassVar[Mapping[str, str]] = {"sd": "standard deviation {} on the log scale"}
+
+    def convention(self, mu: Expr) -> str:
+        return "The inverse link gives the mean of `log(Y)`."
 
     @property
     def mean_range(self) -> Range:

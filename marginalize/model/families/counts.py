@@ -7,7 +7,8 @@ from sympy import Expr, S, exp, log, oo
 from sympy.logic.boolalg import Boolean
 
 from marginalize.model.families.base import Family, Floats, gamma, rising
-from marginalize.model.links import Linked, Range
+from marginalize.model.links import LINKS, Linked, Range
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import power
 
 
@@ -96,6 +97,13 @@ class Truncated(Count):
     @property
     def mean_range(self) -> Range:
         return S.One, oo
+
+    def convention(self, mu: Expr) -> str:
+        variance = super().variance(Linked(LINKS["identity"], mu))
+        moments = "has mean ", mu, " and variance ", variance, "."
+        return Phrase.of(
+            "With ", mu, " the inverse link of the predictor, the count before truncation ", *moments
+        )
 
     def _positive(self, at: Linked) -> Expr:
         return 1 - super().density(S.Zero, at)

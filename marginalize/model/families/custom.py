@@ -9,7 +9,7 @@ from sympy.logic.boolalg import Boolean
 from marginalize.errors import ModelError
 from marginalize.model.families.base import Family
 from marginalize.model.links import MU, REAL, Linked, Range, read_range
-from marginalize.model.wording import maths
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
@@ -29,8 +29,11 @@ class Custom(Family):
         return Tuple(*read_range(value)) if keyword == "range" else to_expr(value)
 
     @property
-    def title(self) -> str:
-        return f"of mean {maths(self.values[1])} and variance {maths(self.values[0])}"
+    def title(self) -> Phrase:
+        return Phrase.of("of mean ", self.values[1], " and variance ", self.values[0])
+
+    def convention(self, mu: Expr) -> str:
+        return "Here `mu` is the inverse link of the predictor."
 
     @property
     def names(self) -> frozenset[str]:

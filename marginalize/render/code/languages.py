@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-_EVERYWHERE = "exp log sqrt expm1 log1p sin cos tan sinh cosh tanh"
+_EVERYWHERE = "exp log sqrt floor expm1 log1p sin cos tan sinh cosh tanh"
 _INVERSES = "asin acos atan atan2 asinh acosh atanh"
 
 
