@@ -228,3 +228,28 @@ def test_any_name_becomes_a_distinct_identifier_and_no_text_leaves_its_comment(r
 def test_what_cannot_be_promised_is_refused(make, options, error, message):
     with pytest.raises(error, match=message):
         make().code(**{"language": "python", **options})
+
+
+def test_code_with_no_ranges_gives_nan_where_doubles_lose_the_value(runner):
+    counts = mg.GLMM("mu + b", link="log", family="poisson", random=mg.Normal("b", sd="sigma"))
+    frail = bernoulli("cloglog", law=mg.LogGamma("b", shape="sigma", scale="1/sigma"))
+    cases = [
+        (counts.icc(), [-545.0, 3e-6]),  # the numerator underflows
+        (frail.icc(), [5.19, 1.42e8]),  # a high power magnifies the rounding of its base
+        (
+            bernoulli("probit", law=mg.Laplace("b", scale="sigma")).mean(),
+            [0.052, 5.4e-8],
+        ),  # an exponent cancels
+        (bernoulli("logit", law=mg.Normal("b", sd=1)).mean_quantile("p"), [0.0, 1e-9]),
+    ]
+    for quantity, lost in cases[:-1] if runner.language == "c" else cases:  # C has no erfinv
+        values = runner.run(quantity.code(runner.language), [lost, [0.25, 0.5]])
+        assert math.isnan(values[0])
+        truth = quantity.reference(dict(zip(sorted(quantity.inputs), [0.25, 0.5], strict=True)))
+        assert values[1] == pytest.approx(float(truth), rel=1e-10)
+
+
+def test_code_gives_nan_for_a_count_that_is_not_whole(runner):
+    model = mg.GLMM("log(w)", link="log", family="poisson", random=mg.Gamma("w", shape=1))
+    values = runner.run(model.probability("k").code(runner.language), [[0], [3], [2.5]])
+    assert list(values) == pytest.approx([1 / 2, 1 / 16, NAN], nan_ok=True)

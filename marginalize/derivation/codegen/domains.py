@@ -42,6 +42,14 @@ def _range(name: str, ends: Any) -> tuple[float, float]:
     return low, high
 
 
+def scattered(count: int) -> Floats:
+    """Seeded points of `count` inputs with no ranges: each is of ordinary size, or far smaller or larger."""
+    rng, shape = np.random.default_rng(0), (count, _POINTS)
+    sizes = 10 ** np.where(rng.random(shape) < 0.7, rng.uniform(-1, 1, shape), rng.uniform(-5, 1.5, shape))
+    sizes = np.where(rng.random(shape) < 0.1, np.round(sizes), sizes)
+    return np.where(rng.random(shape) < 0.25, -sizes, sizes)
+
+
 def sample(domain: Domain) -> Floats:
     """Seeded points, a column each: the corners and others, mixed.
 

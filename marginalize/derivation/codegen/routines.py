@@ -89,15 +89,18 @@ class Plan:
             if each.value in rule.signed
         }
         value = self._guarded(
-            self.derivation, self.formula, guards.magnitude(self.formula, sizes), rule.error, definitions
+            self.derivation, self.formula, self._magnitude(self.formula, sizes), rule.error, definitions
         )
         for name, case in self.zero_cases.items():
             formula = _merged(stable(case.result))
-            special = self._guarded(case, formula, guards.magnitude(formula, {}), TERM_ERROR, definitions)
+            special = self._guarded(case, formula, self._magnitude(formula, {}), TERM_ERROR, definitions)
             value = Select(sympy.Eq(symbol(name), 0), special, value)
         value, *own = value.args if isinstance(value, Guarded) else [value]
         tests = dict.fromkeys([*self._admitted(definitions), *own])
         return Routine(self.inputs, Guarded(value, *tests), definitions)
+
+    def _magnitude(self, formula: Expr, sums: Mapping[Symbol, Expr]) -> Expr | None:
+        return guards.magnitude(formula, sums, thorough=self.domain is None)
 
     def validity(self) -> Routine:
         """A routine that is 1 where the quantity exists, and NaN elsewhere."""
@@ -131,6 +134,8 @@ class Plan:
         if formula.is_number:
             return Guarded(formula, *tests) if tests else formula
         definitions[value := local("value")] = formula
+        if self.domain is None:
+            tests += guards.in_range(formula)
         if size is not None:
             allowed = Rational(str(self.atol)) + Rational(str(self.rtol)) * call("Abs", value)
             tests.append(sympy.Le(Rational(f"{error:.1e}") * size, allowed, evaluate=False))

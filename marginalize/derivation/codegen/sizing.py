@@ -26,6 +26,7 @@ _UNDERFLOW = 1e-300  # smaller values are held to this absolute error: the terms
 _CELL = Rational(1, 4)
 _GRID = np.arange(-154, 155) * float(_CELL)  # of z: the normal density underflows beyond
 _REFERENCES, _SUSPECTS = 200, 24
+_SCATTERED = 100
 _ADVICE = "narrow the ranges, or allow a larger rtol or, if the value comes near zero, an atol"
 
 
@@ -51,6 +52,17 @@ def checked(plan: Plan) -> tuple[Routine, str]:
     return routine, f"{how}Checked against 20-digit reference values at {len(chosen)} points."
 
 
+def tried(plan: Plan) -> tuple[Routine, str]:
+    """The routine for a closed form with no ranges, if the numbers it gives at scattered points are right."""
+    routine = plan.routine()
+    points = domains.scattered(len(plan.inputs)) if plan.inputs else np.empty((0, 1))
+    values = _run(routine, points)
+    chosen = np.flatnonzero(np.isfinite(values) & (abs(values) > _UNDERFLOW))[:_SCATTERED]
+    for index in chosen:
+        _confirm(plan, points[:, index], values[index])
+    return routine, f"No ranges were stated. Checked against reference values at {len(chosen)} points."
+
+
 def _run(routine: Routine, points: Any) -> Floats:
     """Run the very code that would be generated. It holds no user's text: names have become identifiers."""
     namespace: dict[str, Any] = {}
@@ -72,7 +84,7 @@ def _confirm(plan: Plan, point: Floats, value: float) -> None:
     if not abs(float(value) - truth) <= _tolerance(plan, truth) < math.inf:
         raise AccuracyError(
             f"in double precision the code gives {value}, but the value is {truth}{_where(plan, point)}: "
-            + _ADVICE
+            + (_ADVICE if plan.domain else "state the range of each input, with over or --over")
         )
 
 
