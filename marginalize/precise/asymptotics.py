@@ -253,15 +253,27 @@ class Expansion:
             return self._product(self._power(x, -_ONE), [(UNIT, rectangle(0.78, 1))])
         if name == "Phi" and z.high < -1:
             # Mills' ratio: |x| Phi(x)/phi(x) lies between 1/2 and 1.
-            density = self._exp(self._product(self._product(x, x), [(UNIT, -_ONE / 2)]))
-            return self._product(
-                self._product(density, self._power(x, -_ONE)), [(UNIT, rectangle(-0.4, -0.19))]
-            )
+            ratio = self._product(self._bell(x), self._power(x, -_ONE))
+            return self._product(ratio, [(UNIT, rectangle(-0.4, -0.19))])
+        if name == "hazard" and z.high < -1:
+            return self._collected([*self._negated(x), (UNIT, rectangle(0, 0.8))])
+        if name == "hazard" and z.low > 1:
+            return self._product(self._bell(x), [(UNIT, rectangle(0.39, 0.48))])
+        if name == "log_Phi" and z.high < -1:
+            return self._log(self._function("Phi", x))
+        if name == "log_Phi" and z.low > 1:
+            return self._product(self._function("Phi", self._negated(x)), [(UNIT, rectangle(-1.2, -1))])
         if name == "log_factorial" and z.low > 1:
             # Stirling: (x + 1/2) log x - x, and a little more than log(2 pi)/2.
             main = self._product(self._collected([*x, (UNIT, _ONE / 2)]), self._log(x))
-            return self._collected([*main, *self._product(x, [(UNIT, -_ONE)]), (UNIT, rectangle(0.91, 1.01))])
+            return self._collected([*main, *self._negated(x), (UNIT, rectangle(0.91, 1.01))])
         return None
+
+    def _negated(self, x: Series) -> Series:
+        return self._product(x, [(UNIT, -_ONE)])
+
+    def _bell(self, x: Series) -> Series:
+        return self._exp(self._product(self._product(x, x), [(UNIT, -_ONE / 2)]))
 
     def log_integral(self, root: Node) -> float:
         """A bound on the logarithm of the integral of |root| from the start on: sup x**2 |root|."""

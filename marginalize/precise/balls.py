@@ -18,11 +18,10 @@ from mpmath.libmp.libelefun import exp_fixed, ln2_fixed
 from marginalize.errors import AccuracyError
 from marginalize.precise import series
 from marginalize.precise.series import native
-from marginalize.symbolic import special
 
 Raw = tuple[int, Any, int, int]  # mpmath's sign, mantissa, exponent and length of the mantissa
 LN2 = math.log(2)
-_LONGEST_EXPONENT = 12_000  # bits; Python can still print an exponent of this length
+LONGEST_EXPONENT = 12_000  # bits; Python can still print an exponent of this length
 
 
 class Imprecise(Exception):
@@ -156,17 +155,17 @@ def exp(x: Ball, bits: int) -> Ball:
     """exp(x) = 2**k exp(x - k log 2), with k taken from the largest element."""
     _, high = x.span()
     size = int(high.bit_length()) + x.e if high else 0
-    if high < 0 and (size > _LONGEST_EXPONENT or (size > 8 and x.r and x.error_magnitude > -2)):
-        return Ball(0, -(1 << min(size - 1, _LONGEST_EXPONENT)), 1, 0)
-    if size > _LONGEST_EXPONENT and high > 2 * x.r:
-        raise AccuracyError(f"an exponential is too large: its exponent is over 2**{_LONGEST_EXPONENT}")
-    if (x.r and x.error_magnitude > -2) or x.magnitude > _LONGEST_EXPONENT:
+    if high < 0 and (size > LONGEST_EXPONENT or (size > 8 and x.r and x.error_magnitude > -2)):
+        return Ball(0, -(1 << min(size - 1, LONGEST_EXPONENT)), 1, 0)
+    if size > LONGEST_EXPONENT and high > 2 * x.r:
+        raise AccuracyError(f"an exponential is too large: its exponent is over 2**{LONGEST_EXPONENT}")
+    if (x.r and x.error_magnitude > -2) or x.magnitude > LONGEST_EXPONENT:
         raise Imprecise
     point, extra = series.point_for(bits + 2), max(size, 0) + 2
     ln2 = native(ln2_fixed(point + extra), point)
     k = int(shifted(high, x.e + point + extra) // ln2) + 1
     reduced = shifted(x.m, x.e + point) - (k * ln2 >> extra)
-    if _suits_series(x, point):
+    if suits_series(x, point):
         values = series.exp(reduced, point)
     else:
         items, floor = Ball(reduced, 0, 0, 0).items(), -(point << point)
@@ -177,7 +176,7 @@ def exp(x: Ball, bits: int) -> Ball:
 
 
 def exp_of_polynomial(start: Ball, is_curved: bool, n: int, bits: int) -> Ball | None:
-    """exp of a line or parabola at n evenly spaced points, as a flat block, from its values at the first three.
+    """exp of a line or parabola at n evenly spaced points, from its values at the first three.
 
     A recurrence runs outwards from the largest value; None where there is no such single peak.
     """
@@ -206,11 +205,11 @@ def exp_of_polynomial(start: Ball, is_curved: bool, n: int, bits: int) -> Ball |
     return times(Ball(values, -point, growth << series.ERROR_BITS + 1, one), peak, bits)
 
 
-def _suits_series(x: Ball, point: int) -> bool:
+def suits_series(x: Ball, point: int) -> bool:
     return x.is_block and point <= series.MOST_BITS
 
 
-def _from_series(values: Any, point: int) -> Ball:
+def from_series(values: Any, point: int) -> Ball:
     return Ball(values, -point, 1 << series.ERROR_BITS, max(values.max(), -values.min()))
 
 
@@ -221,7 +220,7 @@ def expm1(x: Ball, bits: int) -> Ball:
     return total([exp(x, bits), -ONE], bits)
 
 
-def _each(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
+def each(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
     e, working = x.e, bits + 6
     return from_raw([function(from_man_exp(m, e), working) for m in x.items()], x, bits)
 
@@ -231,10 +230,10 @@ def log(x: Ball, bits: int) -> Ball:
     if low <= 0:
         raise Imprecise
     point = series.point_for(bits)
-    if _suits_series(x, point):
-        value = _from_series(series.log(x.m, x.e, point), point)
+    if suits_series(x, point):
+        value = from_series(series.log(x.m, x.e, point), point)
     else:
-        value = _each(libmp.mpf_log, x, bits)
+        value = each(libmp.mpf_log, x, bits)
     return widened(value, x.r, 1 - low.bit_length(), bits)
 
 
@@ -270,23 +269,23 @@ def _arc(value: Ball, x: Ball, bits: int) -> Ball:
 
 
 def atan(x: Ball, bits: int) -> Ball:
-    return _arc(_each(libmp.mpf_atan, x, bits), x, bits)
+    return _arc(each(libmp.mpf_atan, x, bits), x, bits)
 
 
 def acot(x: Ball, bits: int) -> Ball:
     """pi/2 - atan(x), which falls from pi to 0."""
     point = series.point_for(bits + max(x.magnitude, 0))
-    if _suits_series(x, point):
-        value = _from_series(series.acot(shifted(x.m, x.e + point), point), point)
+    if suits_series(x, point):
+        value = from_series(series.acot(shifted(x.m, x.e + point), point), point)
     else:
-        value = _each(lambda z, working: libmp.mpf_atan2(libmp.fone, z, working), x, bits)
+        value = each(lambda z, working: libmp.mpf_atan2(libmp.fone, z, working), x, bits)
     return _arc(value, x, bits)
 
 
 def _wave(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
-    if x.magnitude > _LONGEST_EXPONENT or (x.r and x.error_magnitude > 0):
+    if x.magnitude > LONGEST_EXPONENT or (x.r and x.error_magnitude > 0):
         return Ball(0, 0, 1, 0)
-    return widened(_each(function, x, bits), x.r, x.e, bits)
+    return widened(each(function, x, bits), x.r, x.e, bits)
 
 
 def sin(x: Ball, bits: int) -> Ball:
@@ -314,39 +313,3 @@ def softplus(x: Ball, bits: int, exponential: Callable[[int], Ball] | None = Non
     """log(1 + exp(x)), on the right as x + log(1 + exp(-x))."""
     sign, small = _smaller_exponential(x, bits, exponential)
     return log1p(small, bits) if sign > 0 else total([x, log(total([small, ONE], bits), bits)], bits)
-
-
-def normal_cdf(x: Ball, bits: int) -> Ball:
-    """The slope of log Phi is below 1 + |x|, which bounds the effect of the error in x."""
-    low, _ = x.span()
-    if low > 0 and 2 * (low.bit_length() - 1 + x.e) > (2 * bits).bit_length():
-        return Ball(1 << bits, -bits, 1, 1 << bits)
-    steepness = max(x.magnitude, 0) + 1
-    if 2 * steepness > _LONGEST_EXPONENT:
-        raise AccuracyError("the argument of Phi is too large")
-    if x.r and x.error_magnitude + steepness > -2:
-        raise Imprecise
-    point = series.point_for(bits + steepness + 8)
-    if _suits_series(x, point) and (
-        found := series.normal_cdf(shifted(x.m, x.e + point), point, x.magnitude)
-    ):
-        value = Ball(found[0], found[1] - point, 1 << series.ERROR_BITS + steepness, found[0].max())
-    else:
-        with special.context(bits + 2 * steepness + 10) as ctx:
-            value = _each(lambda z, _: special.normal_cdf(ctx, ctx.make_mpf(z))._mpf_, x, bits)
-    return widened(value, x.r, x.e + steepness + value.magnitude + 1, bits)
-
-
-def log_factorial(x: Ball, bits: int) -> Ball:
-    """log Gamma(1 + x) for x > -1/2, where the slope is below 2 + log(2 + |x|)."""
-    value = _each(libmp.mpf_loggamma, total([x, ONE], bits), bits)
-    slope = max(x.magnitude, 0) + 4
-    return widened(widened(value, x.r * slope, x.e, bits), 4 * slope, max(x.magnitude, 1) - bits, bits)
-
-
-FUNCTIONS: dict[str, Callable[..., Ball]] = {
-    **{f.__name__: f for f in (exp, expm1, log, log1p, atan, acot, sin, cos, log_factorial)},
-    "expit": expit,
-    "softplus": softplus,
-    "Phi": normal_cdf,
-}

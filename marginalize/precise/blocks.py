@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from marginalize.precise import balls, gauss
+from marginalize.precise.ball_functions import FUNCTIONS
 from marginalize.precise.balls import Ball
 from marginalize.precise.constants import HALF, ONE, Arithmetic, Number, is_zero
 from marginalize.precise.graph import External, Node
@@ -76,7 +77,7 @@ class Values:
         if op == "exp":
             return self._exp(x, 1)
         if op in ("expit", "softplus"):
-            return balls.FUNCTIONS[op](self.of(x), bits, lambda sign: self._exp(x, sign))
+            return FUNCTIONS[op](self.of(x), bits, lambda sign: self._exp(x, sign))
         if node.external:
             return self._external(node.external, [self.of(arg) for arg in node.args])
         if op == "power":
@@ -86,7 +87,7 @@ class Values:
             if low <= 0 <= high:
                 raise balls.Imprecise
             return self.of(node.args[3 if low > 0 else 1])
-        return balls.FUNCTIONS[op](self.of(x), bits)
+        return FUNCTIONS[op](self.of(x), bits)
 
     def _external(self, function: External, args: list[Ball]) -> Ball:
         columns = np.broadcast(*(np.asarray(arg.m, object) for arg in args))

@@ -13,6 +13,7 @@ Region = Mapping[int, Enclosure]  # by axis
 Step = Callable[[list[Enclosure], Region], Enclosure]
 Settled = dict[Node, tuple[Fraction, Enclosure]]  # a limit that stands in for a node, and a disc about it
 _WIDEST_SPAN = 45.0  # a natural logarithm; well within the spare bits
+_SLOW = ("Phi", "log_Phi", "hazard", "log_factorial")  # their series have about a term for each bit
 
 
 def interval(low: float, high: float, imag: float = 0.0) -> Enclosure:
@@ -34,8 +35,14 @@ class Bounds:
         self.nodes = ordered(root)
         self._place = {node: i for i, node in enumerate(self.nodes)}
         self._steps = [self._step(node) for node in self.nodes]
-        self.operations = sum(node.external.cost if node.external else 1 for node in self.nodes)
         self.cost = 2 * sum(1 + len(node.args) for node in self.nodes)
+
+    def operations(self, bits: int) -> float:
+        """The cost of one value, in functions such as exp."""
+        slow = min(bits / 8, 150)
+        return sum(
+            node.external.cost if node.external else slow if node.op in _SLOW else 1 for node in self.nodes
+        )
 
     def _step(self, node: Node) -> Step:
         places = [self._place[arg] for arg in node.args]
@@ -98,6 +105,12 @@ class Bounds:
                 z = real[self._place[node.args[0]]]
                 axes |= node.axes if _WIDEST_SPAN < z.ceiling - z.floor < inf else 0
         return axes
+
+    def phase_span(self, real: list[Enclosure], settled: Settled) -> float:
+        """The most radians that the argument of a sine or cosine covers."""
+        waves = (self.nodes[i] for i in self._needed(settled) if self.nodes[i].op in ("sin", "cos"))
+        phases = (real[self._place[wave.args[0]]] for wave in waves if wave not in settled)
+        return max((phase.high - phase.low for phase in phases), default=0.0)
 
     def lost(self, real: list[Enclosure], settled: Settled) -> float:
         """Roughly the logarithm of the precision that goes when the nodes of a box share one exponent."""

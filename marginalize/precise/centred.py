@@ -7,24 +7,13 @@ log H(c + z) = log H(c) + z G(somewhere between) with G = H'/H, overestimates it
 from math import inf
 
 from marginalize.precise.bounds import Bounds
-from marginalize.precise.constants import MINUS_ONE, ONE
-from marginalize.precise.enclosures import Enclosure, Singular, rectangle, total
-from marginalize.precise.graph import External, Graph, Node, Value, unscaled
+from marginalize.precise.constants import MINUS_ONE
+from marginalize.precise.enclosures import Enclosure, Singular, rectangle
+from marginalize.precise.graph import Graph, Node, Value, unscaled
 
 
 class _NoSlope(Exception):
     """The derivative is not one of those that are worth having."""
-
-
-def _hazard(z: Enclosure) -> Enclosure:
-    """phi(z)/Phi(z) = k - z on the left, where Re k > 0 and |k| < min(0.8, 1/|Re z|)."""
-    if z.high >= 0:
-        raise Singular
-    size = min(0.8, -1 / z.high)
-    return total([-z, rectangle(0, size, z.imag and size)])
-
-
-_HAZARD = External(lambda _: ONE, _hazard, 0)  # only ever enclosed
 
 
 def _slope(g: Graph, node: Node) -> Value:
@@ -34,13 +23,15 @@ def _slope(g: Graph, node: Node) -> Value:
         return g.combine([(k, _slope(g, term)) for k, term in node.terms()])
     if node.op == "softplus":
         return g.product(g.function("expit", node.args[0]), _slope(g, node.args[0]))
+    if node.op == "log_Phi":
+        return g.product(g.function("hazard", node.args[0]), _slope(g, node.args[0]))
     if node.op == "log":
         return _log_slope(g, node.args[0])
     return g.product(node, _log_slope(g, node))
 
 
 def _log_slope(g: Graph, node: Node) -> Value:
-    if node.op in ("affine", "sum", "softplus", "log"):
+    if node.op in ("affine", "sum", "softplus", "log", "log_Phi"):
         return g.product(_slope(g, node), g.power(node, MINUS_ONE))
     if node.op == "product":
         return g.add(*(_log_slope(g, factor) for factor in node.args))
@@ -51,7 +42,7 @@ def _log_slope(g: Graph, node: Node) -> Value:
         return g.scale(node.data[0], _log_slope(g, x))
     if node.op == "exp":
         return _slope(g, x)
-    rate = g.external(_HAZARD, x) if node.op == "Phi" else g.function("expit", g.scale(MINUS_ONE, x))
+    rate = g.function("hazard", x) if node.op == "Phi" else g.function("expit", g.scale(MINUS_ONE, x))
     return g.product(rate, _slope(g, x))
 
 

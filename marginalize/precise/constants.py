@@ -9,6 +9,7 @@ from mpmath import libmp
 
 from marginalize.errors import AccuracyError, UndefinedError
 from marginalize.precise import balls
+from marginalize.precise.ball_functions import FUNCTIONS
 from marginalize.precise.balls import Ball, Imprecise
 from marginalize.symbolic import special
 
@@ -138,8 +139,8 @@ class Arithmetic:
                 return Fraction(math.comb(n, k)) if k >= 0 else ZERO
         if name in ("log", "log1p"):
             self._positive(x if name == "log" else self.add(x, ONE))
-        if name in balls.FUNCTIONS:
-            return balls.FUNCTIONS[name](self.ball(x), self.bits)
+        if name in FUNCTIONS:
+            return FUNCTIONS[name](self.ball(x), self.bits)
         return special_value(name, [self.ball(arg) for arg in args], self.bits)
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from math import inf
 
+from marginalize.errors import AccuracyError
 from marginalize.precise import balls, gauss
 from marginalize.precise.balls import LN2, Ball, Imprecise
 from marginalize.precise.blocks import Box, Constants, GaussPanel, Panel
@@ -20,6 +21,7 @@ from marginalize.precise.patches import Patch, log_volume, width
 
 _ELLIPSES = (1.5, 1.9, 2.5, 3.4, 5.0, 8.0, 14.0, 32.0, 128.0, 2048.0)
 _FIRST_ELLIPSE = 2
+_MOST_RADIANS = 2.5e5  # in one box; each costs about a node, and the effort allows few more
 
 
 class Cubature:
@@ -53,10 +55,21 @@ class Cubature:
             settled, change = self.settled(patch, box, real, need)
             plan = self._plan(patch, box, real, need, settled)
             if isinstance(plan, int):
+                self._require_few_periods(patch, box, real, settled)
                 stack += patch.split(box, plan)
             else:
                 self.errors.append(change)
                 yield self.integral(patch, self._panel(patch, box, plan), settled, need)
+
+    def _require_few_periods(self, patch: Patch, box: Box, real: list[Enclosure], settled: Settled) -> None:
+        """Refuse at once what would only use up the effort: a wave that matters all across a long box."""
+        if len(box) > 1 or not _MOST_RADIANS < patch.bounds.phase_span(real, settled) < inf:
+            return
+        low, high = map(float, box[0])
+        if 0 < 4 * min(abs(low), abs(high)) >= max(abs(low), abs(high)) and all(
+            patch.enclose(((x, x),))[-1].ceiling + log_volume(box) > self.tolerance for x in (low, high)
+        ):
+            raise AccuracyError("the integrand oscillates for too many periods before its density damps it")
 
     def settled(self, patch: Patch, box: Box, real: list[Enclosure], need: float) -> tuple[Settled, float]:
         """The nodes that their limits may stand in for, and the logarithm of what that changes."""
@@ -133,7 +146,7 @@ class Cubature:
         """Apply a rule, with more bits and then node by node while rounding exceeds the tolerance."""
         most, points, allowed = self.numbers.bits, math.prod(panel.shape), self.tolerance / LN2 + 1
         limits = {node: limit for node, (limit, _) in settled.items()}
-        size = operation_cost(self.bits) * patch.bounds.operations
+        size = operation_cost(self.bits) * patch.bounds.operations(self.bits)
         needed = max(int(need / LN2), 10)
         bits, best = min(needed + self._guard, most), None
         if any(node.external for node in patch.bounds.nodes):

@@ -31,7 +31,7 @@ from marginalize.precise.nested import inner_mean
 from marginalize.precise.positive_stable import LARGEST_ALPHA, StableDensity
 from marginalize.precise.program import Code, Compiler, Scope
 from marginalize.precise.quadrature import Quadrature
-from marginalize.precise.quotients import without_small_denominators
+from marginalize.precise.quotients import with_hazards, without_small_denominators
 from marginalize.precise.roots import Range
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
@@ -298,6 +298,7 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
         value = logistic_mean(graph.node(integrand), variance, graph.numbers, scope.bits, scope.effort)
         if value is not None:
             return value
+    integrand = with_hazards(graph, integrand)
     heavy = [axis for axis, variable in live.items() if _is_heavy(axis, variable)]
     if heavy and len(live) == 1:
         integrand = without_small_denominators(graph, integrand)

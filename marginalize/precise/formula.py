@@ -17,7 +17,7 @@ from marginalize.precise.effort import Effort, operation_cost
 from marginalize.precise.expectations import compile_expectation
 from marginalize.precise.graph import Graph, Node
 from marginalize.precise.program import SPARE_BITS, Compiler, Scope
-from marginalize.precise.result import Reference
+from marginalize.precise.result import Reference, decimal
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
@@ -102,7 +102,7 @@ class Formula:
             else:
                 if may_vanish:
                     scope.effort.limit(_ALLOWANCE_NEAR_ZERO + 8 * scope.effort.spent)
-                bound = mpmath.nstr(_number(ball.top + ball.r, ball.e), 2)
+                bound = decimal(_number(ball.top + ball.r, ball.e), 2)
                 problem, may_vanish = f"the value is below {bound} in size and may be exactly zero", False
         raise AccuracyError(f"cannot deliver {digits:,} digits: {problem}; {attempts.tried()}")
 

@@ -27,6 +27,8 @@ from marginalize.precise.enclosures import (
 SMALL = -1.0  # where log|z| is below this, f(z) = z (1 + e) with |e| <= |z| for each f in LIKE_IDENTITY
 LIKE_IDENTITY = ("expm1", "log1p", "sin", "atan")
 LOG_ROOT_TAU = math.log(2 * pi) / 2
+_LOG_LEAST_HAZARD = -0.23  # for Re z <= 0, |phi(z)/Phi(z)| is at least its value at 0
+Function = Callable[[Enclosure], Enclosure]
 _MINUS_HALF, _PI, _HALF_PI = (rectangle(x, x) for x in (-0.5, pi, pi / 2))
 
 
@@ -95,24 +97,77 @@ def _log_normal_cdf(x: float, side: int) -> float:
 
 
 def normal_cdf(z: Enclosure) -> Enclosure:
-    """|Phi(x + iy)| <= exp(y**2/2) Phi(x), by integrating along the horizontal line.
-
-    For x < 0, Phi(z) = phi(z)/(k - z) with Re k > 0 and |k| < 0.8, by the continued fraction.
-    """
+    """|Phi(x + iy)| <= exp(y**2/2) Phi(x), by integrating along the horizontal line."""
     floor, ceiling = _log_normal_cdf(z.low, -1), max(_log_normal_cdf(z.high, 1), -HUGE)
     if not z.angle:
         return polar(1, floor, min(ceiling, 0))
     growth = z.imag * z.imag / 2
     result = polar(0, -inf, ceiling + growth, inf)
     if z.high < 0:
-        density = exp(total([scaled(power(z, 2, 0), _MINUS_HALF), rectangle(-LOG_ROOT_TAU, -LOG_ROOT_TAU)]))
-        divisor = total([-z, rectangle(0, 0.8, min(0.8, z.imag))])
-        result = meet(result, product([density, power(divisor, -1, 1)]))
+        result = meet(result, product([_density(z), power(_left_hazard(z), -1, 1)]))
     if z.low > 0 and (gap := max(_log_normal_cdf(-z.low, 1), -HUGE) + growth) < -0.1:
         result = meet(result, nearly(ONE, math.exp(gap), real=False))
     if (share := z.imag * exp_above(growth) * (0.8 + max(-z.low, 0))) < 0.9:
         result = meet(result, nearly(polar(1, floor, ceiling), share, real=False))
     return result
+
+
+def _by_side(z: Enclosure, left: Function, right: Function) -> Enclosure:
+    """One bound where Re z <= 0 and another where Re z >= 0."""
+    if z.high <= 0 or z.low >= 0:
+        return left(z) if z.high <= 0 else right(z)
+    outer = polar(0, -inf, z.ceiling, z.angle)
+    a, b = (
+        side(meet(rectangle(low, high, z.imag), outer))
+        for side, low, high in ((left, z.low, 0.0), (right, 0.0, z.high))
+    )
+    if not z.angle:
+        return join(a, b)
+    whole = rectangle(min(a.low, b.low), max(a.high, b.high), max(a.imag, b.imag))
+    return meet(whole, polar(0, -inf, max(a.ceiling, b.ceiling), inf))
+
+
+def _density(z: Enclosure) -> Enclosure:
+    return exp(_log_density(z))
+
+
+def _log_density(z: Enclosure) -> Enclosure:
+    return total([scaled(power(z, 2, 0), _MINUS_HALF), rectangle(-LOG_ROOT_TAU, -LOG_ROOT_TAU)])
+
+
+def _plain_hazard(z: Enclosure) -> Enclosure:
+    return product([_density(z), power(normal_cdf(z), -1, 1)])
+
+
+def _left_hazard(z: Enclosure) -> Enclosure:
+    """phi(z)/Phi(z) = k - z, where Re k > 0 and |k| < min(0.8, 1/|Re z|), by the continued fraction."""
+    size = 1 / max(-z.high, 1.25)
+    result = total([-z, rectangle(0, size, min(size, z.imag))])
+    return result if z.angle else meet(result, polar(1, _LOG_LEAST_HAZARD, inf))
+
+
+def hazard(z: Enclosure) -> Enclosure:
+    result = _by_side(z, _left_hazard, _plain_hazard)
+    if z.ceiling < 3 and normal_cdf(z).sign:  # this one closes in on the value as the region shrinks
+        return meet(result, _plain_hazard(z))
+    return result
+
+
+def log_normal_cdf(z: Enclosure) -> Enclosure:
+    """On the left it is log phi - log hazard, and the hazard has a positive real part."""
+
+    def left(x: Enclosure) -> Enclosure:
+        ratio = _left_hazard(x)
+        ratio = meet(ratio, polar(1, _LOG_LEAST_HAZARD, inf, x.angle and pi / 2))
+        result = total([_log_density(x), -log(ratio)])
+        if x.ceiling < 300 and (plain := normal_cdf(x)).sign:
+            result = meet(result, log(plain))
+        return result if x.angle else meet(result, polar(-1, -0.37, inf))
+
+    def right(x: Enclosure) -> Enclosure:
+        return log1p(-normal_cdf(-x))
+
+    return _by_side(z, left, right)
 
 
 def _arc_tangent(z: Enclosure) -> Enclosure:
@@ -198,4 +253,6 @@ FUNCTIONS: dict[str, Callable[..., Enclosure]] = {
     "softplus": softplus,
     "select": select,
     "Phi": normal_cdf,
+    "log_Phi": log_normal_cdf,
+    "hazard": hazard,
 }

@@ -243,6 +243,12 @@ class Graph:
             return self.function("softplus", self.add(x.args[0].args[0], self.function("log", x.data[1])))
         if name == "log" and x.op == "expit":
             return self.scale(MINUS_ONE, self.function("softplus", self.scale(MINUS_ONE, x.args[0])))
+        if name == "log" and x.op == "Phi":
+            return self._node("log_Phi", x.args)
+        if name == "log" and x.op in ("product", "power") and _is_probability(x):
+            return self.scale(
+                x.data[0] if x.data else ONE, self.add(*(self.function("log", f) for f in x.args))
+            )
         if name == "log" and x.op == "exp":
             return x.args[0]
         if name == "log" and _is_scaled(x) and sign(x.data[1]) > 0:
@@ -306,6 +312,15 @@ class Graph:
 
 def _is_scaled(node: Node) -> bool:
     return node.op == "sum" and len(node.args) == 1 and is_zero(node.data[0])
+
+
+def _is_probability(node: Node) -> bool:
+    """Whether it is made of links, so that the logarithms of its factors cannot cancel."""
+    if node.op == "product" or (
+        node.op == "power" and not may_be_zero(node.data[0]) and sign(node.data[0]) > 0
+    ):
+        return all(map(_is_probability, node.args))
+    return node.op in ("expit", "Phi")
 
 
 def unscaled(node: Node) -> Node:

@@ -14,7 +14,7 @@ from math import inf
 from marginalize.errors import AccuracyError, DivergentError
 from marginalize.precise import asymptotics
 from marginalize.precise.bounds import Bounds, interval
-from marginalize.precise.cells import Cell, Cutter
+from marginalize.precise.cells import Cell, Cutter, Ranges
 from marginalize.precise.constants import MINUS_ONE, ONE, Number, midpoint
 from marginalize.precise.effort import Effort
 from marginalize.precise.enclosures import constant, log_sum
@@ -27,6 +27,8 @@ from marginalize.precise.roots import Range
 _FAR = 2**20
 _FARTHEST = 10**290
 _DEPTHS = (0.0, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**36)  # how far x may run
+_SHARES = Fraction(6181, 10007), Fraction(131, 1009)
+_SLOPES = [Fraction(side * n, 1009) for n in (1013, 641, 1597) for side in (1, -1)]
 _LEAD, _LOG_LEAD = 4, 1.38  # series are valid from x = 1 on, so they start this factor early
 
 
@@ -108,15 +110,23 @@ def _divide(axis: int, span: Range) -> tuple[Fraction, Fraction, list[End]]:
 
 def require_existence(graph: Graph, cell: Cell, names: Sequence[str], effort: Effort) -> None:
     """Raise `DivergentError` if the integral along some line diverges; it then does along lines nearby."""
-    for axis, share in itertools.product(cell.ranges, (Fraction(6181, 10007), Fraction(131, 1009))):
-        others = {i: span.inside(share) for i, span in cell.ranges.items() if i != axis}
+    for axis, others in _lines(graph, cell.ranges):
         for part in Cutter(graph, effort).cells(
             graph.substitute(cell.integrand, others), {axis: cell.ranges[axis]}
         ):
             for end in _divide(axis, part.ranges[axis])[2]:
                 end.require_integrable(graph, part.integrand, names[axis])
-        if not others:
-            return
+
+
+def _lines(graph: Graph, ranges: Ranges) -> Iterator[tuple[int, dict[int, Value]]]:
+    """Unremarkable lines, each as an axis and the other variables on it: along the axes, then slanting."""
+    for share in _SHARES if len(ranges) > 1 else _SHARES[:1]:
+        for axis in ranges:
+            yield axis, {i: span.inside(share) for i, span in ranges.items() if i != axis}
+    whole_lines = [axis for axis, span in ranges.items() if span == Range(None, None)]
+    for (axis, other), slope in itertools.product(itertools.combinations(whole_lines, 2), _SLOPES):
+        fixed: dict[int, Value] = {i: span.inside() for i, span in ranges.items() if i != axis}
+        yield axis, fixed | {other: graph.combine([(slope, graph.variable(axis)), (ONE, fixed[other])])}
 
 
 class Layout:
@@ -162,6 +172,8 @@ class Layout:
         kept = [factor for factor in product.args if factor.op == "exp" or sizes[factor] == inf]
         rest = sum(sizes[factor] for factor in product.args if factor not in kept)
         scale = 0.0 if product is function else constant(function.data[1]).ceiling
+        if len(kept) == 1 and _is_bell(kept[0], edge):
+            return scale + rest + sizes[kept[0]]
         return scale + rest + self._series_tail(end, self.graph.product(*kept), 0.0)
 
     def tail(self, end: End, depth: float) -> float:
@@ -204,6 +216,20 @@ class Layout:
             )
         inner = [cut for cut in (-self.reach[axis], 0.0, self.reach[axis]) if low < cut < high]
         return [_light(low), *inner, _light(high)]
+
+
+def _is_bell(node: Node, edge: float) -> bool:
+    """Whether it is exp(c - k (t + s)**2), and falls at a rate above 1 from |t| = edge on.
+
+    Its tail is then below its value at the edge.
+    """
+    if node.op != "exp" or (exponent := node.args[0]).op != "sum" or len(exponent.args) > 1:
+        return False
+    if (square := exponent.args[0]).op != "power" or square.data[0] != 2 or square.args[0].op != "affine":
+        return False
+    k, (offset, slope) = constant(exponent.data[1]), map(constant, square.args[0].data)
+    is_near = offset.ceiling < slope.floor + math.log(edge / 2)
+    return k.sign < 0 and is_near and k.floor + 2 * slope.floor + math.log(edge) > 1
 
 
 def _light(x: Fraction) -> float | Fraction:

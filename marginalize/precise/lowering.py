@@ -32,8 +32,19 @@ def _extreme(direction: Fraction, g: Graph, best: Value, *others: Value) -> Valu
 
 
 def _asin(g: Graph, x: Value) -> Value:
-    cosine = g.power(g.subtract(ONE, g.power(x, TWO)), HALF)
+    if isinstance(x, Node) and x.op == "power" and x.data[0] == HALF:
+        square = added(g, ONE, _negative(g, x.args[0]))
+    else:
+        square = g.product(added(g, ONE, _negative(g, x)), added(g, ONE, x))
+    cosine = g.power(square, HALF)
     return g.scale(TWO, g.function("atan", _quotient(g, x, g.add(ONE, cosine))))
+
+
+def _log1p(g: Graph, x: Value) -> Value:
+    """Where x tends to -1 in a tail, only the rewritten sum can be told from zero there."""
+    whole = added(g, ONE, x)
+    is_rewritten = isinstance(x, Node) and whole is not g.add(ONE, x)
+    return g.function("log", whole) if is_rewritten else g.function("log1p", x)
 
 
 def _asinh(g: Graph, x: Value) -> Value:
@@ -65,6 +76,7 @@ def _erfc(g: Graph, x: Value) -> Value:
 # For any argument.
 _ALWAYS: dict[str, Lowering] = {
     "phi": _density,
+    "log1p": _log1p,
     "Abs": lambda g, x: g.select(x, _negative(g, x), ZERO, x) if isinstance(x, Node) else g.numbers.size(x),
     "sign": lambda g, x: g.select(x, MINUS_ONE, ZERO, ONE),
     "Heaviside": lambda g, x, at: g.select(x, ZERO, at, ONE),
@@ -83,7 +95,7 @@ _VARYING: dict[str, Lowering] = {
     "cosh": lambda g, x: g.combine([(HALF, g.function("exp", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
     "tanh": lambda g, x: g.combine([(TWO, g.function("expit", g.scale(TWO, x))), (ONE, MINUS_ONE)]),
     "asinh": _asinh,
-    "atanh": lambda g, x: g.combine([(k / 2, g.function("log1p", g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
+    "atanh": lambda g, x: g.combine([(k / 2, _log1p(g, g.scale(k, x))) for k in (ONE, MINUS_ONE)]),
     "erf": lambda g, x: g.subtract(ONE, _erfc(g, x)),
     "erfc": _erfc,
     "Phi2": externals.bivariate_cdf,
@@ -98,7 +110,7 @@ _VARYING: dict[str, Lowering] = {
         g, _factorial(g, n), g.product(_factorial(g, k), _factorial(g, g.subtract(n, k)))
     ),
 }
-_DIRECT = ("exp", "expm1", "log", "log1p", "expit", "Phi", "atan", "acot", "sin", "cos")
+_DIRECT = ("exp", "expm1", "log", "expit", "Phi", "atan", "acot", "sin", "cos")
 
 
 def applied(g: Graph, name: str, *args: Value) -> Value:
@@ -112,11 +124,18 @@ def applied(g: Graph, name: str, *args: Value) -> Value:
 
 
 def added(g: Graph, *terms: Value) -> Value:
-    """The sum, with 1 - (1 + y)**p and its kin, the chance of a positive count, as -expm1(p log1p(y))."""
+    """The sum, with the complement of a probability in a form that does not cancel.
+
+    1 - (1 + y)**p and its kin, such as the chance of a positive count, become -expm1(p log1p(y)).
+    """
     node = g.add(*terms)
     if not isinstance(node, Node) or node.op != "sum" or len(node.args) > 1 or is_zero(node.data[0]):
         return node
     (offset, k), (term,) = node.data, node.args
+    if term.op in ("expit", "Phi") and is_zero(g.numbers.add(offset, k)):
+        return g.scale(offset, g.function(term.op, _negative(g, term.args[0])))
+    if term.op == "expm1" and is_zero(g.numbers.add(offset, -k)):
+        return g.scale(k, g.function("exp", term.args[0]))
     if term.op in ("power", "product", "exp") and (form := _about_limit(g, term)):
         limit, logarithm = form
         if may_be_zero(g.numbers.add(offset, g.numbers.times(k, limit))):
@@ -126,7 +145,7 @@ def added(g: Graph, *terms: Value) -> Value:
 
 def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
     """A positive function as limit * exp(something that does not cancel as it tends to 0)."""
-    if node.op in ("exp", "expit"):
+    if node.op in ("exp", "expit", "Phi"):
         return ONE, g.function("log", node)
     if node.op == "sum":
         offset = node.data[0]
@@ -150,16 +169,12 @@ def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
 
 
 def careful_log(g: Graph, x: Value) -> Value:
-    """The logarithm of a probability by way of its complement where that is small. This adds a kink."""
+    """log(1 - exp(y)) by way of log1p where exp(y) is small. This adds a kink."""
     plain = g.function("log", x)
     if not isinstance(x, Node) or not x.is_univariate:
         return plain
     node = unscaled(x)
-    if x.op == "Phi":
-        guard: Value = x.args[0]
-        rest = g.function("Phi", _negative(g, x.args[0]))
-    elif node.op == "expm1" and node is not x and x.data[1] == -1:
-        guard, rest = g.subtract(MINUS_ONE, node.args[0]), g.function("exp", node.args[0])
-    else:
+    if node.op != "expm1" or node is x or x.data[1] != -1:
         return plain
+    guard, rest = g.subtract(MINUS_ONE, node.args[0]), g.function("exp", node.args[0])
     return g.select(guard, plain, plain, g.function("log1p", _negative(g, rest)))

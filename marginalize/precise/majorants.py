@@ -94,8 +94,10 @@ class Majorant:
             if self.graph.subtract(*values) is x and all(map(self._is_positive, branches)):  # a minimum
                 return [min(branches, key=lambda branch: Bounds(branch).real(self.region)[-1].ceiling)]
             return list(branches)
-        if node.op == "softplus":
+        if node.op in ("softplus", "hazard"):
             return [ONE, x]
+        if node.op == "log_Phi":
+            return [Fraction(3), self.graph.power(x, TWO)]
         if node.op == "expm1":
             return [ONE, self.graph.function("exp", x)]
         if node.op == "log_factorial" and self._is_positive(x):
@@ -127,8 +129,8 @@ class Majorant:
         if node.axes.bit_count() < 2:
             return [graph.function("log1p" if only_above and node.axes else "log", self._absolute(node))]
         x = node.args[0]
-        if node.op in ("exp", "expit", "softplus", "acot", "Phi"):
-            return [Fraction(3), graph.power(x, TWO) if node.op == "Phi" else x]
+        if node.op in ("exp", "expit", "softplus", "acot", "Phi", "hazard"):
+            return [Fraction(3), graph.power(x, TWO) if node.op in ("Phi", "hazard") else x]
         if node.op == "power":
             return [
                 graph.scale(node.data[0], part)

@@ -3,7 +3,15 @@
 from dataclasses import dataclass
 
 import mpmath
-from mpmath.libmp import to_str
+from mpmath.libmp import dps_to_prec, mpf_pos, to_str
+
+
+def decimal(value: mpmath.mpf, digits: int) -> str:
+    """So many significant digits. Spare bits go first, as Python refuses to print very long integers."""
+    if not value:
+        return "0"
+    short = mpf_pos(value._mpf_, dps_to_prec(digits) + 64, "n")
+    return str(to_str(short, digits, strip_zeros=False, min_fixed=-7)).replace(".e", "e").removesuffix(".")
 
 
 @dataclass(frozen=True)
@@ -21,13 +29,7 @@ class Reference:
     certified: bool = False
 
     def __str__(self) -> str:
-        if not self.value:
-            return "0"
-        return (
-            to_str(self.value._mpf_, self.digits, strip_zeros=False, min_fixed=-7)
-            .replace(".e", "e")
-            .removesuffix(".")
-        )
+        return decimal(self.value, self.digits)
 
     __repr__ = __str__
 

@@ -26,7 +26,7 @@ from marginalize.precise.enclosures import Enclosure, constant, exp_above, meet,
 from marginalize.precise.graph import Graph, Node, Value, ordered, unscaled
 from marginalize.precise.patches import halves
 
-_POSITIVE = ("exp", "expit", "Phi", "acot", "softplus")
+_NEVER_ZERO = ("exp", "expit", "Phi", "log_Phi", "hazard", "acot", "softplus")
 _SAME_ZEROS = ("expm1", "log1p", "atan")
 # An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
 _OSCILLATION_REACH = 48.0
@@ -84,7 +84,7 @@ def factors(graph: Graph, guard: Value) -> Iterator[Node]:
             yield node
             return
     elif node.op not in ("product", "power", *_SAME_ZEROS):
-        if node.op not in _POSITIVE:
+        if node.op not in _NEVER_ZERO:
             yield node
         return
     for part in parts:

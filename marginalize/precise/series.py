@@ -1,8 +1,9 @@
-"""exp, log, acot and Phi of arrays of fixed-point numbers: a table look-up, then a short series.
+"""Functions of arrays of fixed-point numbers, mostly by a table look-up and then a short series.
 
 An integer n stands for n * 2**-point. Each result is within 2**ERROR_BITS such units.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -168,3 +169,76 @@ def normal_cdf(x: Any, point: int, magnitude: int) -> tuple[Any, int] | None:
     rows = [[c >> (top - e) for c in row] for e, row in expansions]
     columns = [np.array(column, object)[which.reshape(x.shape)] for column in zip_longest(*rows, fillvalue=0)]
     return _horner(columns, x - (index << (point - shrink)), point, shrink), top
+
+
+def hazard(y: Any, point: int) -> Any:
+    """phi(y)/Phi(-y) for y >= 0."""
+    # About here the two methods take equally long.
+    is_far, values = y > (math.isqrt(point // 3) << point), np.empty(y.shape, object)
+    for chosen, method in ((is_far, _far_hazard), (~is_far, _near_hazard)):
+        if chosen.any():
+            values[chosen] = method(y[chosen], point)
+    return values
+
+
+def _far_hazard(y: Any, point: int) -> Any:
+    """Laplace's y + 1/(y + 2/(y + ...)), which lies between any two successive convergents.
+
+    Those differ by n!/(B_(n-1) B_n), where B_n = y B_(n-1) + n B_(n-2) grows with y. Each level adds one
+    rounding, and passes on no more than the relative error that it was given.
+    """
+    least = float(min(y.min() >> (point - 8), 1 << 200)) / 256
+    depth, ratio, log_gap = 1, least, -math.log2(least)
+    while log_gap > -point:
+        depth += 1
+        before, ratio = ratio, least + depth / ratio
+        log_gap += math.log2(depth / before / ratio)
+    value, unit = y, native(1, point) << 2 * point
+    for n in range(depth, 0, -1):
+        value = y + n * unit // value
+    return value
+
+
+def _near_hazard(y: Any, point: int) -> Any:
+    """1/(sqrt(pi/2) exp(y**2/2) - y - y**3/3 - y**5/(3 5) - ...), with more bits for what cancels."""
+    most = (int(y.max() >> (point - 8)) + 1) / 256
+    twos = int(0.73 * most * most) + 1  # exp(y**2/2) < 2**twos
+    wide = point_for(point + twos + 16)
+    y = y * native(1 << (wide - point), wide)
+    square, count, log_term = y * y >> wide, 0, math.log2(most)
+    while log_term > -point - 16 or count < most * most:  # from there on the terms halve
+        count += 1
+        log_term += math.log2(most * most / (2 * count + 1))
+    rest = one = native(1, wide) << wide
+    for n in range(count, 0, -1):
+        rest = one + (rest * square >> wide) // (2 * n + 1)
+    root = native(libmp.isqrt(pi_fixed(wide) << (wide - 1)), wide)
+    growth = exp((square >> 1) - (native(ln2_fixed(wide + 16), wide) * twos >> 16), wide)
+    return (one << point) // ((root * growth >> (wide - twos)) - (rest * y >> wide))
+
+
+@lru_cache(maxsize=32)
+def _stirling(point: int) -> tuple[int, list[Any]]:
+    """A k, and the coefficients of Stirling's series in 1/x**2 for x >= 2**k, as `_horner` takes them."""
+    k, found = (point // 8).bit_length(), []
+    for n in itertools.count(1):
+        numerator, denominator = libmp.bernfrac(2 * n)
+        c = (int(numerator) << point >> 2 * k * (n - 1)) // (int(denominator) * 2 * n * (2 * n - 1))
+        found.append(native(c, point))
+        if abs(c) < 4:  # the error is below the first term left out
+            break
+    return k, found
+
+
+def log_factorial(x: Any, point: int) -> Any:
+    """log Gamma(1 + x) for x > -1/2, by Stirling's series at x + n. The error grows like 1 + x + n."""
+    k, coefficients = _stirling(point)
+    one = native(1, point) << point
+    rising, y = one, x + one
+    for _ in range((1 << k) - int(y.min() >> point)):
+        rising, y = rising * y >> point, y + one
+    inverse = (one << point) // y
+    rest = _horner(coefficients, inverse * inverse >> point, point, 2 * k) * inverse >> point
+    constant = log(np.array([native(2 * pi_fixed(point), point)], object), -point, point)[0] >> 1
+    value = ((y - (one >> 1)) * log(y, -point, point) >> point) - y + constant + rest
+    return value if rising is one else value - log(rising, -point, point)

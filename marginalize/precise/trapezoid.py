@@ -32,7 +32,8 @@ _STRIPS = (3.0, 2.4, 1.55, 0.98, 0.6)
 _EDGE, _TALLEST = 1.5, 0.65
 _MOST_LOST = 20.0  # a natural logarithm: the precision that one block may lose
 # Measured: up to these many nodes on an axis, for each factor e of accuracy, Gauss rules are the slower.
-_MOST_NODES = {1: 14.0, 2: 4.0, 3: 2.0}
+_MOST_NODES = {1: 14.0, 2: 4.0, 3: 2.5}
+_GAUSS_NODES = 2.5  # about as many as they take themselves
 _MOST_PIECES = 16  # for each axis
 
 
@@ -58,7 +59,9 @@ def by_trapezoid(patch: Patch, cubature: Cubature, reaches: Mapping[int, float])
     ]
     if not all(low < high for sides in thirds for low, high in sides):
         return None
-    most = _MOST_NODES[len(centre)] * depth
+    # The dearer the functions, the more it is the count of nodes that decides.
+    dearness = patch.bounds.operations(cubature.bits) / len(patch.bounds.nodes)
+    most = max(_MOST_NODES[len(centre)] / dearness, _GAUSS_NODES) * depth
     heights = [_heights(patch, axis, _TALLEST * reaches[axis]) for axis in patch.axes]
     if any(r * depth / (2 * math.pi * options[0]) > most for r, options in zip(reach, heights, strict=True)):
         return None

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 from marginalize.precise import gauss
 from marginalize.precise.asymptotics import Expansion
+from marginalize.precise.ball_functions import FUNCTIONS
 from marginalize.precise.balls import Ball, Imprecise
-from marginalize.precise.blocks import Constants, Values
+from marginalize.precise.blocks import Constants, EvenPanel, Values
 from marginalize.precise.bounds import Bounds, interval
 from marginalize.precise.enclosures import Singular
 from marginalize.precise.graph import Graph, Node
@@ -40,12 +41,23 @@ def atan(z):
     return mp.atan(z) if abs(z) < 1 else mp.sign(z.real) * mp.pi / 2 - mp.atan(1 / z)
 
 
+def cdf(z):
+    return mp.erfc(-z / mp.sqrt(2)) / 2
+
+
+def log_cdf(z):
+    """Continued from the real line."""
+    return mp.log1p(-cdf(-z)) if z.real > 0 else mp.log(cdf(z) * mp.exp(z * z / 2)) - z * z / 2
+
+
 TRUE = {
     "exp": exp,
     "expm1": wave(mp.expm1),
     "expit": lambda z: 1 / (1 + exp(-z)),
     "softplus": lambda z: z + mp.log1p(exp(-z)) if z.real > 0 else mp.log1p(exp(z)),
-    "Phi": wave(lambda z: mp.erfc(-z / mp.sqrt(2)) / 2),
+    "Phi": wave(cdf),
+    "log_Phi": wave(log_cdf),
+    "hazard": wave(lambda z: mp.npdf(z) / cdf(z)),
     "atan": atan,
     "acot": lambda z: mp.pi / 2 - atan(z),
     "sin": wave(mp.sin),
@@ -172,6 +184,44 @@ def test_a_block_holds_the_true_values(tree, centre, bits, size):
         assert (
             abs(mp.ldexp(int(m), got.e) - value) <= mp.ldexp(int(got.r), got.e) + abs(value) / 10**70 + 1e-80
         )
+
+
+@pytest.mark.parametrize("bits", [30, 110, 250, 700])
+@pytest.mark.parametrize(
+    ("name", "low", "high"),
+    [
+        *((name, *span) for name in ("Phi", "log_Phi", "hazard") for span in [(-30, -2), (-7, 7), (3, 18)]),
+        *(("log_factorial", *span) for span in [(-0.49, 3), (5, 200), (1e5, 1e9)]),
+    ],
+)
+def test_the_long_series_keep_their_bits(name, low, high, bits):
+    points = [int(x * 2**60) for x in np.linspace(low, high, 23)]
+    got = FUNCTIONS[name](Ball(np.array(points, object), -60, 0, max(map(abs, points))), bits)
+    function = TRUE.get(name, lambda z: mp.loggamma(1 + z))
+    with mp.workprec(bits + 60):
+        for m, point in zip(got.items(), points, strict=True):
+            assert abs(mp.ldexp(function(mp.ldexp(point, -60)), -got.e) - int(m)) <= int(got.r)
+    assert got.magnitude - got.error_magnitude > bits - 12
+
+
+@seeded
+@given(
+    trees, numbers, numbers, st.sampled_from([40, 130]), st.sampled_from([Fraction(1, 7), Fraction(1, 90)])
+)
+def test_recurrences_hold_the_sum_over_even_nodes(tree, start, shift, bits, step):
+    g = Graph(300)
+    bell = g.function("exp", g.scale(Fraction(-3, 7), g.power(g.add(g.variable(0), shift), Fraction(2))))
+    node = g.node(g.product(build(g, tree, g.variable(0)), bell))
+    panel = EvenPanel([0], ((start, start + 12 * step),), [step])
+    nodes = [(k + Fraction(1, 2)) * step for k in range(*panel.spans[0])]
+    try:
+        expected = number(step) * mp.fsum(true(node, number(x)) for x in nodes)
+        got = panel.integral(node, Constants(g.numbers), {}, bits, singly=False)
+    except (Imprecise, TooLarge, ZeroDivisionError):
+        return
+    assert len(nodes) == 12
+    assert start <= nodes[0] < start + step
+    assert abs(number(got) - expected) <= mp.ldexp(int(got.r), got.e) + abs(expected) / 10**70 + 1e-80
 
 
 @pytest.mark.parametrize(("n", "bits"), [(2, 128), (14, 128), (88, 256), (30, 1024)])
