@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import sympy
 
-from marginalize import precise
+from marginalize import precise, rules
 from marginalize.derivation.points import Point, by_name, describe, require_names
 from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError, unknown
 from marginalize.precise import Formula, Reference, Statement
@@ -170,6 +170,10 @@ def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> R
     fails only for a term that vanishes there. Deriving again with the numbers in place settles each.
     """
     require_names(point, derivation.inputs)
+    zeros = frozenset(name for name, value in point.items() if value == 0) if certify else None
+    if zeros and not derivation.is_closed_form and derivation.at_zero(zeros).is_closed_form:
+        # Symmetry often makes such a value exactly zero, which a proof would spend all its effort on.
+        derivation = derivation.at_zero(zeros)
     try:
         return _value(derivation, point, digits, certify)
     except (UndefinedError, AccuracyError, DivergentError) as error:
@@ -177,13 +181,13 @@ def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> R
     try:
         special = _specialise(derivation, point)
         was_integrated = not (isinstance(trouble, UndefinedError) or _failed(derivation, "conditions", point))
-        if was_integrated and 0 < _work(derivation) <= _work(special):
-            raise trouble
         try:
+            if was_integrated and 0 < _work(derivation) <= _work(special):
+                raise trouble
             return _value(special, {}, digits, certify)
         except (UndefinedError, AccuracyError) as error:
-            # A formula can also cancel beyond any precision where the integral is harmless.
-            if isinstance(error, AccuracyError) and not special.is_closed_form:
+            # What the rules closed can cancel beyond any precision where the whole integral is harmless.
+            if isinstance(error, AccuracyError) and not (special.is_closed_form or _was_lowered(special)):
                 raise
             return _integrate(special, {}, digits, certify)
     except (ModelError, AccuracyError, DivergentError) as error:
@@ -193,6 +197,10 @@ def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> R
 
 def _work(derivation: Derivation) -> int:
     return sum(len(node.effects) for node in derivation.result.atoms(Expectation))
+
+
+def _was_lowered(derivation: Derivation) -> bool:
+    return rules.dimension(derivation.result) < rules.dimension(derivation.unsolved.result) <= 2
 
 
 def _integrate(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:

@@ -6,6 +6,7 @@ import sympy
 from sympy import Eq, Expr, Ne, Or, Symbol
 
 from marginalize.errors import UndefinedError
+from marginalize.rules.algebraic import size
 from marginalize.rules.gaussian import vanishing_part
 from marginalize.rules.kinks import spread_of
 from marginalize.rules.rule import open_nodes
@@ -15,6 +16,8 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.kinks import between_jumps, boundaries, gap
 from marginalize.symbolic.laws import Elliptical, Law
+
+_MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
 
 
 def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator[Condition]:
@@ -52,6 +55,8 @@ def _centres(law: Law) -> dict[str, Expr]:
 def _joins_smoothly(expr: Expr, decider: Expr, kinks: list[Expr], by: Symbol) -> bool:
     """Whether the slopes on both sides agree at the kink, as for Max(0, x)**2."""
     if any(isinstance(kink, Eq | Ne) for kink in kinks) or not (form := linear(decider, [by])):
+        return False
+    if size(expr) > _MAX_COMPARED:
         return False
     try:
         root = {by.name: -form.intercept / form.slope}

@@ -65,10 +65,17 @@ def cases(node: Expectation) -> Rewrite | None:
     decider, above, below = split_at(kink, node.integrand)
     if not depends(decider, node.effects):
         return None
+    if len(node.effects) > 1 and any(_may_be_complex(side, node.effects) for side in (above, below)):
+        return None  # a side that stayed open would be integrated also where it does not apply
     # The steps that follow state that the boundary has no mass, unless they cancel; then this must.
     conditions = (continuous,) if (continuous := is_continuous(decider, node)) else ()
     value = over(Heaviside(decider) * above, node.laws) + over(Heaviside(-decider) * below, node.laws)
     return Rewrite(value, "splitting at the kink", conditions)
+
+
+def _may_be_complex(expr: Expr, effects: Effects) -> bool:
+    roots = (part for part in expr.atoms(sympy.Pow, log) if not (part.is_Pow and part.exp.is_Integer))
+    return any(depends(part.args[0], effects) and not part.args[0].is_nonnegative for part in roots)
 
 
 @rule("threshold")

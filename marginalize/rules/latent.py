@@ -5,10 +5,10 @@ from sympy import Abs, Dummy, Expr, Heaviside, Mul, S, atan, exp, gamma, log
 
 from marginalize.rules.canonical import softplus_argument
 from marginalize.rules.gaussian import varies
+from marginalize.rules.logistic import MAX_ORDER
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import standard_law
 from marginalize.rules.terms import (
-    MAX_DEGREE,
     depends,
     is_zero,
     linear,
@@ -25,7 +25,7 @@ from marginalize.symbolic.laws import Bridge, Cauchy, Logistic, Normal
 def latent_variable(node: Expectation) -> Rewrite | None:
     """If the inverse link is the distribution function of e, the mean is that of e - b."""
     link, count = whole_power(node.integrand)
-    if not isinstance(link, expit | atan | Heaviside) or count > MAX_DEGREE or not standard_law(node):
+    if not isinstance(link, expit | atan | Heaviside) or count > MAX_ORDER or not standard_law(node):
         return None
     if not (form := linear(link.args[0], node.effects)):
         return None

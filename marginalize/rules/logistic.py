@@ -29,7 +29,7 @@ from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
 from marginalize.symbolic.laws import Normal
 
-_MAX_ORDER = 12  # of the rational function; higher ones have no closed form worth reading
+MAX_ORDER = 12  # of the rational function; higher ones have no closed form worth reading
 
 
 def _rising(expr: Expr, effects: Effects) -> Expr:
@@ -65,7 +65,7 @@ def _lowered(product: Expr, effects: Effects) -> Expr | None:
                 gap, high, low = (-gap, q, p) if gap.could_extract_minus_sign() else (gap, p, q)
                 return product / (p * q) * (exponential(gap) * low - high) / (exponential(gap) - 1)
         steps = growth.slope / a.slope if growth else S.Zero
-        if steps.is_Integer and 0 < abs(steps) <= _MAX_ORDER:
+        if steps.is_Integer and 0 < abs(steps) <= MAX_ORDER:
             x = p.args[0]
             # exp(x) (1 - p) = p, read in the direction that shrinks the exponential.
             return product / p * (1 - exp(-x) * p if steps > 0 else exp(x) * (1 - p))
@@ -74,10 +74,10 @@ def _lowered(product: Expr, effects: Effects) -> Expr | None:
 
 def in_partial_fractions(expr: Expr, effects: Effects) -> Terms | None:
     """The expression with each product holding at most one rising expit, and no exponential beside it."""
-    if _order(expr) > _MAX_ORDER:
+    if _order(expr) > MAX_ORDER:
         return None
     terms = expand_terms(bottom_up(expr, effects, _rising), effects, fully=True)
-    for _ in range(4 * _MAX_ORDER):
+    for _ in range(4 * MAX_ORDER):
         if terms is None:
             return None
         lowered = {product: new for product in terms if (new := _lowered(product, effects)) is not None}
@@ -116,7 +116,7 @@ def _whole_number(numerator: Expr, denominator: Expr) -> Expr | None:
         return None
     quotient = numerator / denominator
     quotient = sympy.cancel(quotient) if quotient.has(Add) and numerator.free_symbols else quotient
-    return quotient if quotient.is_Integer and abs(quotient) <= _MAX_ORDER else None
+    return quotient if quotient.is_Integer and abs(quotient) <= MAX_ORDER else None
 
 
 @rule("reflection")
@@ -141,7 +141,7 @@ def reflect(node: Expectation) -> Rewrite | None:
     arguments = (linear(f.args[0], [effect]) for f in node.integrand.atoms(sympy.Function) if f.has(effect))
     if not links and not all(a is None or a.at([centre]) == 0 for a in arguments):
         return None
-    if not surely_exists(node):
+    if count_terms(node.integrand) > (MAX_TERMS if links else 2 * MAX_ORDER) or not surely_exists(node):
         return None
     mirror = substitute(node.integrand, {effect.name: -effect - 2 * form.intercept / form.slope})
     average = (node.integrand + mirror * exponential(-n * form.at([effect]))) / 2

@@ -13,6 +13,7 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, phi
 from marginalize.symbolic.laws import Beta, Gamma, LogGamma, Normal
+from marginalize.symbolic.laws.base import MAX_LOGARITHMS
 
 
 def _without(product: Expr, factor: Expr) -> Expr:
@@ -128,7 +129,8 @@ def absolute_power(node: Expectation) -> Rewrite | None:
             logarithms += [found] * count
         else:
             weight, r = weight * found[0], r + found[1]
-    if (isinstance(law, Normal) and not logarithms) or not (moment := law.absolute_moment(p)):
+    least = int(isinstance(law, Normal))  # without a logarithm, `normal_power` takes any mean
+    if not least <= len(logarithms) <= MAX_LOGARITHMS or not (moment := law.absolute_moment(p)):
         return None
     value = moment[0]
     for coefficient, order in logarithms:

@@ -2,6 +2,7 @@
 
 from sympy import Expr, Mul, hyper
 
+from marginalize.rules.algebraic import size
 from marginalize.rules.growth import growth, surely_exists
 from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
 from marginalize.rules.search import Search
@@ -12,6 +13,8 @@ from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.laws.base import Growth
+
+_WORTH_TIDYING = 200  # operations; each try at a longer formula takes most of a second
 
 
 def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
@@ -74,7 +77,8 @@ def one_law_first(node: Expectation, search: Search) -> Rewrite | None:
         names = ", ".join(effect.name for effect in inner.effects)
         if open_nodes(outcome.value):
             continue
-        if _keeps_existence(node, value := tidy(outcome.value), held):
+        value = search.tidier.tidy(outcome.value) if size(outcome.value) <= _WORTH_TIDYING else outcome.value
+        if _keeps_existence(node, value, held):
             reason = "; ".join([f"averaging over {names} first", *outcome.reasons])
             return Rewrite(Expectation(value, *others), reason, outcome.conditions)
     return None

@@ -7,7 +7,7 @@ from sympy import Expr, Heaviside, Mul, S, asin, pi, sqrt
 
 from marginalize.rules.gaussian import normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
-from marginalize.rules.terms import bilinear, depends, is_zero, linear, whole_power
+from marginalize.rules.terms import MAX_TERMS, bilinear, count_terms, depends, is_zero, linear, whole_power
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi, Phi2
@@ -55,11 +55,11 @@ def _bivariate(means: list[Expr], cov: Matrix) -> Expr:
     """Phi2, or the shorter form with Owen's T where the limits are equal, opposite or zero."""
     (first, between), (_, second) = cov
     h, k = means[0] / sqrt(first), means[1] / sqrt(second)
-    determinant = sympy.expand(first * second - between**2) if 0 in (h, k) else None
-    if h == k == 0 or is_zero(first * second - between**2):
+    determinant = first * second - between**2
+    if h == k == 0 or is_zero(determinant):
         return Phi2(h, k, _correlation(cov, 0, 1))
-    if determinant is not None:
-        return Phi(h + k) / 2 + OwenT(h + k, between / sqrt(determinant))
+    if 0 in (h, k) and count_terms(determinant) <= MAX_TERMS:
+        return Phi(h + k) / 2 + OwenT(h + k, between / sqrt(sympy.expand(determinant)))
     if first == second and is_zero(means[0] - means[1]):
         return Phi(h) - 2 * OwenT(h, sqrt(first - between) / sqrt(first + between))
     if first == second and is_zero(means[0] + means[1]):

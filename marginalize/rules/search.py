@@ -5,10 +5,11 @@ from typing import TypeVar
 
 from sympy import Expr, S
 
-from marginalize.errors import UndefinedError
+from marginalize.errors import ModelError, UndefinedError
 from marginalize.rules.algebraic import size
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
+from marginalize.rules.tidy import Tidier
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 
@@ -40,13 +41,14 @@ class Search:
         self._outcomes: dict[Expectation, Outcome] = {}
         self._path: list[Expectation] = []
         self._visits = 0
+        self.tidier = Tidier()  # for the results that rules work on further
 
     def rank(self, name: str) -> int:
         rules = (*self.own, *self.catalogue.always, *self.catalogue.first, *self.catalogue.each)
         return next((i for i, rule in enumerate(rules) if rule.name == name), len(rules))
 
     def start(self, node: Expectation) -> Outcome:
-        self._visits = 0
+        self._visits, self.tidier = 0, Tidier()
         return self.outcome(node)
 
     def outcome(self, node: Expr) -> Outcome:
@@ -93,6 +95,11 @@ class Search:
             return rule.apply(node, self) if rule.probes else rule.apply(node)
         except UndefinedError:
             # The rule's formula has no value for these numbers, so it does not apply.
+            return None
+        except ModelError:
+            # Nor does one whose constants are too large to write out, where quadrature can do without it.
+            if rule in self.own or rule in self.catalogue.always:
+                raise
             return None
 
     def _follow(

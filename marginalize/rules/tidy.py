@@ -21,10 +21,12 @@ Sums = dict[tuple[Expr, Expr], Expr]  # (exponent, product of other functions) t
 
 
 def tidy(expr: Expr) -> Expr:
-    return _Tidier().tidy(expr)
+    return Tidier().tidy(expr)
 
 
-class _Tidier:
+class Tidier:
+    """Tidies any number of expressions within one allowance of effort."""
+
     def __init__(self) -> None:
         self._algebra = Algebra()
         self._done: dict[Expr, Expr] = {}

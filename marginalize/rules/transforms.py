@@ -22,6 +22,7 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import phi
 from marginalize.symbolic.laws import Law, Normal
+from marginalize.symbolic.laws.base import MAX_LOGARITHMS
 
 
 def _central_moments(law: Normal) -> Callable[[tuple[int, ...]], Expr]:
@@ -164,6 +165,10 @@ def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr
     if not logs:
         return law.transform(order, rate)
     p = Dummy("log order", real=True)
-    if not (found := law.transform(p, rate)) or found[0].has(sympy.besselk, sympy.hyper):
+    if (
+        logs > MAX_LOGARITHMS
+        or not (found := law.transform(p, rate))
+        or found[0].has(sympy.besselk, sympy.hyper)
+    ):
         return None
     return substitute(found[0].diff(p, logs), {p.name: order}), substitute(found[1], {p.name: order})

@@ -212,6 +212,31 @@ def test_a_formula_that_cancels_beyond_any_precision_gives_way_to_the_integral()
     assert float(result.reference({"a": 2, "s": 1e-7})) == pytest.approx(special.ndtr(2), rel=1e-13)
 
 
+def test_a_partial_closed_form_that_defeats_quadrature_gives_way_to_the_whole():
+    result = mg.expect("erf(w/2 - b)", mg.StudentT("b", df=20), mg.Gamma("w", shape=2, scale="k/4"))
+    points, weights = special.roots_genlaguerre(40, 1)
+    want = stats.t(20).expect(lambda b: weights @ special.erf(points / 8 - b))
+    assert float(result.reference({"k": 1}, digits=8)) == pytest.approx(want, rel=1e-7)
+
+
+def test_a_root_is_not_split_from_its_absolute_value():
+    result = mg.expect("Abs(1 + w)**2.5*Phi(b*w)", mg.Normal("b", sd=1), mg.SkewNormal("w", shape=-1))
+    want = stats.skewnorm(-1).expect(lambda w: abs(1 + w) ** 2.5) / 2
+    assert float(result.reference(digits=8)) == pytest.approx(want, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("b**24", mg.LogGamma("b", shape="k")),
+        ("log(Abs(b))**20", NORMAL),
+        ("expit(b)**30000*expit(-b)**15", mg.Logistic("b")),
+    ],
+)
+def test_a_formula_too_large_to_write_is_not_tried(text, law):
+    assert not mg.expect(text, law).is_closed_form
+
+
 def test_a_special_value_unlocks_a_formula():
     assert mg.expect("expit(a + b)", NORMAL).subs({"a": "s**2"}).expr == 1 - sympy.exp(-(s**2) / 2) / 2
 

@@ -21,6 +21,7 @@ Floats = NDArray[np.float64]
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
 MAX_EFFECTS = 100  # of one model; the reduction is quadratic in their number
+MAX_LOGARITHMS = 6  # each is a derivative of a transform, and their size grows exponentially
 _PEOPLE = ("Cauchy", "Gaussian", "Laplace", "Student")
 
 
@@ -156,8 +157,10 @@ class Law(Basic):
         """E[b**order]."""
         if self.support[0].is_nonnegative:
             return self.transform(S(order), S.Zero)
+        if self.symmetric and (absolute := self.absolute_moment(S(order))):
+            return absolute[0] * (1 - order % 2), absolute[1]
         p = sympy.Dummy(real=True)
-        found = self.transform(p, S.Zero)
+        found = self.transform(p, S.Zero) if order <= MAX_LOGARITHMS else None
         return found and (found[0].diff(p, order).xreplace({p: S.Zero}), S.true)
 
     def absolute_moment(self, r: Expr) -> Formula | None:

@@ -156,9 +156,6 @@ class Uniform(ScalarLaw):
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         return (sinh(p) / p, S.true) if s == 0 else None
 
-    def moment(self, order: int) -> Formula:
-        return S(1 - order % 2) / (order + 1), S.true
-
     def absolute_moment(self, r: Expr) -> Formula:
         return 1 / (r + 1), r > -1
 
