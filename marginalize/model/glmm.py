@@ -38,6 +38,7 @@ from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symb
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import fresh_name, independent_laws
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
+from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.record import Definition, Subject, Target
 
 P = ParamSpec("P")
@@ -162,7 +163,10 @@ class GLMM:
     @cached_property
     def density_requirements(self) -> tuple[Condition, ...]:
         """What the response's density or probability requires."""
-        return undecided([*self.requirements, *for_all(self.family.density_requirements(), self.random)])
+        # One on a continuous effect, such as that abs(c) is not 0, can fail only with probability zero.
+        continuous = effect_names(law for law in self.random if not isinstance(law, Discrete))
+        own = (r for r in self.family.density_requirements() if names_in(r.holds).isdisjoint(continuous))
+        return undecided([*self.requirements, *for_all(own, self.random)])
 
     @cached_property
     def variance_requirements(self) -> tuple[Condition, ...]:

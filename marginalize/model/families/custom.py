@@ -10,7 +10,7 @@ from marginalize.errors import ModelError
 from marginalize.model.families.base import Family
 from marginalize.model.links import MU, REAL, Linked, Range, read_range
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import names_in, substitute
+from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 
@@ -30,7 +30,9 @@ class Custom(Family):
 
     @property
     def title(self) -> Phrase:
-        return Phrase.of("of mean ", self.values[1], " and variance ", self.values[0])
+        # The model may have a name mu of its own, whose value must not take this one's place.
+        variance, mean = (value.xreplace({MU: symbol("`mu")}) for value in self.values[:2])
+        return Phrase.of("of mean ", mean, " and variance ", variance)
 
     def convention(self, mu: Expr) -> str:
         return "Here `mu` is the inverse link of the predictor."
