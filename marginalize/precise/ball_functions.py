@@ -56,7 +56,7 @@ def _left_hazard(x: Ball, bits: int) -> Ball:
 
             def ratio(raw: balls.Raw, _: int) -> balls.Raw:
                 z = ctx.make_mpf(raw)
-                return (special.normal_pdf(ctx, z) / special.normal_cdf(ctx, z))._mpf_  # type: ignore[no-any-return]
+                return (special.normal_pdf(ctx, z) / special.normal_cdf(ctx, z))._mpf_
 
             value = balls.each(ratio, x, bits)
     return widened(value, x.r, x.e, bits)

@@ -61,9 +61,9 @@ class Cutter:
         pending: list[tuple[Value, Ranges, frozenset[Node]]] = [(integrand, ranges, frozenset())]
         while pending:
             integrand, ranges, done = pending.pop()
-            if is_zero(integrand):
-                continue
             root = self.graph.node(integrand)
+            if root.op == "constant" and is_zero(root.data[0]):
+                continue
             for node in _live(root):
                 if node not in done and (guard := guard_of(self.graph, node)) is not None:
                     done |= {node}
@@ -99,7 +99,7 @@ class Cutter:
                 raise AccuracyError(
                     "the integrand has a kink or singular point that cannot be located exactly"
                 )
-            options[axis] = self._pieces(ranges[axis], found, singular=node.op != "select")
+            options[axis] = self.pieces(ranges[axis], found, singular=node.op != "select")
         parts: list[tuple[Value, Ranges]] = []
         unknown: list[Ranges] = []
         for choice in itertools.product(*options.values()):
@@ -128,7 +128,7 @@ class Cutter:
             )
         return root
 
-    def _pieces(self, span: Range, found: list[Zeros], singular: bool) -> list[tuple[Range, bool]]:
+    def pieces(self, span: Range, found: list[Zeros], singular: bool) -> list[tuple[Range, bool]]:
         """The parts of a range between zeros, and whether each is known to hold no more of them."""
         reach = max(each.known[0] for each in found), min(each.known[1] for each in found)
         marks = [(point, singular) for each in found for point in each.points]

@@ -72,12 +72,23 @@ def _log_expit(x: float) -> float:
     return min(x, 0) - math.log1p(math.exp(-abs(x)))
 
 
+def _central_expit(z: Enclosure) -> Enclosure:
+    """2 expit(x + iy) = 1 + (sinh x + i sin y)/(cosh x + cos y), whose real part rises with x."""
+    cosine, (low, high) = math.cos(z.imag), (min(max(x, -40), 40) for x in (z.low, z.high))
+    least = math.sinh(low) / (math.cosh(low) + (1 if low > 0 else cosine))
+    most = math.sinh(high) / (math.cosh(high) + (cosine if high > 0 else 1))
+    imag = math.sin(z.imag) / (math.cosh(max(low, -high, 0)) + cosine)
+    return rectangle((1 + least) / 2 - PAD, (1 + most) / 2 + PAD, imag / 2 + TINY)
+
+
 def expit(z: Enclosure) -> Enclosure:
     """Between the poles, |1 + exp(-z)| >= (1 + exp(-Re z)) cos(Im z / 2). Beside them, it is near a limit."""
     between = None
     if z.imag < 3.1:
         ceiling = _log_expit(z.high) - math.log(math.cos(z.imag / 2))
         between = polar(1, _log_expit(z.low), ceiling, z.imag)
+        if 0 < z.imag < 1.57 and z.low < 30 and z.high > -30:
+            between = meet(between, _central_expit(z))
     if z.imag and (gap := max(z.low, -z.high)) > 0.01:
         share = math.exp(-gap)
         beside = polar(1, -math.log1p(share), -math.log1p(-share), math.asin(share) + TINY)
@@ -226,7 +237,10 @@ def cos(z: Enclosure) -> Enclosure:
 
 
 def log_factorial(z: Enclosure) -> Enclosure:
-    """log Gamma(1 + z), whose least real value is -0.1215 and whose slope is below 3 + log(2 + |z|)."""
+    """log Gamma(1 + z), whose least real value is -0.1215 and whose slope is below 3 + log(2 + |z|).
+
+    Moving w = 1 + Re z by iy lowers the real part, by at most y**2 (1/w + 1/w**2)/2.
+    """
     if z.low <= -0.5:
         if z.angle:
             raise Singular
@@ -234,10 +248,9 @@ def log_factorial(z: Enclosure) -> Enclosure:
     ends = [math.lgamma(1 + x) if x < HUGE else inf for x in (z.low, z.high)]
     low = -0.122 if z.low < 0.4617 and z.high > 0.4616 else min(*ends, HUGE)
     drift = z.imag and z.imag * (3 + math.log(2 + exp_above(z.ceiling)))
+    fall = z.imag and min(drift, z.imag * z.imag * (1 + 1 / (1 + z.low)) / (2 + 2 * z.low))
     pad = 8 * PAD
-    return rectangle(
-        low - pad * (1 + abs(low)) - drift, max(ends) + pad * (1 + abs(max(ends))) + drift, drift
-    )
+    return rectangle(low - pad * (1 + abs(low)) - fall, max(ends) + pad * (1 + abs(max(ends))), drift)
 
 
 def select(guard: Enclosure, below: Enclosure, at: Enclosure, above: Enclosure) -> Enclosure:

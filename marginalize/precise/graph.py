@@ -323,6 +323,10 @@ def _is_probability(node: Node) -> bool:
     return node.op in ("expit", "Phi")
 
 
+def is_linear_form(node: Node) -> bool:
+    return node.op == "sum" and all(term.op == "affine" for term in node.args)
+
+
 def unscaled(node: Node) -> Node:
     """The node without a constant factor."""
     return node.args[0] if _is_scaled(node) else node

@@ -10,11 +10,12 @@ from marginalize.precise.cells import Cell, Cutter, Oblique, Ranges, guard_of
 from marginalize.precise.constants import ONE, ZERO, Number, log_size, may_be_zero
 from marginalize.precise.cubature import Cubature
 from marginalize.precise.effort import Effort
-from marginalize.precise.graph import Graph, Node, Value, ordered
+from marginalize.precise.graph import Graph, Node, Value, is_linear_form, ordered
 from marginalize.precise.layout import Layout, require_existence
 from marginalize.precise.patches import locate
 from marginalize.precise.roots import Range
 from marginalize.precise.trapezoid import by_trapezoid
+from marginalize.precise.wedges import wedges
 
 # Bounds are logarithms in doubles, which must still be right to a fraction of 1.
 _LARGEST_LOG = 1e12
@@ -82,10 +83,10 @@ class Quadrature:
         """Make each linear form that has a kink a variable of its own.
 
         The new variables have no product density, so every range is made finite, and what lies beyond is
-        bounded in the old variables.
+        bounded in the old variables. Where no variable is free to be replaced, `wedges` takes over.
         """
         graph, cutter = self.graph, Cutter(self.graph, self.effort)
-        require_existence(graph, Cell(integrand, ranges), self.names, self.effort)
+        require_existence(graph, whole := Cell(integrand, ranges), self.names, self.effort)
         layouts = self._layouts(list(Cutter(graph, self.effort, lenient=True).cells(integrand, ranges)))
         guards = [guard for node in ordered(integrand) if (guard := guard_of(graph, node)) is not None]
         taken = {f.axis for guard in guards for f in cutter.unclear(guard, ranges) if f.is_univariate}
@@ -97,14 +98,11 @@ class Quadrature:
                 cells = list(cutter.cells(integrand, ranges))
                 break
             except Oblique as oblique:
-                form = next((node for node in ordered(oblique.guard) if _is_linear_form(node)), None)
+                form = next((node for node in ordered(oblique.guard) if is_linear_form(node)), None)
             slopes = {term.axis: term.data[1] for term in form.args} if form else {}
             free = [i for i in slopes if i not in taken and i in whole_line]
             if not free:
-                raise AccuracyError(
-                    "the integrand has kinks or singular points along a curve, or along more linear forms "
-                    "of the effects than quadrature can follow: `estimate()` gives a quasi-Monte Carlo value"
-                )
+                return list(wedges(graph, whole, self.effort)), []
             # The replaced variable's density becomes a ridge, which should be wide, and short.
             axis = max(free, key=lambda i: (i in heavy, log_size(slopes[i])))
             ratios = {i: graph.numbers.divide(k, slopes[axis]) for i, k in slopes.items() if i != axis}
@@ -135,7 +133,3 @@ class Quadrature:
 
 def _within(span: Range, reach: Fraction) -> Range:
     return Range(-reach if span.low is None else span.low, reach if span.high is None else span.high)
-
-
-def _is_linear_form(node: Node) -> bool:
-    return node.op == "sum" and all(term.op == "affine" for term in node.args)

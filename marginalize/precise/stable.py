@@ -95,6 +95,6 @@ def _pair(k: Expr, factor: Expr, terms: dict[Expr, None]) -> tuple[Expr, Expr] |
     if isinstance(factor, expit) and len(terms) == 2:
         other = next(term for term in terms if term != k * factor)
         # Opposite arguments do not cancel in a tail.
-        if isinstance(link := other / -k, expit) and link.args[0] != -x:
+        if isinstance(link := other / -k, expit) and link.args[0] != -x and -link.args[0] != x:
             return other, -k * expm1(link.args[0] - x) * factor * expit(-link.args[0])
     return None

@@ -78,7 +78,7 @@ def by_trapezoid(patch: Patch, cubature: Cubature, reaches: Mapping[int, float])
         if not live or max(b for _, b in live) - min(a for a, _ in live) > most * step:
             return None
         steps.append(step)
-        errors += [error, *(_side(patch, centre, i, x, height) for x in (-edge, edge))]
+        errors += [error, *(_side(patch, list(cover), i, x, height) for x in (-edge, edge))]
     if not all(error <= cubature.tolerance for error in errors):
         return None
     cubature.errors += errors
@@ -162,11 +162,12 @@ def _step(
     return best
 
 
-def _side(patch: Patch, centre: Box, i: int, x: float, height: float) -> float:
-    face = (*centre[:i], (x, x), *centre[i + 1 :])
-    # With one axis, nothing that stays on the real line depends on the box.
-    real = patch.enclose(face if len(face) > 1 else patch.boxes[0])
-    return _off_line(patch, face, real, i, height) + _log_weight(face)
+def _side(patch: Patch, cover: list[Box], i: int, x: float, height: float) -> float:
+    """The logarithm of the error at one end of axis i."""
+    faces = [(*box[:i], (x, x), *box[i + 1 :]) for box in cover if x in box[i]]
+    return log_sum(
+        [_off_line(patch, face, patch.enclose(face), i, height) + _log_weight(face) for face in faces]
+    )
 
 
 def _log_weight(box: Box) -> float:

@@ -90,3 +90,9 @@ def test_a_reference_prints_and_pickles_all_its_digits():
 )
 def test_statements_are_decided_at_their_boundary(statement, expected):
     assert Statement(statement).holds({"x": Fraction(1, 3), "y": Fraction(2)}) is expected
+
+
+def test_more_digits_than_python_prints_of_an_integer():
+    assert str(Formula(to_expr("exp(-11513)")).reference({}, 4000)).endswith("e-5001")
+    with pytest.raises(AccuracyError, match="may be exactly zero"):
+        Formula(to_expr("atan(1/2) + atan(1/3) - pi/4")).reference({}, 4000)

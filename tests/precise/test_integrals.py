@@ -20,6 +20,7 @@ mp.dps = 130
 F, pi = mp.mpf, mp.pi
 Z = mg.Normal("t", sd=1)
 TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
+UNIFORM = mg.Uniform("u", low=0, high=1)
 CASES = [row for row in map(json.loads, TABLE) if "precise" in row["engines"]]
 
 
@@ -82,6 +83,14 @@ def test_cases_enclosed_by_other_methods(case):
         ("erf(t + 1)", Z, mp.erf(1 / mp.sqrt(3))),
         ("Phi(t + 9) - Phi(t + 8)", Z, mp.ncdf(-8 / mp.sqrt(2)) - mp.ncdf(-9 / mp.sqrt(2))),
         ("OwenT(t, 1/2)", Z, mp.atan(F(1) / 3) / (2 * pi)),
+        ("asin(sqrt(expit(3*t)))", Z, pi / 4),
+        ("asin(sqrt(Phi(t)))**2", Z, pi**2 / 8 - F(0.5)),
+        ("asin(expit(t))", mg.Logistic("t"), pi / 2 - 1),
+        ("acos(tanh(t/2))**2", mg.Logistic("t"), pi**2 / 2 - 2),
+        ("asin(sqrt(1 - exp(-exp(t))))", mg.LogGamma("t", shape=1), pi / 4),
+        ("atanh(expit(t))", mg.Logistic("t"), mp.log(2)),
+        ("log(1 - expit(t)**2)", mg.Logistic("t"), mp.log(4) - 2),
+        ("log(Phi(t))**2", Z, F(2)),
         ("loggamma(t)", mg.Uniform("t", low=0, high=1), mp.log(2 * pi) / 2),
         ("polygamma(1, t)", mg.Uniform("t", low=1, high=2), F(1)),
     ],
@@ -113,6 +122,9 @@ def test_known_means(text, law, expected):
         ("exp(t)", mg.LogPositiveStable("t", alpha=0.6)),
         ("exp(u + v)", mg.StudentT(["u", "v"], df=4)),
         ("1/(u + v + 20)", pair()),
+        ("exp(2*u*v)", pair(1, 0, 1)),
+        ("exp(-3*u*v)", pair()),
+        ("phi(t)/Phi(t)", mg.Cauchy("t")),
     ],
 )
 def test_divergence_is_refused(text, law):
@@ -150,6 +162,53 @@ def test_a_zero_by_symmetry_is_exact(expr):
 def test_a_zero_that_cannot_be_shown_is_refused():
     with pytest.raises(mg.AccuracyError, match=r"may be exactly zero.*tried up to"):
         Formula(mean("expit(t - 1)", Z) - to_expr("exp(-1/2)/2")).reference({}, 15)
+
+
+def test_an_endless_wave_is_named():
+    with pytest.raises(mg.AccuracyError, match="oscillates"):
+        Formula(mean("cos(t)", mg.Cauchy("t"))).reference({}, 15)
+
+
+def test_a_singular_line_through_bounded_effects_is_refused():
+    with pytest.raises(mg.AccuracyError, match="along a curve"):
+        Formula(mean("log((u - v)**2)", UNIFORM, mg.Uniform("v", low=0, high=1))).reference({}, 10)
+
+
+@pytest.mark.parametrize(
+    ("mu", "sigma", "law", "pdf"),
+    [
+        (191, -818, Z, mp.npdf),
+        (0, 1, mg.StudentT("t", df=4), lambda t: 12 / (4 + t * t) ** 2.5),
+        (-2, 30, mg.Logistic("t"), lambda t: mp.sech(t / 2) ** 2 / 4),
+    ],
+)
+def test_the_inverse_mills_ratio_over_a_wide_range(mu, sigma, law, pdf):
+    def integrand(x):
+        ratio = -x - 1 / x + 2 / x**3 if x < -1e4 else mp.npdf(x) / mp.ncdf(x)
+        return ratio * pdf((x - mu) / sigma) / abs(sigma)
+
+    with mp.workdps(28):
+        cuts = [-mp.inf, *(-(4**k) for k in range(8, -1, -1)), 1, 4, 12]
+        expected = mp.quad(integrand, cuts)
+    x = f"({mu} + {sigma}*t)"
+    assert_right(mean(f"phi{x}/Phi{x}", law), expected, 12)
+
+
+@settings(derandomize=True, deadline=None, max_examples=40, database=None)
+@given(
+    st.sampled_from(
+        ["1 - exp(-exp(x))", "log(1 + exp(x))", "atan(x) + 2", "exp(5*x - exp(x))", "1/(2 + x**2)"]
+    ),
+    st.integers(-200, 200),
+    st.floats(-2, 0.6),
+    st.integers(3, 60),
+)
+def test_the_trapezoid_rule_agrees_with_gauss_rules(text, tenths, log_sd, digits):
+    """A factor that is 1 on both sides of a kink keeps the trapezoid rule from being used."""
+    text = text.replace("exp", "EXP").replace("x", "(mu + sigma*t)").replace("EXP", "exp")
+    point = {"mu": Fraction(tenths, 10), "sigma": Fraction(10**log_sd)}
+    general = Formula(mean(f"({text})*Abs(sign(t - 1/3))", Z)).reference(point, digits + 15)
+    assert_right(mean(text, Z), mp.convert(general.value), digits, point)
 
 
 def test_a_variance_that_cancels_over_600_digits():
@@ -208,6 +267,18 @@ def test_the_chance_of_a_positive_count_does_not_cancel():
         ("exp(u*v/4)", [pair(1, 0, 1)], 4 / mp.sqrt(15)),
         ("u*v", [mg.StudentT(["u", "v"], df=9, scale=[[2, 0.3], [0.3, 1]])], F(27) / 70),
         ("exp(-w*t**2)", [Z, mg.Gamma("w", shape=1)], mp.sqrt(pi / 2) * mp.exp(0.5) * mp.erfc(mp.sqrt(0.5))),
+        ("log(Phi(u)*Phi(v))", [pair()], F(-2)),
+        ("Abs(u - v)", [UNIFORM, mg.Uniform("v", low=0, high=1)], F(1) / 3),
+        ("Heaviside(pi*u - v)", [UNIFORM, mg.Uniform("v", low=0, high=2)], 1 - 1 / pi),
+        ("Max(u, v)", [UNIFORM, mg.Gamma("v", shape=1)], F(1.5) - mp.exp(-1)),
+        ("Heaviside(1 - u - v)", [mg.Beta("u", a=2.5, b=1.5), mg.Beta("v", a=1.5, b=2.5)], F(0.5)),
+        (
+            "Heaviside(1 - u - v)",
+            [mg.Gamma("u", shape=2.5), mg.Gamma("v", shape=0.7)],
+            mp.gammainc(F("3.2"), 0, 1, regularized=True),
+        ),
+        ("Heaviside(u - v)", [mg.Gamma("u", shape=1), mg.Gamma("v", shape=2, scale=3)], F(1) / 16),
+        ("Heaviside(u + v - 1)", [mg.Laplace("u"), mg.Laplace("v")], 3 / (4 * mp.e)),
         ("exp(-t)", [mg.LogPositiveStable("t", alpha=0.95)], mp.gamma(1 + 1 / F("0.95"))),
     ],
 )
