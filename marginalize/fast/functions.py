@@ -73,6 +73,10 @@ class exact(Primitive):
     """Whatever number its argument rounds to: a shift that is taken out and put back."""
 
 
+class opaque(Primitive):
+    """Its argument, hidden from SymPy, which would seek the roots of a polynomial in it to learn its sign."""
+
+
 class clamped(Primitive):
     """A variance. Rounding may have made it negative, and it is then zero."""
 

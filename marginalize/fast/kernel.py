@@ -10,25 +10,20 @@ from sympy import AtomicExpr, Dummy, Expr, Function, Symbol, Tuple
 
 from marginalize.fast import balls, boxes
 from marginalize.fast.balls import DOUBLE, TABULATED, Ball, Precision, error_of
+from marginalize.fast.features import clear_spans, fits_a_box, is_normal_convolution, is_smooth
 from marginalize.fast.functions import sign_of
-from marginalize.fast.integrand import MODERATE_BITS, Integrand, Survey, T
+from marginalize.fast.integrand import MODERATE_BITS, Integrand, T
 from marginalize.fast.mesh import enclose
 from marginalize.fast.operations import Operation
 from marginalize.fast.quadrature import integrate, take
-from marginalize.fast.spans import Span, Watch, magnitude
+from marginalize.fast.spans import Span, Watch
 from marginalize.fast.special import Array, choose
 from marginalize.fast.tables import Table
-from marginalize.symbolic.functions import phi
 
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
 _CANCELLED = 100  # the relative error of a scale, in units, from which it counts as cancelled
 _TABLES = 4  # kept for each kernel: one for each set of values of the further parameters
 _WORTH_A_TABLE = 4096  # points that share the further parameters
-_SURVEYED = (
-    512  # the predictor is searched for narrow features this far, in cells as wide as the narrowest panels
-)
-_CELLS = np.arange(-_SURVEYED, _SURVEYED, 0.5), np.arange(-_SURVEYED, _SURVEYED, 0.5) + 0.5
-_FAINT = -100  # the logarithm of the size below which a steep term is a tail, as of exp(-exp(z)), and no peak
 
 
 class Kernel(AtomicExpr):
@@ -51,7 +46,7 @@ class Kernel(AtomicExpr):
         self._integrand = Integrand(body, [LOCATION, SCALE, *further], all(map(math.isfinite, self._limits)))
         self._table: Callable[[tuple[Ball, ...]], Table] = lru_cache(maxsize=_TABLES)(self._new_table)
         self._is_tabulated = body.has(SCALE)
-        self._is_smoothed = self._is_tabulated and _is_normal_convolution(body)
+        self._is_smoothed = self._is_tabulated and is_normal_convolution(body, LOCATION, SCALE)
         self.dimensions = self._integrand.dimensions
         self.sign = sign_of(body)
         self.even = limits[0] == -limits[1] and body.xreplace({T: -T, SCALE: -SCALE}) == body
@@ -87,7 +82,9 @@ class Kernel(AtomicExpr):
             values, errors = self._table(tuple(further))((np.broadcast_to(location, size), moved), spread)
         elif tabulated and size >= boxes.WORTH_A_BOX:
             sample = partial(self._directly, at, log=False)
-            values, errors = boxes.interpolate(sample, self._fits_a_box, flat, size, at.aim)
+            values, errors = boxes.interpolate(
+                sample, partial(fits_a_box, self._integrand), flat, size, at.aim
+            )
         else:
             values, errors = self._directly(at, flat, size, log)
             return values.reshape(shape)[()], errors.reshape(shape)[()]
@@ -121,29 +118,15 @@ class Kernel(AtomicExpr):
             return integrate(self._integrand, self._limits, DOUBLE, parameters, len(location))
 
         fixed = [(value, value) for value, _ in further]
-        reach = np.inf if self._is_smoothed else _SURVEYED if self._is_gentle(_CELLS, fixed) else 0
+        is_clear = None if self._is_smoothed else clear_spans(self._integrand, fixed)
 
         def is_resolved(location: Span, has_spread: Array) -> Array:
-            found = self._unspread(location, fixed)
-            is_smooth = has_spread | (~found.rough & (found.steep == -np.inf))
-            return is_smooth & (magnitude(location)[1] <= reach)
+            found = has_spread | is_smooth(self._integrand, location, fixed)
+            return found & is_clear(location) if is_clear else found
 
         # A function of the location alone, as in a variance about the centre, is not smoothed by the scale.
         narrow = any(part.has(LOCATION) and not part.has(T) for part in self._content[0].atoms(Function))
         return Table(sample, is_resolved, self.even, self._integrand.is_costly, narrow)
-
-    def _is_gentle(self, location: Span, further: Sequence[Span]) -> bool:
-        """Whether the integrand has no kink, step or narrow peak in any of these spans of the predictor."""
-        found = self._unspread(location, further)
-        return not np.any(found.rough | (found.steep > _FAINT))
-
-    def _fits_a_box(self, parameters: Sequence[Span]) -> bool:
-        location, _, *further = parameters
-        return self._is_gentle(location, further) and self._is_gentle(_CELLS, further)
-
-    def _unspread(self, location: Span, further: Sequence[Span]) -> Survey:
-        zero = np.float64(0), np.float64(0)
-        return self._integrand.survey(DOUBLE, zero, [location, zero, *further])
 
     def _log_span(self, watch: Watch, location: Span, spread: Span, *further: Span) -> Span:
         scale = (np.sqrt(spread[0]), np.sqrt(spread[1])) if self.even else spread
@@ -152,14 +135,6 @@ class Kernel(AtomicExpr):
     def _span(self, watch: Watch, *parameters: Span) -> Span:
         floor, ceiling = map(np.exp, self._log_span(watch, *parameters))
         return (floor if self.sign > 0 else -ceiling), (-floor if self.sign < 0 else ceiling)
-
-
-def _is_normal_convolution(body: Expr) -> bool:
-    """Whether T stands only in the predictor, a normal density and a polynomial. The integral then has no
-    feature in the location that is narrower than the scale."""
-    predictor = Dummy(real=True)
-    moved = (body / phi(T)).xreplace({LOCATION: predictor - SCALE * T})
-    return bool(moved.is_polynomial(T))
 
 
 def _flat(ball: Ball, shape: tuple[int, ...]) -> Ball:

@@ -292,6 +292,7 @@ FUNCTIONS: dict[Any, Operation] = {
         lambda watch, a: tuple(np.log(x) for x in spans.magnitude(a)),
     ),
     functions.exact: _from_ball(lambda at, a: (a[0], None), lambda watch, a: a),
+    functions.opaque: _from_ball(lambda at, a: a, lambda watch, a: a),
     functions.share: _from_ball(_share, _share_span),
     functions.clamped: _from_ball(balls.clamp, lambda watch, a: (np.maximum(a[0], 0), np.maximum(a[1], 0))),
     sympy.Abs: Operation(np.abs, lambda at, a: (abs(a[0]), a[1]), spans.absolute),

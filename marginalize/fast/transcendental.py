@@ -9,7 +9,7 @@ from itertools import permutations
 import sympy
 from sympy import Dummy, Expr, Piecewise, S, Tuple, atanh, cosh, exp, gamma, hyper, pi, sqrt
 
-from marginalize.fast.functions import sign_of
+from marginalize.fast.functions import opaque, sign_of
 from marginalize.fast.logarithms import logarithm
 from marginalize.fast.lowering import integral
 from marginalize.fast.rewriting import bottom_up, centre_joint, common_factor, stable
@@ -111,7 +111,7 @@ def _other(node: Expr) -> Expr:
     (a,), (b,) = node.ap, node.bq
     series = S.One
     for n in reversed(range(_ASYMPTOTIC_TERMS)):
-        series = 1 - series * (a + n) * (a - b + 1 + n) / ((n + 1) * z)
+        series = 1 - series * opaque((a + n) * (a - b + 1 + n) / ((n + 1) * z))
     moderate = sympy.And(*(abs(p) <= _ASYMPTOTIC_PARAMETERS for p in (a, b)), b - a > S.One / 10)
     return Piecewise(
         (gamma(b) / gamma(b - a) * (-z) ** -a * series, sympy.And(moderate, z < -_ASYMPTOTIC_FROM)),

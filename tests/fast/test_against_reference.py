@@ -148,7 +148,7 @@ def test_a_small_covariance_of_two_effects():
     assert_agree(derivation, at, fast(derivation, at))
 
 
-@pytest.mark.parametrize("link", ["logit", "cauchit"])
+@pytest.mark.parametrize("link", ["logit", "cloglog", "cauchit"])
 def test_an_icc_over_many_draws_comes_from_tables(link, monkeypatch):
     derivation, at = glmm(link).icc(), {"m": np.linspace(-2.4, -1.6, 300), "s": np.array([[4.0], [4.1]])}
     monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the tables"))
@@ -180,6 +180,8 @@ def test_large_batches_through_the_tables(link, shared):
     "text",
     [
         "expit(ETA)^(1 + exp(-(1000*(m - 0.31))^2))",
+        "expit(ETA - 200)*expit(ETA + (m > 0.305)*(m < 0.315))",
+        "b*expit(ETA)^(1 + exp(-(1000*(m - 0.31))^2))",
         "max(expit(ETA), (m > 0.305)*(m < 0.315))",
         "expit(ETA)*expit(ETA + (m > 0.305)*(m < 0.315))",
     ],
@@ -258,3 +260,18 @@ def test_a_count_that_must_be_whole_stays_vectorised():
     assert_agree(derivation, at := {"m": 0.5, "s": 1.0, "k": [1.0, 2.0, 7.0]}, fast(derivation, at))
     with pytest.raises(mg.ModelError):
         derivation.evaluate({**at, "k": [1.0, 2.5]})
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("exp(-b)", mg.Beta("b", a="k", b=2)),
+        ("exp(-700*b)", mg.Beta("b", a="k", b=2)),
+        ("exp(-400*k*b)", mg.Beta("b", a=1.5, b=2)),
+        ("(1 + k*b)^(-1/2)", mg.Beta("b", a="k", b=2)),
+        ("exp(-k/b)", mg.Gamma("b", shape="k")),
+    ],
+)
+def test_series_and_bessel_functions_of_a_single_input(text, law):
+    derivation, at = mg.expect(text, law), {"k": [0.5, 1.5]}
+    assert_agree(derivation.unsolved, at, derivation.evaluate(at))
