@@ -57,6 +57,8 @@ def estimate(
     if _failed(derivation, "conditions", point):
         derivation, point = _specialise(derivation, point), {}
         _require_conditions(derivation, point)
+    for need in derivation.needs:
+        sample(need, point, samples, seed)  # raises where it does not exist
     return sample(derivation.result, point, samples, seed)
 
 

@@ -22,7 +22,7 @@ from marginalize.rules.terms import (
     split_product,
     whole_power,
 )
-from marginalize.symbolic.building import exponential, power, substitute
+from marginalize.symbolic.building import apply, exponential, power, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit, phi
@@ -104,7 +104,7 @@ def _pieces(
         if not (form := linear(decider, [b])) or len(done + todo) > _MAX_PIECES:
             return None
         conditions.append(varies(form.slope))
-        cut, up = Max(low, Min(high, -form.intercept / form.slope)), _rises(form.slope)
+        cut, up = apply(Max, low, apply(Min, high, -form.intercept / form.slope)), _rises(form.slope)
         todo += [(up * below + (1 - up) * above, low, cut), (up * above + (1 - up) * below, cut, high)]
     return done
 

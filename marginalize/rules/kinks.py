@@ -18,7 +18,7 @@ from marginalize.rules.terms import (
     split_sum,
     whole_power,
 )
-from marginalize.symbolic.building import power, substitute
+from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
@@ -102,7 +102,7 @@ def thresholds(node: Expectation) -> Rewrite | None:
     for (first, (a, continuous)), (second, (b, also)) in combinations(steps.items(), 2):
         factor = ratio(b.slopes, a.slopes)
         if factor is not None and (factor.is_nonnegative or factor.is_nonpositive):
-            both = Heaviside(first.args[0] + Min(0, b.intercept / factor - a.intercept))
+            both = Heaviside(first.args[0] + apply(Min, S.Zero, b.intercept / factor - a.intercept))
             merged = both if factor.is_nonnegative else Heaviside(first.args[0]) - both
             value = over(node.integrand / (first * second) * merged, node.laws)
             return Rewrite(value, "two thresholds on one variable", (continuous, also))

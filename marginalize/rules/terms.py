@@ -57,6 +57,15 @@ def polynomial(expr: Expr, effects: Effects, degree: int = MAX_DEGREE) -> Polyno
         parts += [part] * count
     if expr.is_Add:
         return _gathered(pair for part in parts for pair in part.items())
+    if count > 1 and len(parts[0]) == 2 and count * max(map(sum, parts[0])) <= degree:
+        # Repeated products would nest the coefficients, doubling their size each time.
+        (p, a), (q, b) = parts[0].items()
+        return {
+            tuple(k * i + (count - k) * j for i, j in zip(p, q, strict=True)): Mul(
+                comb(count, k), a**k, b ** (count - k)
+            )
+            for k in range(count + 1)
+        }
     total = parts[0]
     for part in parts[1:]:
         total = _gathered(

@@ -60,8 +60,19 @@ def gap(expr: Expr, decider: Expr, kinks: list[Basic]) -> Expr:
     return _replaced(expr, above) - _replaced(expr, below)
 
 
+def _is_flat_root(power: Expr) -> bool:
+    """A root such as sqrt(Max(0, x)), for which the chain rule gives 0/0 where it is flat."""
+    return isinstance(power.base, Max) and power.exp.is_Rational and 0 < power.exp < 1
+
+
+def _in_cases(root: Expr) -> Expr:
+    decider, above, below = sides_of(root.base)
+    return sympy.Piecewise((above**root.exp, decider > 0), (below**root.exp, True))
+
+
 def between_jumps(expr: Expr, by: Symbol) -> Expr:
     """The derivative away from the jumps, where steps are constants."""
+    expr = _replaced(expr, {root: _in_cases(root) for root in expr.atoms(sympy.Pow) if _is_flat_root(root)})
     held = {kink: Dummy(real=True) for kink in kinks_in(expr) if isinstance(kink, sympy.sign | Heaviside)}
     return _replaced(expr, held).diff(by).xreplace({name: kink for kink, name in held.items()})
 

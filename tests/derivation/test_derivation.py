@@ -100,6 +100,7 @@ def test_subs_does_not_capture_an_effect():
         ("Piecewise((expit(b), b > t), (0, True))", mg.Logistic("b", scale=2)),
         ("expit(1 + b + 3*(b > t))", mg.Normal("b", sd=1)),
         ("expit(b)*exp(3*Heaviside(b))*sign(b)", mg.Normal("b", mean="t", sd=1)),
+        ("expit(b)*sqrt(Max(0, t + b))", mg.Normal("b", sd=1)),
         ("expit(b)*Heaviside(exp(b) - t)", mg.Normal("b", sd=1)),
         ("Piecewise((t*expit(b)*sqrt(b), b > 0), (0, True))", mg.Normal("b", sd=1)),
         ("expit(b)", mg.StudentT("b", df="5*t", loc=1, scale="t")),
@@ -124,7 +125,12 @@ def test_diff_matches_a_difference_quotient(text, law):
 )
 def test_a_derivative_needs_its_function(text, law):
     slope = mg.expect(text, law).diff("t")
-    for value in (slope.reference, slope.evaluate, lambda at: slope.subs(at).reference(method="quadrature")):
+    for value in (
+        slope.reference,
+        slope.evaluate,
+        slope.estimate,
+        lambda at: slope.subs(at).reference(method="quadrature"),
+    ):
         with pytest.raises(mg.DivergentError):
             value({"t": 1})
 

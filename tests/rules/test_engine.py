@@ -237,6 +237,17 @@ def test_a_formula_too_large_to_write_is_not_tried(text, law):
     assert not mg.expect(text, law).is_closed_form
 
 
+def test_a_high_power_of_a_line_closes():
+    result = mg.expect("(a + b)**24", mg.Uniform("b", low=0, high=1))
+    assert result.is_closed_form
+    assert result.evaluate({"a": 1}) == pytest.approx((2**25 - 1) / 25, rel=1e-13)
+
+
+def test_thresholds_that_coincide_in_disguise():
+    result = mg.expect("(b > log(4))*(b > 2*log(6) - log(9))", mg.Normal("b", sd=1))
+    assert float(result.reference(digits=15)) == pytest.approx(special.ndtr(-math.log(4)), rel=1e-14)
+
+
 def test_a_special_value_unlocks_a_formula():
     assert mg.expect("expit(a + b)", NORMAL).subs({"a": "s**2"}).expr == 1 - sympy.exp(-(s**2) / 2) / 2
 
