@@ -79,6 +79,7 @@ class Formula:
     def reference(self, point: Mapping[str, Fraction], digits: int) -> Reference:
         wanted = math.ceil(digits * math.log2(10)) + _KEPT_BITS
         attempts = Attempts(point, wanted + _GUARD_BITS, self._most_lost)
+        refusal = f"cannot deliver {digits:,} digits" if digits > 1 else "cannot deliver even one digit"
         problem, may_vanish = "an intermediate value could not be told from a pole or a jump", True
         for scope in attempts:
             try:
@@ -87,7 +88,7 @@ class Formula:
                 continue
             except AccuracyError as error:
                 if not attempts.lost:
-                    raise AccuracyError(f"cannot deliver {digits:,} digits: {error}") from None
+                    raise AccuracyError(f"{refusal}: {error}") from None
                 problem += f", and then {error}"
                 break
             assert not isinstance(value, Node)
@@ -104,7 +105,7 @@ class Formula:
                     scope.effort.limit(_ALLOWANCE_NEAR_ZERO + 8 * scope.effort.spent)
                 bound = decimal(_number(ball.top + ball.r, ball.e), 2)
                 problem, may_vanish = f"the value is below {bound} in size and may be exactly zero", False
-        raise AccuracyError(f"cannot deliver {digits:,} digits: {problem}; {attempts.tried()}")
+        raise AccuracyError(f"{refusal}: {problem}; {attempts.tried()}")
 
     def _result(self, value: Ball, digits: int) -> Reference:
         return Reference(_number(value.m, value.e), _number(value.r, value.e), digits, self._method)

@@ -6,7 +6,18 @@ from functools import partial
 
 from marginalize.errors import AccuracyError
 from marginalize.precise import externals
-from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO, Number, is_zero, may_be_zero, sign
+from marginalize.precise.constants import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    TWO,
+    ZERO,
+    Number,
+    is_whole,
+    is_zero,
+    may_be_zero,
+    sign,
+)
 from marginalize.precise.graph import Graph, Node, Value, unscaled
 
 Lowering = Callable[..., Value]
@@ -143,7 +154,7 @@ def added(g: Graph, *terms: Value) -> Value:
     return node
 
 
-def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
+def _about_limit(g: Graph, node: Node, is_positive: bool = False) -> tuple[Number, Value] | None:
     """A positive function as limit * exp(something that does not cancel as it tends to 0)."""
     if node.op in ("exp", "expit", "Phi"):
         return ONE, g.function("log", node)
@@ -151,7 +162,7 @@ def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
         offset = node.data[0]
         if not all(not may_be_zero(k) and sign(k) > 0 for k in node.data):
             return None
-        if all(term.op in ("exp", "expit", "softplus") for term in node.args):
+        if is_positive or all(map(_is_never_negative, node.args)):
             return offset, g.function(
                 "log1p", g.combine([(g.numbers.divide(k, offset), t) for k, t in node.terms()])
             )
@@ -159,13 +170,19 @@ def _about_limit(g: Graph, node: Node) -> tuple[Number, Value] | None:
         return None
     limit: Number = ONE
     logarithms = []
+    p = node.data[0] if node.data else ONE
+    # The base of a fractional power must be positive, or else the integrand is refused as complex.
+    is_positive = node.op == "power" and (not is_whole(p) or (is_positive and p == MINUS_ONE))
     for factor in node.args:
-        if (form := _about_limit(g, factor)) is None:
+        if (form := _about_limit(g, factor, is_positive)) is None:
             return None
         limit = g.numbers.times(limit, form[0])
         logarithms.append(form[1])
-    p = node.data[0] if node.data else ONE
     return g.numbers.power(limit, p), g.scale(p, g.add(*logarithms))
+
+
+def _is_never_negative(node: Node) -> bool:
+    return node.op in ("exp", "expit", "softplus") or (node.op == "power" and node.data[0] == TWO)
 
 
 def careful_log(g: Graph, x: Value) -> Value:

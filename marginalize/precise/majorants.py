@@ -1,5 +1,6 @@
 """A bound on a function of several variables by a product of functions of one, for its tails."""
 
+import itertools
 import math
 from fractions import Fraction
 
@@ -8,7 +9,7 @@ from marginalize.precise.bounds import Bounds
 from marginalize.precise.cells import Cell
 from marginalize.precise.constants import HALF, MINUS_ONE, ONE, TWO, ZERO, Number, is_zero, sign
 from marginalize.precise.enclosures import HUGE, constant, scaled
-from marginalize.precise.graph import Graph, Node, Value, unscaled
+from marginalize.precise.graph import Graph, Node, Value, is_linear_form, unscaled
 
 Factors = dict[int, Value]  # by axis; a missing one is 1
 
@@ -62,7 +63,7 @@ class Majorant:
         return {axis: self.graph.add(*(bound.get(axis, ONE) for bound in bounds)) for axis in axes}
 
     def _exponential(self, exponent: Node) -> Factors:
-        graph = self.graph
+        graph, exponent = self.graph, self._by_tangent(exponent)
         offset, terms = (
             (exponent.data[0], exponent.terms()) if exponent.op == "sum" else (ZERO, [(ONE, exponent)])
         )
@@ -81,6 +82,28 @@ class Majorant:
                         graph.scale(share, graph.power(factor, Fraction(len(bound))))
                     )
         return {axis: graph.function("exp", graph.add(*values)) for axis, values in parts.items()}
+
+    def _by_tangent(self, exponent: Node) -> Node:
+        """A bound on x - exp(x), and its kin, that keeps x from growing where nothing else holds it down.
+
+        For any r > 0, -k exp(x) <= r (log(r/k) - 1 - x). Here r is such that one variable drops out.
+        """
+        graph, numbers = self.graph, self.graph.numbers
+        terms = list(exponent.terms()) if exponent.op == "sum" else []
+        for (k, term), (_, line) in itertools.permutations(terms, 2):
+            if term.op != "exp" or not is_linear_form(x := term.args[0]) or line.op != "affine":
+                continue
+            slope = next((part.data[1] for part in x.args if part.axes == line.axes), None)
+            is_alone = sum(other.axes == line.axes for _, other in terms) == 1
+            if slope is None or not is_alone or Bounds(line).real(self.region)[-1].high < HUGE:
+                continue
+            rate = numbers.divide(line.data[1], slope)
+            if constant(k).sign < 0 < constant(rate).sign:
+                level = graph.subtract(graph.function("log", numbers.divide(rate, -k)), ONE)
+                rest = [(c, other) for c, other in terms if other not in (term, line)]
+                tangent = graph.subtract(level, graph.substitute(x, {line.axis: ZERO}))
+                return graph.node(graph.combine([(ONE, exponent.data[0]), (rate, tangent), *rest]))
+        return exponent
 
     def _above(self, node: Node) -> list[Value]:
         """Functions whose sizes add up to at least |node|."""

@@ -286,6 +286,23 @@ def test_two_dimensions(text, laws, expected):
     assert_right(mean(text, *laws), expected, 20)
 
 
+def test_the_slope_of_cloglog_under_a_heavy_tail_in_two_dimensions():
+    def over_u(t):
+        return (mp.exp(-mp.exp(t)) - mp.exp(-mp.exp(t + 1))) * 12 / (4 + t * t) ** 2.5
+
+    with mp.workdps(25):
+        expected = mp.quad(over_u, [-60, -20, -6, -2, 0, 2, 5])
+    assert_right(mean("exp(t + u - exp(t + u))", mg.StudentT("t", df=4), UNIFORM), expected, 12)
+
+
+def test_a_removable_singularity_in_a_truncated_count():
+    with mp.workdps(30):
+        expected = 2 * mp.quad(
+            lambda t: -t * t / mp.expm1(-1.5 * mp.log1p(t * t)) * mp.npdf(t), [0, 2, 5, 13]
+        )
+    assert_right(mean("t**2/(1 - (1 + t**2)**-1.5)", Z), expected, 15)
+
+
 def test_three_dimensions():
     law = mg.Normal(["u", "v", "w"], cov=[[1, 0.3, 0.2], [0.3, 1, -0.1], [0.2, -0.1, 1]])
     arcs = mp.fsum(mp.asin(F(rho) / 2) for rho in ("0.3", "0.2", "-0.1"))

@@ -8,7 +8,7 @@ from mpmath import MPContext
 
 pytest.importorskip("flint", reason="proofs need python-flint")
 
-from marginalize.precise.proof import boxes, intervals, tails
+from marginalize.precise.proof import tails
 from marginalize.precise.proof.balls import Effort, NoBound, arb, precision
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.closed import Valuation
@@ -16,6 +16,7 @@ from marginalize.precise.proof.forms import steady
 from marginalize.precise.proof.graph import Graph
 from marginalize.precise.proof.integrand import Integrand
 from marginalize.precise.proof.intervals import Interval
+from marginalize.precise.proof.operations import ON_A_BOX, ON_A_TAIL, ON_AN_INTERVAL
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.expressions import to_expr
 
@@ -56,8 +57,8 @@ def holds(interval, value):
 
 
 def test_the_three_kinds_of_bound_cover_the_same_operations():
-    assert set(intervals.RULES) == set(tails.RULES) == {*boxes.RULES, "abs", "max", "step"}
-    assert set(boxes.RULES) == {*TRUE, "add", "mul", "power"}
+    assert set(ON_AN_INTERVAL) == set(ON_A_TAIL) == {*ON_A_BOX, "abs", "max", "step"}
+    assert set(ON_A_BOX) == {*TRUE, "add", "mul", "power"}
 
 
 @pytest.mark.parametrize("operation", [*TRUE, *POWERS, "mul"])
@@ -77,9 +78,9 @@ def test_intervals_and_boxes_hold_the_image(operation):
                 box = Box(Interval(arb(lo), arb(lo) + width), arb(height))
                 points = [lo + MP.mpf(width) * share for share in SHARES]
                 try:
-                    span = intervals.RULES[name](box.real, *(own.real for own in extra))
+                    span = ON_AN_INTERVAL[name](box.real, *(own.real for own in extra))
                     assert all(holds(span, true(x).real) for x in points), (lo, width)
-                    image = boxes.RULES[name](box, *extra)
+                    image = ON_A_BOX[name](box, *extra)
                 except NoBound:
                     continue
                 for value in (true(MP.mpc(x, height * share)) for x in points for share in (0.6, 1)):
@@ -104,7 +105,7 @@ def test_intervals_and_boxes_hold_the_image(operation):
 )
 def test_a_box_around_a_singularity_has_no_bound(name, lo, hi, height):
     with precision(64), pytest.raises(NoBound):
-        boxes.RULES[name](Box(Interval(arb(lo), arb(hi)), arb(height)))
+        ON_A_BOX[name](Box(Interval(arb(lo), arb(hi)), arb(height)))
 
 
 LINES = st.builds(

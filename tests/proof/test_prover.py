@@ -134,6 +134,11 @@ def test_divergence_is_reported(text, law):
         integrated(text, law)
 
 
+def test_a_zero_by_symmetry_is_proved():
+    result = integrated("expit(2*b) - 1/2", mg.Laplace("b"))
+    assert (result.value, result.error, result.certified) == (0, 0, True)
+
+
 def test_what_cannot_be_proved_is_refused():
     with pytest.raises(mg.AccuracyError, match="one effect"):
         integrated("expit(b)", mg.LogPositiveStable("b", alpha="0.5"))

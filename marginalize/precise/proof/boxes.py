@@ -7,7 +7,6 @@ the integrand is analytic there and how large it is. Real functions keep boxes s
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from marginalize.precise.proof import intervals
 from marginalize.precise.proof.balls import HALF, ONE, ZERO, Ball, NoBound, arb, flint
@@ -171,7 +170,7 @@ def asin(z: Box) -> Box:
     return _by_slope(intervals.asin(z.real), z, (1 - z.real.largest**2).rsqrt())
 
 
-def _meromorphic(name: str) -> Callable[[Box], Box]:
+def meromorphic(name: str) -> Callable[[Box], Box]:
     """From Arb, whose result is finite only where the box holds no pole."""
 
     def over(z: Box) -> Box:
@@ -179,22 +178,3 @@ def _meromorphic(name: str) -> Callable[[Box], Box]:
         return Box(Interval.of(image.real), image.imag.abs_upper())
 
     return over
-
-
-RULES: dict[str, Callable[..., Any]] = {
-    "add": Box.__add__,
-    "mul": Box.__mul__,
-    "power": power,
-    "exp": exp,
-    "expm1": expm1,
-    "log": log,
-    "log1p": log1p,
-    "expit": expit,
-    "softplus": softplus,
-    "Phi": normal_cdf,
-    "log_Phi": log_normal_cdf,
-    "atan": atan,
-    "asin": asin,
-    "asinh": asinh,
-    **{name: _meromorphic(name) for name in ("sin", "cos", "gamma")},
-}

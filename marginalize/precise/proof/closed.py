@@ -15,6 +15,7 @@ from marginalize.errors import UndefinedError
 from marginalize.precise.proof import integrals, intervals
 from marginalize.precise.proof.balls import HALF, ZERO, Ball, Effort, NoProof, arb, flint, power
 from marginalize.precise.proof.integrals import Integral
+from marginalize.precise.proof.operations import AT_A_POINT
 from marginalize.symbolic.building import MAX_NUMBER_BITS, Held
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
@@ -41,18 +42,12 @@ def _polygamma(order: Ball, x: Ball) -> Ball:
 
 
 _FUNCTIONS: dict[str, Callable[..., Ball]] = {
+    **AT_A_POINT,
     **{
         name: getattr(arb, name)
-        for name in (
-            *("exp", "expm1", "log", "log1p", "sin", "cos", "tan", "cot", "asin", "acos", "atan"),
-            *("sinh", "cosh", "tanh", "asinh", "atanh", "erf", "erfc", "erfinv", "gamma", "zeta"),
-        )
+        for name in ("tan", "cot", "acos", "sinh", "cosh", "tanh", "atanh", "erf", "erfc", "erfinv", "zeta")
     },
-    "Phi": intervals.normal_cdf_at,
-    "log_Phi": intervals.log_normal_cdf_at,
     "phi": lambda x: (-x * x * HALF).exp() * (2 * arb.pi()).rsqrt(),
-    "expit": intervals.expit_at,
-    "softplus": intervals.softplus_at,
     "loggamma": arb.lgamma,
     "factorial": lambda x: (x + 1).gamma(),
     "beta": lambda a, b: a.gamma() * b.gamma() * (a + b).rgamma(),

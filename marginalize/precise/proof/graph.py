@@ -9,9 +9,9 @@ import sympy
 from sympy import Add, Expr, Mul, S, Symbol, exp, log, pi, sqrt
 from sympy.logic.boolalg import Boolean
 
-from marginalize.precise.proof import intervals
 from marginalize.precise.proof.balls import NoProof
 from marginalize.precise.proof.forms import expm1, line, log1p, steady
+from marginalize.precise.proof.operations import ON_AN_INTERVAL
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit, phi
 
@@ -100,7 +100,7 @@ class Graph:
         if switch := self._switch(expr):
             return switch
         name = expr.func.__name__
-        if name not in intervals.RULES:
+        if name not in ON_AN_INTERVAL:
             raise NoProof(f"there are no bounds for {name} of a random effect")
         return self._apply(name, *expr.args)
 

@@ -6,30 +6,17 @@ from dataclasses import dataclass
 from itertools import accumulate, repeat
 from typing import Any
 
-from marginalize.precise.proof import boxes, intervals, tails
-from marginalize.precise.proof.balls import INFINITY, ONE, ZERO, Ball, Effort, NoBound, arb, power
+from marginalize.precise.proof.balls import INFINITY, ONE, ZERO, Ball, Effort, NoBound, arb
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.graph import SWITCHES, VARIABLE, Graph, Node
 from marginalize.precise.proof.intervals import UNIT, Interval
+from marginalize.precise.proof.operations import AT_A_POINT, ON_A_BOX, ON_A_TAIL, ON_AN_INTERVAL
 from marginalize.precise.proof.tails import Growth
 
 # What one node's bound costs, in operations on balls.
 _INTERVAL_COST, _BOX_COST, _TAIL_COST = 8, 20, 40
 
-_AT_A_POINT: dict[str, Callable[..., Ball]] = {
-    "add": operator.add,
-    "mul": operator.mul,
-    "power": power,
-    "expit": intervals.expit_at,
-    "softplus": intervals.softplus_at,
-    "Phi": intervals.normal_cdf_at,
-    "log_Phi": intervals.log_normal_cdf_at,
-    **{
-        name: getattr(arb, name)
-        for name in ("exp", "expm1", "log", "log1p", "atan", "asin", "asinh", "sin", "cos", "gamma")
-    },
-}
-_AT_POINTS = {name: lambda *args, f=f: list(map(f, *args)) for name, f in _AT_A_POINT.items()}
+_AT_POINTS = {name: lambda *args, f=f: list(map(f, *args)) for name, f in AT_A_POINT.items()}
 # f(x) from exp(x) or exp(-x): the sign, and the way from those values to f's.
 _FROM_EXP: dict[str, tuple[int, Callable[[Iterable[Ball]], list[Ball]]]] = {
     "exp": (1, list),
@@ -87,14 +74,14 @@ class Integrand:
     def survey(self, span: Interval) -> Survey:
         self._effort.spend(_INTERVAL_COST * len(self.graph.nodes))
         known, branches = {**self._ranges, VARIABLE: span}, dict[Node, Node | None]()
-        _evaluate(self.graph.root, known, intervals.RULES, branches, lambda test: test)
+        _evaluate(self.graph.root, known, ON_AN_INTERVAL, branches, lambda test: test)
         return Survey(known, branches)
 
     def largest(self, box: Box, fixed: Mapping[Node, Box], branches: Mapping[Node, Any]) -> Ball:
         """A bound on the modulus of the given branches' continuation, which is then analytic on the box."""
         self._effort.spend(_BOX_COST * len(self.graph.nodes))
         known = {**self._boxes, **fixed, VARIABLE: box}
-        return _evaluate(self.graph.root, known, boxes.RULES, branches).largest
+        return _evaluate(self.graph.root, known, ON_A_BOX, branches).largest
 
     def growth(self, edge: Ball) -> Growth:
         """A bound from `edge` outwards, in terms of |t|."""
@@ -102,7 +89,7 @@ class Integrand:
         start = abs(edge)
         known = {node: Growth(start, interval) for node, interval in self._ranges.items()}
         known[VARIABLE] = Growth(start, UNIT if edge > ZERO else -UNIT, UNIT)
-        return _evaluate(self.graph.root, known, tails.RULES, {}, lambda test: test.factor)
+        return _evaluate(self.graph.root, known, ON_A_TAIL, {}, lambda test: test.factor)
 
     def tail(self, edge: Ball) -> Ball:
         """A bound on the integral of the absolute value from `edge` outwards; infinite if none is found."""

@@ -6,7 +6,6 @@ A ball loses the small end of a wide range, and with it the sign, so these keep 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from marginalize.precise.proof.balls import HALF, INFINITY, ONE, ZERO, Ball, NoBound, arb, two_to
 
@@ -194,26 +193,9 @@ def _raised(x: Ball, k: Interval) -> Interval:
     return Interval.of(x ** (k.lo if k.lo == k.hi else k.ball))
 
 
-RULES: dict[str, Callable[..., Any]] = {
-    "add": Interval.__add__,
-    "mul": Interval.__mul__,
-    "power": power,
-    "exp": exp,
-    "expm1": expm1,
-    "log": log,
-    "log1p": log1p,
-    "expit": expit,
-    "softplus": softplus,
-    "Phi": normal_cdf,
-    "log_Phi": log_normal_cdf,
-    "atan": atan,
-    "asin": asin,
-    "asinh": asinh,
-    "sin": sin,
-    "cos": cos,
-    "gamma": gamma,
-    # A switch whose test may take either sign. The operands are the test and the value for each sign.
-    "abs": lambda test, *_: abs(test),
-    "max": lambda _, below, __, above: Interval(max(below.lo, above.lo), max(below.hi, above.hi)),
-    "step": lambda _, below, at, above: below.hull(at).hull(above),
-}
+def larger(_: Interval, below: Interval, __: Interval, above: Interval) -> Interval:
+    return Interval(max(below.lo, above.lo), max(below.hi, above.hi))
+
+
+def either(_: Interval, below: Interval, at: Interval, above: Interval) -> Interval:
+    return below.hull(at).hull(above)

@@ -10,6 +10,7 @@ from mpmath.libmp import from_man_exp
 from sympy import Basic, Expr
 
 from marginalize.errors import AccuracyError
+from marginalize.precise import symmetry
 from marginalize.precise.formula import Formula
 from marginalize.precise.proof.balls import Ball, Effort, NoProof, precision
 from marginalize.precise.proof.closed import Valuation, integrals_in
@@ -56,7 +57,7 @@ class Prover:
     def _prove(self, point: Mapping[str, Fraction], digits: int) -> Reference:
         goal = math.ceil(digits * math.log2(10)) + _SPARE_BITS // 2
         effort = Effort(_EFFORT * (1 + digits / 100))
-        bits, blind = goal + _SPARE_BITS // 2, 0
+        bits, blind, may_vanish = goal + _SPARE_BITS // 2, 0, True
         while bits <= 2 * goal + _MAX_CANCELLATION and blind <= _MAX_BLIND_ROUNDS:
             with precision(64 * math.ceil((bits + _ROUNDING_BITS) / 64)):
                 valuation = Valuation(point, self._integrals, bits, effort)
@@ -67,6 +68,11 @@ class Prover:
                     return Reference(
                         _mpf(ball.mid()), _mpf(ball.rad()), digits, f"{method} in ball arithmetic", True
                     )
+            # A finite ball shows that the expectations exist, which the argument from symmetry needs.
+            if may_vanish and ball.is_finite() and ball.contains(0):
+                if symmetry.vanishes(self._original, point):
+                    return Reference(mpmath.mpf(0), mpmath.mpf(0), digits, "exact cancellation", True)
+                may_vanish = False
             blind += not ball.is_finite()
             bits += goal - reached + 2 * _SPARE_BITS if reached > 0 else bits
         if not ball.is_finite():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from marginalize.precise.proof import intervals
 from marginalize.precise.proof.balls import HALF, INFINITY, ONE, ZERO, Ball, arb
@@ -164,30 +163,10 @@ def asinh(x: Growth) -> Growth:
     return log1p(abs(x).scaled(UNIT + UNIT)).scaled(Interval(-ONE, ONE))
 
 
-def _either(_: Growth, *branches: Growth) -> Growth:
+def either(_: Growth, *branches: Growth) -> Growth:
     first, *rest = (branch.scaled(UP_TO_ONE) for branch in branches)
     return sum(rest, first)
 
 
-def _by_range(name: str) -> Callable[[Growth], Growth]:
-    return lambda x: x.bounded(intervals.RULES[name](x.values()))
-
-
-RULES: dict[str, Callable[..., Any]] = {
-    "add": Growth.__add__,
-    "mul": Growth.__mul__,
-    "power": power,
-    "exp": exp,
-    "expm1": expm1,
-    "log": log,
-    "log1p": log1p,
-    "expit": expit,
-    "softplus": softplus,
-    "Phi": normal_cdf,
-    "log_Phi": log_normal_cdf,
-    "asinh": asinh,
-    **{name: _by_range(name) for name in ("atan", "asin", "sin", "cos", "gamma")},
-    "abs": lambda test, *_: abs(test),
-    "max": _either,
-    "step": _either,
-}
+def by_range(over: Callable[[Interval], Interval]) -> Callable[[Growth], Growth]:
+    return lambda x: x.bounded(over(x.values()))
