@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import check_requirements
-from marginalize.errors import ModelError
+from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.numbers import RTOL, point_number
@@ -123,7 +123,10 @@ def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool, rt
         members = np.flatnonzero(group.ravel() == index)
         if zeros := frozenset(name for name, zero in zip(names, pattern, strict=True) if zero):
             rest = {name: rows[members, i] for i, name in enumerate(names) if name not in zeros}
-            values[members] = _evaluate(derivation.at_zero(zeros), rest, log, rtol)
+            try:
+                values[members] = _evaluate(derivation.at_zero(zeros), rest, log, rtol)
+            except MarginalizeError as error:
+                raise type(error)(f"{error}, where {' = '.join(sorted(zeros))} = 0") from None
         else:
             values[members] = [
                 _precisely(derivation, dict(zip(names, rows[m], strict=True)), log) for m in members

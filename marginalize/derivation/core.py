@@ -15,7 +15,7 @@ from marginalize.errors import ModelError, UndefinedError, unknown
 from marginalize.precise import Formula, Reference
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
-from marginalize.symbolic.expectation import Expectation, independent_laws
+from marginalize.symbolic.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
 from marginalize.symbolic.kinks import KINKS, differentiate
 from marginalize.symbolic.laws import Law
@@ -234,9 +234,13 @@ def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Deri
     """The derivation of E[expr] over independent laws. Your own `rules` are tried first."""
     integrand, written = to_expr(expr), written_names(expr)
     laws = independent_laws(laws, *map(symbol, written))
+    problem = Expectation(integrand, *laws)
+    with SYMPY_LOCK:
+        requirements = list(inner_requirements(problem)) if laws else []
     return derive(
-        Expectation(integrand, *laws),
+        problem,
         Subject(laws=laws),
+        requirements=requirements,
         names=written.difference(effect.name for law in laws for effect in law.effects),
         declared=declared_symbols(expr, *laws),
         rules=rules,

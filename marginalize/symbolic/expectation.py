@@ -1,6 +1,7 @@
 """The SymPy node for an expectation, with its effects as bound variables."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy
@@ -9,6 +10,7 @@ from sympy import Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.base import MAX_EFFECTS
@@ -142,3 +144,28 @@ def independent_laws(laws: Iterable[Any], *uses: Basic) -> tuple[Law, ...]:
                 f"{', '.join(sorted(used)) or 'none'}"
             )
     return laws
+
+
+def inner_requirements(node: Expectation) -> Iterator[Condition]:
+    """What laws inside the integrand require, where their parameters hold the effects.
+
+    It must hold at every value of the effects, so they may only enter through positive factors.
+    """
+    signed = {
+        effect: Symbol(effect.name, positive=law.support[0].is_nonnegative or None, real=True)
+        for law in node.laws
+        for effect in law.effects
+    }
+    for inner in node.integrand.atoms(Expectation):
+        yield from inner_requirements(inner)
+        for requirement in (requirement for law in inner.laws for requirement in law.requirements()):
+            if not requirement.holds.free_symbols & signed.keys():
+                continue
+            holds = requirement.holds.xreplace(signed)
+            if isinstance(holds, sympy.Ge | sympy.Gt) and holds.rhs == 0:
+                holds = holds.func(
+                    sympy.Mul(*(f for f in sympy.Mul.make_args(holds.lhs) if not f.is_positive)), 0
+                )
+            if holds.free_symbols & set(signed.values()):
+                raise ModelError(f"{requirement.reason}, at every value of the outer effects")
+            yield replace(requirement, holds=holds)

@@ -176,6 +176,18 @@ def test_an_open_expectation_works_as_a_sympy_expression():
     assert float(LOGIT.expr.diff(mu).subs({mu: -2, sigma: 2}).evalf()) == pytest.approx(0.112399877301668207)
 
 
+def test_an_inner_law_must_be_one_at_every_value_of_the_outer_effect():
+    def second_moment(variance, law):
+        return mg.expect(mg.Expectation(sympy.Symbol("u") ** 2, mg.Normal("u", var=variance)), law)
+
+    mixed = second_moment("c*b", mg.Gamma("b", shape=3))
+    assert mixed.reference({"c": 2}).value == 6
+    with pytest.raises(mg.ModelError, match="must not be negative"):
+        mixed.reference({"c": -2})
+    with pytest.raises(mg.ModelError, match="must not be negative, at every value"):
+        second_moment("b", mg.Normal("b", mean=1, sd=1))
+
+
 def test_threads_leave_mpmath_alone():
     def job(digits):
         result = mg.expect(f"Max(exp({digits}*b), log(3))*0 + expit(1 + b)", mg.Normal("b", sd=1))
