@@ -32,7 +32,7 @@ _STRIPS = (3.0, 2.4, 1.55, 0.98, 0.6)
 _EDGE, _TALLEST = 1.5, 0.65
 _MOST_LOST = 20.0  # a natural logarithm: the precision that one block may lose
 # Measured: up to these many nodes on an axis, for each factor e of accuracy, Gauss rules are the slower.
-_MOST_NODES = {1: 14.0, 2: 4.0, 3: 2.5}
+_MOST_NODES = {1: 16.0, 2: 4.0, 3: 2.5}
 _GAUSS_NODES = 2.5  # about as many as they take themselves
 _MOST_PIECES = 16  # for each axis
 

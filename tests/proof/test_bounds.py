@@ -8,7 +8,7 @@ from mpmath import MPContext
 
 pytest.importorskip("flint", reason="proofs need python-flint")
 
-from marginalize.precise.proof import tails
+from marginalize.precise.proof import intervals, tails
 from marginalize.precise.proof.balls import Effort, NoBound, arb, precision
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.closed import Valuation

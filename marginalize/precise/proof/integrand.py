@@ -10,13 +10,13 @@ from marginalize.precise.proof.balls import INFINITY, ONE, ZERO, Ball, Effort, N
 from marginalize.precise.proof.boxes import Box
 from marginalize.precise.proof.graph import SWITCHES, VARIABLE, Graph, Node
 from marginalize.precise.proof.intervals import UNIT, Interval
-from marginalize.precise.proof.operations import AT_A_POINT, ON_A_BOX, ON_A_TAIL, ON_AN_INTERVAL
+from marginalize.precise.proof.operations import AT_A_POINT, ON_A_BOX, ON_A_TAIL, ON_AN_INTERVAL, Rules
 from marginalize.precise.proof.tails import Growth
 
 # What one node's bound costs, in operations on balls.
 _INTERVAL_COST, _BOX_COST, _TAIL_COST = 8, 20, 40
 
-_AT_POINTS = {name: lambda *args, f=f: list(map(f, *args)) for name, f in AT_A_POINT.items()}
+_AT_POINTS: Rules = {name: lambda *args, f=f: list(map(f, *args)) for name, f in AT_A_POINT.items()}
 # f(x) from exp(x) or exp(-x): the sign, and the way from those values to f's.
 _FROM_EXP: dict[str, tuple[int, Callable[[Iterable[Ball]], list[Ball]]]] = {
     "exp": (1, list),
@@ -103,7 +103,7 @@ class Integrand:
 def _evaluate(
     root: Node,
     known: dict[Node, Any],
-    rules: Mapping[str, Callable[..., Any]],
+    rules: Rules,
     branches: Any,
     signs: Callable[[Any], Interval] | None = None,
 ) -> Any:

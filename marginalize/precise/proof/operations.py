@@ -46,5 +46,5 @@ def _size(test: Any, *_: Any) -> Any:
 
 # A switch whose test may take either sign gets the test, then the value for each sign.
 AT_A_POINT, ON_A_BOX = _column(0), _column(2)
-ON_AN_INTERVAL = _column(1) | {"abs": _size, "max": intervals.larger, "step": intervals.either}
-ON_A_TAIL = _column(3) | {"abs": _size, "max": tails.either, "step": tails.either}
+ON_AN_INTERVAL: Rules = _column(1) | {"abs": _size, "max": intervals.larger, "step": intervals.either}
+ON_A_TAIL: Rules = _column(3) | {"abs": _size, "max": tails.either, "step": tails.either}
