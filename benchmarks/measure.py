@@ -93,6 +93,7 @@ def _two_digits(number):
 def time_text(seconds):
     if isinstance(seconds, Over):
         return f"over {seconds:g} s"
+    seconds = float(f"{seconds:.2g}")
     unit, size = next((u, s) for u, s in (("s", 1), ("ms", 1e-3), ("µs", 1e-6), ("ns", 0)) if seconds >= s)
     return f"{_two_digits(seconds / (size or 1e-9))} {unit}"
 

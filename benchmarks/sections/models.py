@@ -8,7 +8,7 @@ from measure import Over, growing, promised, references, relative_error, row, ta
 
 import marginalize as mg
 
-_DIGITS, _SIZES = (15, 30, 300), (None, 1000, 10_000)
+_DIGITS, _SIZES = (15, 30, 300), (1000, 10_000)
 _LIMIT = 3
 _CHECKED = 3
 _POSITIVE = mg.Gamma("b", shape=2, scale="s")
@@ -56,9 +56,9 @@ def heading(caption, kind):
         "derive",
         *digits,
         "first 1,000 points",
-        "a scalar",
         "1,000 points",
         "10,000 points",
+        "a scalar",
         "error",
     )
 
@@ -77,15 +77,14 @@ def line(name, derive, *arguments):
     def quickly(size):
         return typical(quantity.evaluate, partial(points, quantity, size), limit=_LIMIT)
 
-    at = points(quantity, _SIZES[1])
+    at = points(quantity, _SIZES[0])
     values, first = timed(quantity.evaluate, at, limit=_LIMIT)
     if isinstance(first, Over):
         at = points(quantity, _CHECKED)
         values = quantity.evaluate(at)
-    times = growing(quickly, _SIZES[:1] if isinstance(first, Over) else _SIZES)
-    times += [None] * (len(_SIZES) - len(times))
+    times = [None] * len(_SIZES) if isinstance(first, Over) else growing(quickly, _SIZES)
     error = promised(relative_error(values[:_CHECKED], references(quantity, at, _CHECKED)), 1e-13)
-    row(name, deriving, *growing(precisely, _DIGITS), first, *times, error)
+    row(name, deriving, *growing(precisely, _DIGITS), first, *times, quickly(None), error)
 
 
 def links():
