@@ -37,10 +37,22 @@ def evaluate(
     NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
     finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel vectorised.
     """
+    return _evaluate(derivation, read_arrays(derivation, at, rtol), log, rtol)[()]
+
+
+def read_arrays(derivation: Derivation, at: Point | None, rtol: float) -> dict[str, Floats]:
+    """The checked arguments of `evaluate`: arrays of doubles that broadcast together."""
     if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= _LOOSEST):
         raise ModelError(f"rtol must be from {RTOL} to {_LOOSEST}, not {rtol!r}")
     arrays = {name: doubles(name, value) for name, value in by_name(at, derivation.names).items()}
-    return _evaluate(derivation, arrays, log, rtol)[()]
+    require_names(arrays, derivation.inputs)
+    try:
+        if len(shapes := {array.shape for array in arrays.values()}) > 1:
+            np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ModelError(f"the shapes do not broadcast together: {listed}") from None
+    return arrays
 
 
 def doubles(name: str, value: Any) -> Floats:
@@ -58,12 +70,6 @@ def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool, r
     evaluator, exact_only = derivation.memo(
         ("fast", given, log, rtol), lambda: _compile(derivation, given, log, rtol)
     )
-    try:
-        if len(shapes := {array.shape for array in arrays.values()}) > 1:
-            np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
-        raise ModelError(f"the shapes do not broadcast together: {listed}") from None
     for names in exact_only:
         for row in _distinct_rows([arrays[name] for name in names]):
             if not np.isnan(row).any():

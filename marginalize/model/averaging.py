@@ -11,9 +11,8 @@ import sympy
 from sympy import Add, Expr
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.arrays import Floats, doubles
-from marginalize.derivation.points import Point, by_name, require_names
-from marginalize.errors import ModelError
+from marginalize.derivation.arrays import Floats, read_arrays
+from marginalize.derivation.points import Point
 from marginalize.model.rows import Rows, Table
 from marginalize.symbolic import special
 from marginalize.symbolic.building import substitute
@@ -92,15 +91,8 @@ def broadcast(
     quantity: Derivation, at: Point | None, rtol: float
 ) -> tuple[dict[str, Floats], tuple[int, ...]]:
     """The checked arguments of `evaluate`: flat arrays of one length, and the shape of the result."""
-    if not (isinstance(rtol, float) and RTOL <= rtol <= 1e-3):
-        raise ModelError(f"rtol must be from {RTOL} to 0.001, not {rtol!r}")
-    given = {name: doubles(name, value) for name, value in by_name(at, quantity.names).items()}
-    require_names(given, quantity.inputs)
-    try:
-        shape = np.broadcast_shapes(*(array.shape for array in given.values()))
-    except ValueError:
-        listed = ", ".join(f"{name} {array.shape}" for name, array in given.items())
-        raise ModelError(f"the shapes do not broadcast together: {listed}") from None
+    given = read_arrays(quantity, at, rtol)
+    shape = np.broadcast_shapes(*(array.shape for array in given.values()))
     return {name: np.broadcast_to(array, shape).ravel() for name, array in given.items()}, shape
 
 
@@ -112,6 +104,9 @@ def bounded(quantity: Derivation, arrays: Mapping[str, Floats], rtol: float) -> 
     """The values with bounds on their errors: within `rtol` if possible, else as `evaluate` promises."""
     from marginalize.fast import Evaluator
 
+    if rtol > RTOL:
+        values = quantity.evaluate(arrays, rtol=rtol)
+        return values, rtol * abs(values) + math.ulp(0)
     values = quantity.evaluate(arrays)
     evaluator = quantity.memo(("bounds", rtol), lambda: Evaluator(quantity.result, rtol=rtol))
     (again, bounds), promised = evaluator.bounded(arrays), RTOL * abs(values) + math.ulp(0)

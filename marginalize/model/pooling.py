@@ -38,7 +38,8 @@ from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.record import Step, Subject
 
 _MAX_WRITTEN_OUT = 2000  # as a last resort: the rules take some seconds over so many
-_SHARP = 1e-15  # asked of each row in a second pass, which takes it to long double
+_ROOM = 1e-3  # of a loose tolerance, asked of each row first: the rest is left for rows that cancel
+_SHARP = 1e-15  # asked of each row in a last pass, which takes it to long double
 _CURVATURE = 1.05  # covers the second order, where the first is below the tolerance
 _GUARD_DIGITS = (3, 15, 60)  # tried in turn, while the averages cancel
 
@@ -137,7 +138,7 @@ class Pooled(Derivation):
             return self._logarithm.evaluate(at, rtol=rtol)
         arrays, shape = broadcast(self, at, rtol)
         values, pending = np.empty(math.prod(shape)), np.arange(math.prod(shape))
-        for of_rows in (RTOL, _SHARP):
+        for of_rows in dict.fromkeys((max(RTOL, rtol * _ROOM), RTOL, _SHARP)):
             if len(pending):
                 part = {name: array[pending] for name, array in arrays.items()}
                 values[pending], error = self._doubles(part, len(pending), of_rows)
