@@ -80,15 +80,14 @@ class Kernel(AtomicExpr):
         shared = is_plain or (size >= _WORTH_A_TABLE and not any(value.ndim for value, _ in further))
         if tabulated and shared and size > 1:
             values, errors = self._table(tuple(further))((np.broadcast_to(location, size), moved), spread)
-        elif tabulated and size >= boxes.WORTH_A_BOX:
-            sample = partial(self._directly, at, log=False)
-            values, errors = boxes.interpolate(
-                sample, partial(fits_a_box, self._integrand), flat, size, at.aim
-            )
         else:
-            values, errors = self._directly(at, flat, size, log)
-            return values.reshape(shape)[()], errors.reshape(shape)[()]
-        if len(rest := np.flatnonzero(np.isnan(errors))):
+            values, errors = np.full((2, size), np.nan, at.dtype)
+        rest = np.flatnonzero(np.isnan(errors))
+        if tabulated and len(rest) >= boxes.WORTH_A_BOX:
+            sample, fits = partial(self._directly, at, log=False), partial(fits_a_box, self._integrand)
+            values[rest], errors[rest] = boxes.interpolate(sample, fits, take(flat, rest), len(rest), at.aim)
+            rest = rest[np.isnan(errors[rest])]
+        if len(rest):
             values[rest], errors[rest] = self._directly(at, take(flat, rest), len(rest), log)
         return values.reshape(shape)[()], errors.reshape(shape)[()]
 
