@@ -8,6 +8,7 @@ from marginalize.precise import enclosures, function_bounds
 from marginalize.precise.constants import Number, is_whole, is_zero, midpoint
 from marginalize.precise.enclosures import PAD, Enclosure, constant, rectangle, scaled, total
 from marginalize.precise.graph import Node, ordered
+from marginalize.precise.series import MOST_BITS
 
 Region = Mapping[int, Enclosure]  # by axis
 Step = Callable[[list[Enclosure], Region], Enclosure]
@@ -39,7 +40,7 @@ class Bounds:
 
     def operations(self, bits: int) -> float:
         """The cost of one value, in functions such as exp."""
-        slow = min(bits / 8, 150)
+        slow = bits / 8 if bits <= MOST_BITS else 30  # measured; beyond that, the values are mpmath's
         return sum(
             node.external.cost if node.external else slow if node.op in _SLOW else 1 for node in self.nodes
         )
