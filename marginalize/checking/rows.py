@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mpmath.libmp import to_str
-
 from marginalize.derivation import Derivation
 from marginalize.derivation.references import MAX_DIGITS
 from marginalize.errors import AccuracyError, DivergentError, MarginalizeError
+from marginalize.precise.result import decimal
 from marginalize.symbolic.special import context
 
 _GUARD_DIGITS = 3  # so that the digits shown do not depend on the method, but for a near tie
@@ -44,12 +43,12 @@ def compute_row(
             return Row(
                 inputs, "0", ctx.nstr(2 * ctx.mpf(found.error), 2) if found.error else "0", found.method
             )
-        text = to_str(found.value._mpf_, digits, False, min_fixed=0, max_fixed=0, show_zero_exponent=True)
+        text = decimal(found.value, digits, scientific=True)
         place = int(text.partition("e")[2]) - digits + 1
         # In hundredths of the last place, rounded up: nearly always 51, whatever the method's own estimate.
         hundredths = str(51 + math.floor(ctx.mpf(found.error) / ctx.mpf(10) ** (place - 2)))
     bound = f"{hundredths[0]}.{hundredths[1:]}e{place - 3 + len(hundredths):+d}"
-    return Row(inputs, text.replace(".e", "e"), bound, found.method)
+    return Row(inputs, text, bound, found.method)
 
 
 def as_doubles(row: Row) -> tuple[float, float]:

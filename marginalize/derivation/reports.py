@@ -8,10 +8,9 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from mpmath.libmp import to_str
-
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import AccuracyError, ModelError, unknown
+from marginalize.precise.result import decimal
 from marginalize.render import console, documents, fragments, prose
 from marginalize.render.laws import integrals_in
 from marginalize.render.numerics import QUANTITY, Check, Entry, ExactPoint
@@ -238,7 +237,7 @@ def _own(derivation: Derivation, point: ExactPoint) -> ExactPoint:
 
 def _value(derivation: Derivation, point: ExactPoint, digits: int, method: Any = "auto") -> Decimal:
     found = derivation.reference(_own(derivation, point), digits + _GUARD_DIGITS, method=method)
-    return Decimal(to_str(found.value._mpf_, digits + _GUARD_DIGITS - 2))
+    return Decimal(decimal(found.value, digits + _GUARD_DIGITS - 2))
 
 
 def _context(digits: int) -> Context:

@@ -16,6 +16,7 @@ from marginalize.derivation import references
 from marginalize.derivation.points import Point, require_names
 from marginalize.errors import AccuracyError, DivergentError, ModelError
 from marginalize.precise import Formula, Statement
+from marginalize.precise.result import decimal
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.laws import Mixture
 from marginalize.symbolic.numbers import point_number
@@ -40,7 +41,7 @@ class StepCheck:
     def __str__(self) -> str:
         if self.agrees is None:
             return f"{self.step.rule}: not checked ({self.how})"
-        before, after = (mpmath.nstr(value, 15) for value in (self.before, self.after))
+        before, after = (decimal(mpmath.mpmathify(value), 15) for value in (self.before, self.after))
         return f"{self.step.rule}: {before} {'=' if self.agrees else 'IS NOT'} {after} ({self.how})"
 
 

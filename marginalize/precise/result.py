@@ -6,12 +6,14 @@ import mpmath
 from mpmath.libmp import dps_to_prec, mpf_pos, to_str
 
 
-def decimal(value: mpmath.mpf, digits: int) -> str:
+def decimal(value: mpmath.mpf, digits: int, scientific: bool = False) -> str:
     """So many significant digits. Spare bits go first, as Python refuses to print very long integers."""
     if not value:
         return "0"
     short = mpf_pos(value._mpf_, dps_to_prec(digits) + 64, "n")
-    return str(to_str(short, digits, strip_zeros=False, min_fixed=-7)).replace(".e", "e").removesuffix(".")
+    low, high = (0, 0) if scientific else (-7, None)
+    text = to_str(short, digits, False, min_fixed=low, max_fixed=high, show_zero_exponent=scientific)
+    return str(text).replace(".e", "e").removesuffix(".")
 
 
 @dataclass(frozen=True)
