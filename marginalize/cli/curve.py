@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from marginalize.cli import options
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import DivergentError, ModelError, unknown
 
 if TYPE_CHECKING:
     from marginalize.derivation import Derivation
@@ -23,6 +23,9 @@ def configure(parser: ArgumentParser) -> None:
         metavar="EFFECT=VALUE",
         help="add a column for the mean given these effects, like b=2 or b0=1,b1=-0.5; repeatable",
     )
+    parser.add_argument(
+        "--approximations", action="store_true", help="add the usual shortcuts to the mean, and their errors"
+    )
     options.add_digits(parser)
     parser.add_argument("--certify", action="store_true", help="prove the digits, with interval arithmetic")
     parser.add_argument("--csv", action="store_true", help="write CSV; the default for a .csv output file")
@@ -36,6 +39,8 @@ def run(args: Namespace) -> int:
     axes = options.axes(args)
     points = options.grid(axes)
     columns = _columns(described, args.given)
+    shortcuts, left_out = _approximations(described) if args.approximations else ([], [])
+    columns += shortcuts
     known = frozenset().union(*(column.names for _, column in columns))
     for name in options.assignments(args.at, ""):
         if name not in known:
@@ -66,7 +71,7 @@ def run(args: Namespace) -> int:
         options.emit(args, csv_text(header, rows))
     else:
         title = [described.title, ""] if described.title else []
-        options.emit(args, "\n".join([*title, options.aligned(header, rows), *notes]))
+        options.emit(args, "\n".join([*title, options.aligned(header, rows), *notes, *left_out]))
     return 0
 
 
@@ -81,7 +86,7 @@ def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivati
         if given:
             raise ModelError("--given needs a model: a plain expectation has no conditional mean")
         return columns
-    if described.quantity.strip().lower().removesuffix("()") == "mean":
+    if _is_mean(described):
         try:
             at_zero = model.mean_at_zero()
         except ModelError:
@@ -93,3 +98,28 @@ def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivati
         label = ", ".join(f"{name} = {value}" for name, value in values.items())
         columns.append((f"mean given {label}", model.conditional_mean(values)))
     return columns
+
+
+def _is_mean(described: ModelFile) -> bool:
+    return described.quantity.strip().lower().removesuffix("()") == "mean"
+
+
+def _approximations(described: ModelFile) -> tuple[list[tuple[str, Derivation]], list[str]]:
+    """Each shortcut's value and error, and why any other does not apply."""
+    from marginalize.model import GLMM
+    from marginalize.model.approximations import METHODS
+
+    model = described.model
+    if not isinstance(model, GLMM) or not _is_mean(described):
+        raise ModelError("--approximations is for the mean of a model")
+    columns, left_out = [], []
+    for method, (label, _) in METHODS.items():
+        try:
+            value, error = model.approximate_mean(method), model.approximation_error(method)
+        except (ModelError, DivergentError) as reason:
+            left_out.append(f"No {label} value: {reason}")
+            continue
+        if method != "b=0":  # the table has that value already
+            columns.append((f"{label} approximation", value))
+        columns.append((f"{label} error", error))
+    return columns, left_out

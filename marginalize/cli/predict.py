@@ -166,7 +166,7 @@ def _text(table: Any) -> str:
         rest["extrapolation"].astype(object).map({True: "yes", False: "no"}).fillna("unknown")
     )
     # The numbers of the rows are shown as given; the results to six digits.
-    for name in rest.columns.intersection(["estimate", "se", "lower", "upper"]):
+    for name in rest.columns.intersection(["estimate", "se", "lower", "upper", "out_of_range"]):
         rest[name] = rest[name].map("{:.6g}".format)
     cells = (["NA" if cell is None else as_typed(cell) for cell in row] for row in _cells(rest))
     return "\n".join([*labels, "", options.aligned(list(rest.columns), cells)])

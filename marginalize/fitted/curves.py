@@ -1,7 +1,7 @@
 """A quantity as a function of rows and parameters, with its exact gradient, by way of Derivations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -14,7 +14,8 @@ from marginalize.fitted.reduction import reduce
 from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.model.means import unit_means
-from marginalize.symbolic.building import names_in
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
+from marginalize.symbolic.expectation import fresh_name
 
 Arrays = Mapping[str, Floats]
 # The relative error allowed in an estimate, and in the derivatives and draws behind its interval. Derivatives
@@ -29,18 +30,19 @@ class Curve:
     terms: tuple[tuple[Form, Derivation], ...]
     inputs: Mapping[str, Form]
     variances: frozenset[str]
+    is_correlation: bool = False
 
     @cached_property
-    def _forms(self) -> list[Form]:
+    def forms(self) -> list[Form]:
         return [*self.inputs.values(), *(factor for factor, _ in self.terms)]
 
     @cached_property
     def parameters(self) -> frozenset[str]:
-        return frozenset(name for form in self._forms for name in form.parameters)
+        return frozenset(name for form in self.forms for name in form.parameters)
 
     @cached_property
     def covariates(self) -> frozenset[str]:
-        return names_in(*(form.expr for form in self._forms)) - self.parameters
+        return names_in(*(form.expr for form in self.forms)) - self.parameters
 
     def slope(self, name: str) -> "Curve":
         """The derivative in a covariate, for a curve of one term with factor 1."""
@@ -80,9 +82,13 @@ class Curve:
         for factor, outer in self.terms:
             if factor.parameters:
                 total += factor.gradient(point, rows, size) * outer.evaluate(inputs, rtol=SPREAD)
+            value = outer.evaluate(inputs, rtol=SPREAD) if self.is_correlation else None
             for name, rate in inner.items():
                 if name in outer.inputs and rate.any():
-                    partial = _partial(outer, name).evaluate(inputs, rtol=SPREAD)
+                    if value is None:
+                        partial = _partial(outer, name).evaluate(inputs, rtol=SPREAD)
+                    else:
+                        partial = _correlation_partial(outer, name, inputs, value)
                     total += factor.values(point, rows) * partial * rate
         return total
 
@@ -103,11 +109,31 @@ def _partial(outer: Derivation, name: str) -> Derivation:
     return outer.memo(("partial", name), lambda: outer.diff(name))
 
 
+def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Floats) -> Floats:
+    """A partial derivative, right to `SPREAD` of its own size plus its scale.
+
+    Where a correlation levels off, its derivatives cancel to nearly nothing, and their own digits matter to
+    no interval. The scale is the rate that takes the correlation to the nearer of 0 and 1 as the input moves
+    by its size, or by 1 if that is more. It is added before the accuracy is judged, and taken off after.
+    """
+    shift = fresh_name("scale", outer.names)
+
+    def shifted() -> Derivation:
+        own, by = _partial(outer, name), symbol(shift)
+        with SYMPY_LOCK:
+            return replace(own, problem=own.problem + by, result=own.result + by, names=own.names | {shift})
+
+    scale = np.minimum(value, 1 - value) / np.maximum(np.abs(inputs[name]), 1)
+    return outer.memo(("shifted", name), shifted).evaluate({**inputs, shift: scale}, rtol=SPREAD) - scale
+
+
 @lru_cache(maxsize=64)
 def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivation:
     """Fits with the same link and family reduce to the same model, and so share this."""
     if quantity == "mean":
         return model.mean()
+    if quantity == "out of range":
+        return model.out_of_range()
     if quantity == "icc":
         return model.icc(shared)
     if quantity == "latent icc":
@@ -124,8 +150,11 @@ def curve(
     held: tuple[str, ...] = (),
     shared: tuple[str, ...] | None = None,
 ) -> Curve:
-    """`quantity` is mean, proportion, complement, icc or latent icc; `held` effects count as covariates."""
+    """`quantity` is mean, proportion, complement, icc, latent icc or out of range.
+
+    The `held` effects count as covariates.
+    """
     reduced = reduce(model, held, shared)
     outer = _derivation(reduced.model, quantity, reduced.shared)
     inputs = {name: Form.of(reduced.inputs[name], parameters) for name in sorted(outer.inputs)}
-    return Curve(((Form.of(S.One, ()), outer),), inputs, reduced.variances)
+    return Curve(((Form.of(S.One, ()), outer),), inputs, reduced.variances, quantity == "icc")

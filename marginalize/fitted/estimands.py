@@ -117,8 +117,8 @@ class Estimand:
         for span in self._spans(count):
             yield self._combine([average.values(draws, count, span, rtol) for _, average in self.terms])
 
-    def values(self, estimates: Mapping[str, float]) -> Floats:
-        return np.concatenate([block[0] for block in self.blocks(_one_draw(estimates), ESTIMATE)])
+    def values(self, estimates: Mapping[str, float], rtol: float = ESTIMATE) -> Floats:
+        return np.concatenate([block[0] for block in self.blocks(_one_draw(estimates), rtol)])
 
     def gradient(self, estimates: Mapping[str, float]) -> Floats:
         """One line for each of the estimates, one column for each row."""

@@ -28,6 +28,10 @@ class Reduction:
     shared: tuple[str, ...]  # the effects that stand for the shared ones
 
 
+class _Reduced(GLMM):
+    is_internal = True
+
+
 class _Inputs:
     """Gives new names to parts of a model."""
 
@@ -85,7 +89,9 @@ def reduce(model: GLMM, held: tuple[str, ...] = (), shared: tuple[str, ...] | No
             rest = Add(*(slope * symbol(name) for name, slope in slopes.items()))
             predictors[stem] = inputs.add(stem, fixed) + noise + rest
         family = _with_plain_parameters(family, effects, inputs)
-        small = GLMM(predictors["eta"], link=link, family=family, random=laws, zero=predictors.get("zeta"))
+        small = _Reduced(
+            predictors["eta"], link=link, family=family, random=laws, zero=predictors.get("zeta")
+        )
     values = {name: inputs.values.get(name, symbol(name)) for name in sorted(small.names)}
     return Reduction(
         small, values, frozenset(variances), tuple(name for name in small.effects if name in own)

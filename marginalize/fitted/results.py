@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,24 +11,25 @@ import sympy
 from sympy import Expr
 
 from marginalize.errors import ModelError, unknown
-from marginalize.fitted.curves import Curve, curve
-from marginalize.fitted.doubles import Form, derivative, evaluate
+from marginalize.fitted.curves import SPREAD, Curve, curve
+from marginalize.fitted.doubles import evaluate
 from marginalize.fitted.estimands import Estimand
 from marginalize.fitted.intervals import Scale
 from marginalize.fitted.options import Options, choice, read_options
 from marginalize.fitted.rows import Columns, Floats, as_typed, size_of
 from marginalize.fitted.settings import Setting, read_setting, require_known
+from marginalize.fitted.smoothness import require_slope
 from marginalize.fitted.uncertainty import assess
 from marginalize.model import GLMM
 from marginalize.model.effects import read_effects
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.model.outside import RangeWarning, leaves_range
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of
 
 if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit
 
 CONTRASTS = ("difference", "ratio", "odds_ratio")
-_STEPS = (sympy.Piecewise, sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.Heaviside)
 
 
 def predict(fit: Fit, rows: Any = None, **options: Any) -> Any:
@@ -101,7 +103,7 @@ def predict_slope(fit: Fit, name: Any, rows: Any = None, **options: Any) -> Any:
     estimand = Estimand(((1, setting.average(mean.slope(name))),))
     setting.require_estimable(slope_in=name)
     for form in mean.inputs.values():
-        _require_smooth(form, name, setting)
+        require_slope(form, name, setting)
     units = (own := chosen.units or fit.units) and f"{own} per unit of {name}"
     return _table(f"slope of the mean in {name}", estimand, [setting], Scale(), chosen, rows, units)
 
@@ -163,31 +165,27 @@ def _mean_scale(setting: Setting) -> tuple[Scale, Floats | None]:
     return Scale(0, 1), np.where(mean > 0, mean, 1)
 
 
-def _require_smooth(form: Form, name: str, setting: Setting) -> None:
-    """Refuse a slope on a row that sits on a step or a kink. At a spline's knot the two sides agree."""
-    for term in sympy.Add.make_args(form.expr):
-        if not any(part.has(symbol(name)) for part in term.atoms(*_STEPS)):
-            continue
-        at: dict[str, Any] = {**setting.fit.estimates, **setting.grid(names_in(term) - form.parameters)}
-        low, high = setting.fit.ranges.get(name, (0, 1))
-        step = 4 * np.spacing(np.abs(at[name]) + (high - low))
-        rate = derivative(term, name)
-        sides = [{**at, name: at[name] + shift} for shift in (-step, 0, step)]
-        values, rates = (
-            np.broadcast_arrays(at[name], *(evaluate(e, side) for side in sides))[1:] for e in (term, rate)
+def _out_of_range(settings: Sequence[Setting]) -> dict[str, Floats]:
+    """A column with the share of clusters whose mean the family does not allow, if there can be any."""
+    fit, held = settings[0].fit, settings[0].held
+    if names_in(fit.model.predictor).intersection(fit.model.effects) <= set(held):
+        return {}
+    own = _curve(settings[0], "out of range")
+    if own.terms[0][1].result == 0:
+        return {}
+    # A quantity that does not depend on a covariate, as an ICC may not, is asked for without it.
+    if not all(setting.gives(own.covariates) for setting in settings):
+        warnings.warn(f"{leaves_range(fit.model)} for some clusters.", RangeWarning, stacklevel=4)
+        return {}
+    sides = [Estimand(((1, setting.average(own)),)).values(fit.estimates, SPREAD) for setting in settings]
+    if (chance := np.max(sides, axis=0)).any():
+        warnings.warn(
+            f"{leaves_range(fit.model)} with probability up to {chance.max():.4g} (the column out_of_range); "
+            "the table counts those clusters as they stand.",
+            RangeWarning,
+            stacklevel=4,
         )
-        # Rounding is judged against the size of the term across the observed range.
-        size = np.fmax.reduce(
-            [np.abs(evaluate(term, {**at, name: x + 0 * step})) for x in np.linspace(low, high, 33)]
-        )
-        size = size + np.abs(values[1])
-        jump = np.ptp(values, axis=0) > 1e-7 * size + 4 * step * np.abs(rates[1])
-        kink = np.ptp(rates, axis=0) > 1e-7 * (size / (high - low or 1) + np.abs(rates[1]))
-        if (broken := jump | kink).any():
-            where = np.broadcast_to(at[name], broken.shape)[broken][0]
-            raise ModelError(
-                f"the predictor has a step or a kink at {name} = {where:g}, so it has no slope there"
-            )
+    return {"out_of_range": chance}
 
 
 def _table(
@@ -219,5 +217,6 @@ def _table(
         k: column for k, column in first.shown.items() if not (hidden and all(k in side for side in hidden))
     }
     index = rows.index if isinstance(rows, pandas.DataFrame) and len(rows) == first.size else None
-    results = {**numbers, "extrapolation": extrapolation, **labels, "uncertainty": uncertainty}
+    flags = {"extrapolation": extrapolation, **_out_of_range(settings)}
+    results = {**numbers, **flags, **labels, "uncertainty": uncertainty}
     return table(shown, results, index)

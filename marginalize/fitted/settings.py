@@ -55,6 +55,10 @@ class Setting:
         factors = factor_of(self.fit.levels)
         return {factors.get(name, name) for name in names}
 
+    def gives(self, names: Collection[str]) -> bool:
+        """Whether the rows and the population have values for these symbols."""
+        return self._sources(names) <= {*self.rows, *self.members}
+
     def _encode(self, names: Collection[str]) -> tuple[dict[str, Floats], dict[str, Floats]]:
         require_columns({**self.rows, **self.members}, self._sources(names))
         factors = factor_of(self.fit.levels)
@@ -74,7 +78,7 @@ class Setting:
     def require_estimable(self, slope_in: str | None = None) -> None:
         """A restriction on a column that is not given is taken as met: the prediction does not use it."""
         for name, restriction in self.fit.restrictions.items():
-            if self._sources(names_in(restriction)) <= {*self.rows, *self.members}:
+            if self.gives(names_in(restriction)):
                 grid = self.grid(names_in(restriction))
                 for expr in [restriction, *([derivative(restriction, slope_in)] if slope_in else [])]:
                     if (broken := np.atleast_2d(_is_not_zero(expr, grid)).any(axis=1)).any():

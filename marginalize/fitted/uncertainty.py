@@ -15,6 +15,7 @@ from marginalize.fitted.estimates import requirements_met
 from marginalize.fitted.intervals import Intervals, Scale
 from marginalize.fitted.options import Options
 from marginalize.fitted.rows import Floats
+from marginalize.fitted.smoothness import require_gradient
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Normal
 
@@ -54,6 +55,7 @@ def assess(
 
     simultaneous = options.band == "simultaneous"
     if method == "delta":
+        require_gradient(fit, estimand, [name for name, v in zip(names, np.diag(cov), strict=True) if v])
         gradient = _finite(estimand.gradient(estimates), "derivative") / unit
         found = intervals.delta(estimate, gradient, cov, scale, options.level, simultaneous, options.seed)
         how, remarks = f"delta method on the {scale.name} scale", _boundary_remarks(fit, names, cov)

@@ -76,7 +76,7 @@ def _centre(part: Expr, model: GLMM) -> Expr:
         return averaged(part, model.random)
 
 
-_METHODS: dict[str, tuple[str, Callable[[GLMM], Expr]]] = {
+METHODS: dict[str, tuple[str, Callable[[GLMM], Expr]]] = {
     "b=0": ("b = 0", zero_effect_mean),
     "zeger": ("Zeger", _zeger),
     "taylor": ("second-order Taylor", _taylor),
@@ -90,10 +90,10 @@ _EXPLANATIONS: dict[Callable[[GLMM], Expr], list[str]] = {
 
 
 def _read(method: str) -> tuple[str, Callable[[GLMM], Expr]]:
-    for key, (label, formula) in _METHODS.items():
+    for key, (label, formula) in METHODS.items():
         if spelling(str(method)) in (key, spelling(label)):
             return label, formula
-    raise unknown("approximation", method, _METHODS)
+    raise unknown("approximation", method, METHODS)
 
 
 def approximate_mean(model: GLMM, method: str) -> Derivation:
@@ -145,7 +145,7 @@ def compare_approximations(model: GLMM, at: Point | None = None, digits: int = 6
     """The approximations beside the exact mean at one point, with their errors."""
     exact = model.mean().reference(at, digits)
     values, errors, left_out = {}, {}, {}
-    for method, (label, _) in _METHODS.items():
+    for method, (label, _) in METHODS.items():
         try:
             values[label] = approximate_mean(model, method).reference(at, digits)
         except (ModelError, DivergentError) as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ClassVar, ParamSpec, TypeVar
 
 import sympy
 from sympy import Expr, S, Symbol
@@ -73,6 +73,7 @@ class GLMM:
     exposure: Expr | None
     declared: Mapping[str, Symbol] = field(compare=False)
     cancelled: frozenset[str]  # names that were typed and are still accepted, as the x of 0*x
+    is_internal: ClassVar[bool] = False  # if so, its names mean nothing to the user
 
     def __init__(
         self,

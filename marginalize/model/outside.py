@@ -58,17 +58,22 @@ def _finding(model: GLMM) -> Phrase | None:
             amount = str(found)
         except MarginalizeError as error:
             amount = Phrase.of(amount, f" ({error})")
+    if model.is_internal:
+        return Phrase.of(leaves_range(model), " for some clusters")
+    return Phrase.of(leaves_range(model), " with probability ", amount)
+
+
+def leaves_range(model: GLMM) -> str:
     low, high = (str(end).replace("oo", "infinity") for end in model.family.linked_range)
-    return Phrase.of(
+    return (
         f"The {model.link.name} link takes the mean outside the {model.family.name} family's range, "
-        f"{low} to {high}, with probability ",
-        amount,
+        f"{low} to {high},"
     )
 
 
 def report(model: GLMM) -> list[str]:
     """A note with that probability, unless it is zero. Arrays carry no notes, so it is a warning too."""
-    if not (finding := _finding(model)):
+    if model.is_internal or not (finding := _finding(model)):
         return []
     note = Phrase.of(finding, "; the formulas count those clusters as they stand.")
     warnings.warn(note.replace("`", ""), RangeWarning, stacklevel=5)

@@ -177,3 +177,10 @@ def test_the_documented_commands_run(cli, command, shown, tmp_path, monkeypatch)
     status, out, err = cli(*shlex.split(command)[1:])
     assert (status, err) == (0, "")
     assert out == shown if shown else out or len(os.listdir()) == 2
+
+
+def test_approximations_stand_beside_the_mean(cli):
+    header, row, note = table(cli("curve", "x + b", *POISSON, *AT_ZERO, "--approximations").out)
+    assert header[3:] == ["b = 0 error", "second-order Taylor approximation", "second-order Taylor error"]
+    assert list(map(float, row[1:])) == pytest.approx([math.e, 1, 1 - math.e, 2, 2 - math.e])
+    assert note[0].startswith("No Zeger value")
