@@ -17,7 +17,7 @@ from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symb
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
-from marginalize.symbolic.kinks import KINKS, differentiate
+from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.record import Record, Step, Subject
 
@@ -112,7 +112,7 @@ class Derivation(Record):
             )
 
     def _corners(self, name: str) -> list[Condition]:
-        if not self.problem.has(*KINKS):
+        if not engine.may_break(self.problem):
             return []
         reduced = self.unsolved.result
         return [c for by in reduced.free_symbols if by.name == name for c in engine.corners(reduced, by)]

@@ -73,6 +73,10 @@ class Compiler:
             return self._expectation(expr, self)
         if isinstance(expr, sympy.Piecewise):
             return self._branches(expr)
+        if isinstance(expr, sympy.DiracDelta):
+            return _failing(
+                AccuracyError, "a DiracDelta is left: its step meets another, or cannot be solved"
+            )
         if not issubclass(type(expr), _OPERATIONS):
             return _failing(AccuracyError, f"there is no numerical value for {type(expr).__name__}")
         if isinstance(expr, sympy.hyper):

@@ -1,7 +1,7 @@
 """The rule engine: rewrites expectations into closed forms, or into open ones of the lowest dimension."""
 
 from marginalize.rules.catalogue import REDUCING_RULES
-from marginalize.rules.corners import corners
+from marginalize.rules.corners import corners, may_break
 from marginalize.rules.engine import Solution, as_derivative, resting_on, solve
 from marginalize.rules.rule import Rewrite, UserRule, dimension
 
@@ -13,6 +13,7 @@ __all__ = [
     "as_derivative",
     "corners",
     "dimension",
+    "may_break",
     "resting_on",
     "solve",
 ]

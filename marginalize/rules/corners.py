@@ -1,23 +1,33 @@
-"""States where a quantity has no derivative because a kink is not averaged out."""
+"""States where a derivative fails: at a kink that is not averaged out, or a jump that no step shows."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import sympy
-from sympy import Eq, Expr, Ne, Or, Symbol
+from sympy import Abs, And, Basic, Eq, Expr, Ne, Not, Or, Symbol
 
 from marginalize.errors import UndefinedError
 from marginalize.rules.algebraic import size
 from marginalize.rules.gaussian import vanishing_part
-from marginalize.rules.kinks import spread_of
+from marginalize.rules.kinks import invert, spread_of
 from marginalize.rules.rule import open_nodes
 from marginalize.rules.terms import depends, is_zero, linear
-from marginalize.symbolic.building import substitute
+from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.kinks import between_jumps, boundaries, gap
-from marginalize.symbolic.laws import Elliptical, Law
+from marginalize.symbolic.kinks import JUMPS, KINKS, between_jumps, boundaries, gap, kinks_in, sides_of
+from marginalize.symbolic.laws import Density, Elliptical, Law
 
 _MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
+
+
+def may_break(expr: Expr) -> bool:
+    """A quick test for whether there can be any `corners`."""
+    return expr.has(*KINKS) or any(
+        depends(pole, node.effects)
+        for node in expr.atoms(Expectation)
+        for pole in _veiled_poles(node.integrand, False)
+    )
 
 
 def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator[Condition]:
@@ -28,6 +38,12 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
     for inner in open_nodes(expr):
         yield from corners(inner.integrand, by, inner)
     in_law = node is not None and any(by in law.free_symbols for law in node.laws)
+    if node is not None:
+        yield from _moving_ends(expr, by, node)
+        for pole in dict.fromkeys(_veiled_poles(expr, any(depends(k, node.effects) for k in kinks_in(expr)))):
+            if depends(pole, node.effects) and (in_law or by in pole.free_symbols):
+                reason = "the integrand may jump at a pole, which is not followed: write the jump as a step"
+                yield Condition(_is_missed(pole, node), reason, existence=False)
     for decider, kinks in boundaries(expr, None if in_law else by).items():
         random = node is not None and depends(decider, node.effects)
         escapes = []
@@ -43,6 +59,52 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
             decider = substitute(decider, paths)
             escapes = [Ne(vanishing_part(spread), 0), *(e for e in escapes if not depends(e, node.effects))]
         yield Condition(Or(Ne(decider, 0), *escapes), "it has no derivative at a kink", existence=False)
+
+
+def _moving_ends(expr: Expr, by: Symbol, node: Expectation) -> Iterator[Condition]:
+    """The end of a support adds the integrand's value there, so it must not lie on a jump."""
+    deciders = [sides_of(kink)[0] for kink in kinks_in(expr) if isinstance(kink, JUMPS)]
+    for law in (law for law in node.laws if isinstance(law, Density)):
+        for end, decider in product(law.support, deciders):
+            if by in end.free_symbols and decider.free_symbols & set(node.effects) == {law.effect}:
+                apart = Condition(Ne(decider, 0), "a jump lies at the end of the support", existence=False)
+                yield apart.substituted({law.effect.name: end})
+
+
+def _veiled_poles(expr: Basic, veiled: bool) -> Iterator[Expr]:
+    """Denominators and tangents that a function or a kink may turn into a jump, as in atan(1/x) or |x|/x."""
+    if isinstance(expr, Expectation):
+        return
+    if veiled and isinstance(expr, sympy.tan | sympy.cot):
+        yield expr
+    if veiled and expr.is_Pow and expr.exp.is_negative and not expr.exp.is_even:
+        yield expr.base.args[0] if isinstance(expr.base, Abs) else expr.base
+    for arg in expr.args:
+        yield from _veiled_poles(arg, veiled or expr.is_Function or (expr.is_Pow and not expr.exp.is_Integer))
+
+
+def _is_missed(pole: Expr, node: Expectation) -> Basic:
+    """That the pole lies outside the support. It is not sought in a denominator that cannot be solved."""
+    if is_periodic := isinstance(pole, sympy.tan | sympy.cot):
+        pole = pole.args[0]
+    if not (form := linear(pole, node.effects)):
+        inverted = None if is_periodic else invert(pole, node.effects)
+        return Not(And(*(condition.holds for condition in inverted[1]))) if inverted else sympy.true
+    spread = spread_of(pole, node)
+    fixed = And(*(Eq(s, 0) for s in form.slopes)) if spread is None else Eq(vanishing_part(spread), 0)
+    supports = [law.support for law in node.laws for _ in law.effects]
+    # The form keeps one sign if it has it at every corner of the support, and along every infinite side.
+    used = [(slope, ends) for slope, ends in zip(form.slopes, supports, strict=True) if slope != 0]
+    if is_periodic or any(all(end.is_infinite for end in ends) for _, ends in used):
+        return fixed
+    one_sign = []
+    for sign in (1, -1):
+        least, rising = sign * form.intercept, []
+        for slope, ends in used:
+            least += apply(sympy.Min, *(sign * slope * end for end in ends if not end.is_infinite))
+            rising += [sign * slope * sympy.sign(end) >= 0 for end in ends if end.is_infinite]
+        one_sign.append(And(least >= 0, *rising))
+    return Or(fixed, *one_sign)
 
 
 def _centres(law: Law) -> dict[str, Expr]:

@@ -74,6 +74,13 @@ def condition_on(form: Linear, noise: int, rest: Expr, law: Normal) -> Expr:
     """
     mean, variance = mean_and_variance(form, law)
     total = noise + variance
+    return phi(mean / sqrt(total)) / sqrt(total) * over(rest, [given_zero(form, noise, law)])
+
+
+def given_zero(form: Linear, noise: int, law: Normal) -> Normal:
+    """The law, given that the form plus an independent normal of variance `noise` is zero."""
+    mean, variance = mean_and_variance(form, law)
+    total = noise + variance
     gain = [dot(row, form.slopes) for row in law.matrix]
     centre = [m - g * mean / total for m, g in zip(law.centre, gain, strict=True)]
     if len(gain) == 1:
@@ -86,7 +93,7 @@ def condition_on(form: Linear, noise: int, rest: Expr, law: Normal) -> Expr:
         cov = [
             [S.Zero if is_zero(sympy.numer(sympy.together(entry))) else entry for entry in row] for row in cov
         ]
-    return phi(mean / sqrt(total)) / sqrt(total) * over(rest, [Normal.of(law.effects, centre, cov)])
+    return Normal.of(law.effects, centre, cov)
 
 
 @rule("tilt")

@@ -1,17 +1,19 @@
 """Rules for Max, Min, Abs, cases and steps, and for the point masses that their derivatives leave."""
 
+from collections.abc import Iterator
 from itertools import combinations
 
 import sympy
 from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Min, Mul, S, log
 
-from marginalize.rules.gaussian import condition_on, mean_and_variance, normal_law, varies
+from marginalize.rules.gaussian import condition_on, given_zero, mean_and_variance, normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.structure import over
 from marginalize.rules.terms import (
     Effects,
     Linear,
     depends,
+    is_zero,
     linear,
     ratio,
     split_product,
@@ -23,6 +25,9 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
 from marginalize.symbolic.kinks import JUMPS, KINKS, kinks_in, sides_of
+from marginalize.symbolic.laws import Normal
+
+JUMPS_MEET = "two jumps meet"
 
 
 def spread_of(expr: Expr, node: Expectation) -> Expr | None:
@@ -88,7 +93,7 @@ def thresholds(node: Expectation) -> Rewrite | None:
             continue
         rest = node.integrand / factor
         if not (form := linear(step.args[0], node.effects)):
-            if not (inverted := _invert(step.args[0], node.effects)):
+            if not (inverted := invert(step.args[0], node.effects)):
                 return None
             value = over(rest * Heaviside(inverted[0], step.args[1]) ** count, node.laws)
             return Rewrite(value, "solving the inequality for the effect", inverted[1])
@@ -109,7 +114,7 @@ def thresholds(node: Expectation) -> Rewrite | None:
     return None
 
 
-def _invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] | None:
+def invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] | None:
     """A simpler expression with the sign of `expr`, and the conditions for that."""
     fixed, terms = split_sum(expr, effects)
     parts = [split_product(term, effects) for term in terms]
@@ -162,12 +167,26 @@ def point_jumps(node: Expectation) -> Rewrite | None:
     if not form and order == 0:
         return _linear_jump(delta.args[0], weight, node)
     if form and order == 0 and (normal := normal_law(node.laws)):
-        condition = varies(mean_and_variance(form, normal)[1], True)
-        return Rewrite(condition_on(form, 0, weight, normal), "the density at the jump", (condition,))
+        conditions = (
+            varies(mean_and_variance(form, normal)[1], True),
+            *_off_other_jumps(weight, given_zero(form, 0, normal)),
+        )
+        return Rewrite(condition_on(form, 0, weight, normal), "the density at the jump", conditions)
     (law, *others), (effect, *more) = node.laws, node.effects
     if not form or others or more or law.pdf is None:
         return None
     return _density_at_jump(form, order, weight * law.pdf, effect, law.support)
+
+
+def _off_other_jumps(height: Expr, at_jump: Normal) -> Iterator[Condition]:
+    """A height is read off at its jump, which says nothing if it has a jump of its own there."""
+    centre = {b.name: m for b, m in zip(at_jump.effects, at_jump.centre, strict=True)}
+    for kink in dict.fromkeys(kinks_in(height)):
+        if isinstance(kink, JUMPS) and depends(decider := sides_of(kink)[0], at_jump.effects):
+            form = linear(decider, at_jump.effects)
+            parts = substitute(decider, centre), mean_and_variance(form, at_jump)[1] if form else S.Zero
+            apart = sympy.Or(*(sympy.Ne(part, 0) for part in parts if not is_zero(part)))
+            yield Condition(apart, JUMPS_MEET, existence=False)
 
 
 def _density_at_jump(form: Linear, order: int, mass: Expr, effect: Expr, support: Effects) -> Rewrite:
@@ -196,7 +215,7 @@ def _density_at_jump(form: Linear, order: int, mass: Expr, effect: Expr, support
 
 def _linear_jump(decider: Expr, weight: Expr, node: Expectation) -> Rewrite | None:
     """delta(g) is delta(h) h'/g', for an h with the sign of g."""
-    inverted = _invert(decider, node.effects)
+    inverted = invert(decider, node.effects)
     if not inverted or not linear(inverted[0], node.effects):
         return None
     by = next(effect for effect in node.effects if inverted[0].has(effect))

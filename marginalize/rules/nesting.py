@@ -1,15 +1,19 @@
 """Rules for one expectation inside another."""
 
-from sympy import Expr, Mul, hyper
+from dataclasses import replace
+
+from sympy import Expr, Mul, Ne, hyper
 
 from marginalize.rules.algebraic import size
 from marginalize.rules.growth import growth, surely_exists
+from marginalize.rules.kinks import JUMPS_MEET, is_continuous
 from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
 from marginalize.rules.search import Search
 from marginalize.rules.structure import independent_blocks
 from marginalize.rules.terms import Effects, depends, split_product
 from marginalize.rules.tidy import tidy
 from marginalize.symbolic.building import names_in
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.laws.base import Growth
@@ -23,6 +27,18 @@ def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
     return not any(depends(obstacle, effects) for obstacle in obstacles)
 
 
+def _almost_surely(outcome: Outcome, outer: Expectation) -> Outcome:
+    """Jumps may meet at a single value of an outer effect that has a density."""
+
+    def relaxed(condition: Condition) -> Condition:
+        holds = condition.holds
+        if condition.reason == JUMPS_MEET and isinstance(holds, Ne) and depends(holds, outer.effects):
+            return is_continuous(holds.lhs, outer) or condition
+        return condition
+
+    return replace(outcome, conditions=tuple(map(relaxed, outcome.conditions)))
+
+
 def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
     """Whether the inner average has no 0/0 of its own, and cannot have cancelled a divergence."""
     averaged = [effect for effect in node.effects if effect not in held]
@@ -34,7 +50,7 @@ def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
 def inner_first(node: Expectation, search: Search) -> Rewrite | None:
     outcomes = {}
     for inner in open_nodes(node.integrand):
-        outcome = search.outcome(inner)
+        outcome = _almost_surely(search.outcome(inner), node)
         if not _holds_throughout(outcome, node.effects):
             outcome = search.reduced(inner)
         if outcome.value != inner:
@@ -71,7 +87,7 @@ def one_law_first(node: Expectation, search: Search) -> Rewrite | None:
         others = [law for law in blocks if law not in chosen]
         held = [effect for law in others for effect in law.effects]
         inner = Expectation(node.integrand, *chosen)
-        outcome = search.outcome(inner)
+        outcome = _almost_surely(search.outcome(inner), Expectation(inner, *others))
         if not _holds_throughout(outcome, held):
             continue
         names = ", ".join(effect.name for effect in inner.effects)

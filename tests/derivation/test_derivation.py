@@ -149,6 +149,8 @@ def test_a_derivative_that_exists_is_not_called_divergent():
         ("Abs(t + b)", mg.Discrete("b", points=[-1, 2], probs=[0.5, 0.5]), {"t": 1}),
         ("Heaviside(t + b)", mg.Uniform("b", low=-1, high=1), {"t": 1}),
         ("atan(1 + t*b)", mg.Cauchy("b"), {"t": 0}),
+        ("expit(b)*Heaviside(t + b)*Heaviside(b)", mg.Normal("b", sd=1), {"t": 0}),
+        ("expit(b + Heaviside(b - 1))", mg.Density("b", pdf="2*b/t**2", support=(0, "t")), {"t": 1}),
     ],
 )
 def test_there_is_no_slope_on_a_kink(text, law, at):
@@ -156,6 +158,46 @@ def test_there_is_no_slope_on_a_kink(text, law, at):
     for value in (slope.reference, slope.evaluate):
         with pytest.raises((mg.ModelError, mg.AccuracyError)):
             value(at)
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("expit(b)*Piecewise((0, t + b < 0), (1, t + b < q), (5, True))", mg.Normal("b", sd=1)),
+        ("expit(b)*(Max(0, t + b) > q)", mg.Normal("b", sd=1)),
+        ("expit(b + (t + b > 0) + (t + c > 0))", mg.Normal(["b", "c"], cov=[[1, "1 - q"], ["1 - q", 1]])),
+        ("atan(q + 1/(t + b))", mg.Normal("b", sd=1)),
+        ("expit(q + 1/(t + b))", mg.Uniform("b", low=-1, high=2)),
+        ("expit(q + 1/b)", mg.Normal("b", mean="t", sd=1)),
+        ("atan(q + 1/(exp(b) - t))", mg.Normal("b", sd=1)),
+        ("atan(q + tan(t + b))", mg.Normal("b", sd=1)),
+        ("expit(q + b)*Max(0, t + b)/(t + b)", mg.Normal("b", sd=1)),
+    ],
+)
+def test_a_jump_whose_height_is_not_known_is_refused(text, law):
+    slope = mg.expect(text, law).diff("t")
+    for value in (slope.reference, slope.evaluate):
+        with pytest.raises((mg.ModelError, mg.AccuracyError)):
+            value({"t": 0.25, "q": 0})
+
+
+def test_equal_thresholds_have_a_slope_once_they_are_one():
+    mean = mg.expect("expit(b)*Piecewise((0, t + b < 0), (1, t + b < q), (5, True))", mg.Normal("b", sd=1))
+    expected = 5 * mpmath.npdf(0.25) / (1 + mpmath.exp(0.25))
+    assert mean.subs({"q": 0}).diff("t").evaluate({"t": 0.25}) == pytest.approx(float(expected), rel=1e-13)
+
+
+def test_jumps_may_cross_at_one_value_of_another_effect():
+    laws = mg.Normal("b", sd=1), mg.Logistic("c")
+    slope = mg.expect("expit(b)*Heaviside(t + b)*Heaviside(1 + b + c)", *laws).diff("t")
+    expected = mpmath.npdf(0) / 2 / (1 + mpmath.exp(-1))
+    assert slope.evaluate({"t": 0}) == pytest.approx(float(expected), rel=1e-13)
+
+
+def test_a_pole_outside_the_support_is_harmless():
+    slope = mg.expect("atan(1/(t + b))", mg.Uniform("b", low=-1, high=2)).diff("t")
+    expected = (mpmath.acot(5) - mpmath.acot(2)) / 3
+    assert slope.evaluate({"t": 3}) == pytest.approx(float(expected), rel=1e-13)
 
 
 def test_a_smooth_join_has_a_slope():
