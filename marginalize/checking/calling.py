@@ -71,7 +71,7 @@ class Candidate:
             raise _BadResult(f"returned shape {array.shape} for inputs of shape {(len(points),)}")
         if array.size != len(points):
             raise _BadResult(f"returned shape {array.shape} for scalar inputs")
-        return array.astype(np.float64).reshape(-1)
+        return np.where(np.ma.getmask(result), np.nan, array.astype(np.float64)).reshape(-1)
 
     def _isolating(self, points: Floats) -> tuple[Floats, list[str]]:
         """Halve an array on which the function raises, until the points to blame stand alone."""

@@ -62,7 +62,7 @@ def run(args: Namespace) -> int:
         ]
         return [*point.values(), *found]
 
-    labels = [*shown, *(label for label, _ in columns)]
+    labels = [*shown, *(label.replace("`", "") for label, _ in columns)]
     units = [described.units.get(name) for name in (*shown, *["value"] * len(columns))]
     header = [f"{label} ({unit})" if unit else label for label, unit in zip(labels, units, strict=True)]
     rows = [row(point) for point in points]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marginalize.errors import ModelError
@@ -155,13 +156,17 @@ def emit(args: Namespace, text: str) -> None:
     if args.output is None:
         sys.stdout.write(text)
         return
-    from pathlib import Path
-
     from marginalize.files import write_atomically
 
-    if (path := _model_path(args)) and Path(args.output).exists() and Path(args.output).samefile(path):
-        raise ModelError(f"{args.output} is the model file: write to another")
+    if has_model(args):
+        protect(args.output, [_model_path(args), *described(args).tables()])
     write_atomically(args.output, text)
+
+
+def protect(output: str, inputs: Iterable[str | Path | None]) -> None:
+    """Refuse to write over a file that the command reads."""
+    if Path(output).exists() and any(p and Path(p).exists() and Path(p).samefile(output) for p in inputs):
+        raise ModelError(f"{output} is an input: write to another file")
 
 
 def aligned(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from marginalize.cli import options
@@ -85,10 +84,8 @@ def _check(args: argparse.Namespace) -> None:
         if args.rows or args.csv or not args.output:
             raise ModelError("--plot takes its covariates from --at, and needs -o FILE, such as curve.png")
         picture_format(args.output)
-    if args.output and Path(args.output).exists():
-        for path in (args.fit, args.rows, args.over, args.draws):
-            if path and Path(path).exists() and Path(path).samefile(args.output):
-                raise ModelError(f"{args.output} is an input: write to another file")
+    if args.output:
+        options.protect(args.output, [args.fit, args.rows, args.over, args.draws])
 
 
 def _fit(args: argparse.Namespace) -> tuple[Fit, Axes]:

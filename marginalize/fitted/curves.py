@@ -115,6 +115,7 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
     Where a correlation levels off, its derivatives cancel to nearly nothing, and their own digits matter to
     no interval. The scale is the rate that takes the correlation to the nearer of 0 and 1 as the input moves
     by its size, or by 1 if that is more. It is added before the accuracy is judged, and taken off after.
+    At 0 or 1, where most derivatives are exactly zero, the distance is that to the other end.
     """
     shift = fresh_name("scale", outer.names)
 
@@ -123,7 +124,8 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
         with SYMPY_LOCK:
             return replace(own, problem=own.problem + by, result=own.result + by, names=own.names | {shift})
 
-    scale = np.minimum(value, 1 - value) / np.maximum(np.abs(inputs[name]), 1)
+    room = np.minimum(value, 1 - value)
+    scale = np.where(room > 0, room, 1) / np.maximum(np.abs(inputs[name]), 1)
     return outer.memo(("shifted", name), shifted).evaluate({**inputs, shift: scale}, rtol=SPREAD) - scale
 
 
@@ -131,7 +133,7 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
 def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivation:
     """Fits with the same link and family reduce to the same model, and so share this."""
     if quantity == "mean":
-        return model.mean()
+        return model.mean() if model.effects else model.mean_at_zero()
     if quantity == "out of range":
         return model.out_of_range()
     if quantity == "icc":

@@ -40,7 +40,8 @@ _FUNCTIONS = {
     "maximum": "Max(a, b)",
     "minimum": "Min(a, b)",
 }
-_LEVEL = re.compile(r"\[.*?\](?=:|\Z)", re.DOTALL)
+# A level in brackets, or a degree of patsy's polynomial contrasts.
+_LEVEL = re.compile(r"(?:\[.*?\]|(?<=\))(?:\.(?:Constant|Linear|Quadratic|Cubic)|\^\d+))(?=:|\Z)", re.DOTALL)
 
 
 class Design:
@@ -153,8 +154,8 @@ def _split(name: str) -> list[tuple[str, str]]:
     pieces, start, depth, position = [], 0, 0, 0
     while position <= len(name):
         mark = name[position : position + 1]
-        if not mark or (depth == 0 and mark in "[:"):
-            level = found[0] if (found := _LEVEL.match(name, position)) else ""
+        level = found[0] if depth == 0 and (found := _LEVEL.match(name, position)) else ""
+        if level or not mark or (depth == 0 and mark in "[:"):
             pieces.append((name[start:position], level))
             start = position = position + len(level) + 1
         else:

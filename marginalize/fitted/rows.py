@@ -51,6 +51,8 @@ def columns_of(data: Any, numeric: Collection[str] = (), factors: Collection[str
         name = name_of(key) if hasattr(key, "is_Symbol") else str(key)
         if name in columns:
             raise ModelError(f"two columns are named {name!r}")
+        if isinstance(values, np.ma.MaskedArray) and values.mask.any():
+            values = np.where(values.mask, np.array(None), values.data)
         try:
             columns[name] = np.asarray(values)
         except ValueError:

@@ -70,12 +70,19 @@ def require_gradient(fit: Fit, estimand: Estimand, uncertain: list[str]) -> None
 
 
 def _require_no_step(expr: Expr, name: str, effects: tuple[str, ...]) -> None:
-    """A step whose position holds an effect is smoothed by the average."""
+    if has_step(expr, name, effects):
+        raise ModelError(f"the quantity has a step that moves with {name}, {_INSTEAD}")
+
+
+def has_step(expr: Expr, name: str, effects: tuple[str, ...]) -> bool:
+    """Whether `name` moves a step. One whose position holds an effect is smoothed by the average."""
     with SYMPY_LOCK:
-        for decider, kinks in boundaries(expr, symbol(name)).items():
-            may_jump = names_in(decider).isdisjoint(effects) and any(isinstance(k, JUMPS) for k in kinks)
-            if may_jump and not _vanishes_with(gap(expr, decider, kinks), decider):
-                raise ModelError(f"the quantity has a step that moves with {name}, {_INSTEAD}")
+        return any(
+            names_in(decider).isdisjoint(effects)
+            and any(isinstance(kink, JUMPS) for kink in kinks)
+            and not _vanishes_with(gap(expr, decider, kinks), decider)
+            for decider, kinks in boundaries(expr, symbol(name)).items()
+        )
 
 
 def _vanishes_with(height: Expr, decider: Expr) -> bool:

@@ -66,9 +66,7 @@ class ModelFile:
             if quantity not in (None, "mean"):
                 raise ModelError("a plain expectation has no other quantities")
             return {"expectation": expect(self.model.integrand, *self.model.laws)}
-        text = (quantity or self.quantity).strip()
-        text, _, part = text[:-1].rpartition("[") if text.endswith("]") and "[" in text else (text, "", "")
-        call = read_call(text, "variance or slope(time)")
+        call, part = _read_quantity(quantity or self.quantity)
         method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
         parameters = inspect.signature(method).parameters
         args = [self._argument(name, value) for name, value in zip(parameters, call.args, strict=False)]
@@ -82,9 +80,15 @@ class ModelFile:
     def _argument(self, name: str, value: Any) -> Any:
         if name == "quantity":
             return self.derivation(str(value))
-        if isinstance(value, str) and value.lower().endswith((".csv", ".tsv", ".txt")):
-            return self._columns(self.folder / value)
-        return value
+        return self._columns(self.folder / value) if _is_table(value) else value
+
+    def tables(self, quantity: str | None = None) -> list[Path]:
+        """The files that the quantity reads."""
+        call, _ = _read_quantity(quantity or self.quantity)
+        method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
+        given = dict(zip(inspect.signature(method).parameters, call.args, strict=False), **call.keywords)
+        inner = self.tables(str(given.pop("quantity"))) if "quantity" in given else []
+        return [*inner, *(self.folder / value for value in given.values() if _is_table(value))]
 
     def _columns(self, path: Path) -> dict[str, list[Any]]:
         """A table of covariates or data, with the model's names spelt as in the model."""
@@ -113,6 +117,17 @@ class ModelFile:
             _require_known(values, names_in(self.model), "name")
             model = self.model.substituted({name: to_expr(value) for name, value in values.items()})
         return replace(self, model=model)
+
+
+def _read_quantity(text: str) -> tuple[Call, str]:
+    """The call, and any part that is chosen in square brackets."""
+    text = text.strip()
+    text, _, part = text[:-1].rpartition("[") if text.endswith("]") and "[" in text else (text, "", "")
+    return read_call(text, "variance or slope(time)"), part
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, str) and value.lower().endswith((".csv", ".tsv", ".txt"))
 
 
 def read_model(path: FilePath) -> ModelFile:

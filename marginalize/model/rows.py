@@ -59,6 +59,8 @@ def read_columns(columns: Mapping[str, Any]) -> dict[str, Column]:
 
 def _read_column(name: str, column: Any) -> Column:
     kind = getattr(getattr(column, "dtype", None), "kind", "O")
+    if isinstance(column, np.ma.MaskedArray) and column.mask.any():
+        raise ModelError(f"{name} has masked values: leave their rows out")
     if kind in "biuf" and np.ndim(column) == 1 and (array := np.asarray(column)).dtype.kind == kind:
         # A single-precision 0.1 is the decimal 0.1 too.
         doubles = (array.astype(str) if kind == "f" and array.itemsize < 8 else array).astype(np.float64)

@@ -269,3 +269,8 @@ def test_the_clean_box_holds_no_failure(seed, size):
     box = points[clean_box(points, excess)]
     inside = ((points >= box.min(axis=0, initial=99)) & (points <= box.max(axis=0, initial=-1))).all(axis=1)
     assert (excess[inside] <= 1).all()
+
+
+def test_a_masked_result_fails():
+    mean = mg.expect("mu + b", mg.Normal("b", sd=1))
+    assert mg.check(lambda mu: np.ma.masked_greater(mu, 2), mean, {"mu": [1, 2, 3]}).failures == 1

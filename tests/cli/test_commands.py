@@ -184,3 +184,12 @@ def test_approximations_stand_beside_the_mean(cli):
     assert header[3:] == ["b = 0 error", "second-order Taylor approximation", "second-order Taylor error"]
     assert list(map(float, row[1:])) == pytest.approx([math.e, 1, 1 - math.e, 2, 2 - math.e])
     assert note[0].startswith("No Zeger value")
+
+
+@pytest.mark.parametrize("quantity", ["average(mean, over=people.csv)", "average(variance, 'people.csv')"])
+def test_output_never_replaces_a_table_that_the_quantity_reads(cli, tmp_path, monkeypatch, quantity):
+    monkeypatch.chdir(tmp_path)
+    (people := tmp_path / "people.csv").write_text("x\n1\n2\n")
+    outcome = cli("curve", "x + b", *POISSON, "--quantity", quantity, "-o", people)
+    assert (outcome.status, people.read_text()) == (2, "x\n1\n2\n")
+    assert "is an input" in outcome.err

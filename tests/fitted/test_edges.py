@@ -27,6 +27,8 @@ def test_every_table_reports_the_clusters_out_of_range():
     with pytest.warns(mg.RangeWarning):
         assert fit.predict(over={"x": [0, 2]})["out_of_range"][0] == pytest.approx(chance.mean())
         assert fit.predict_contrast({"x": 2}, {"x": 0})["out_of_range"][0] == pytest.approx(chance[0])
+    with pytest.raises(mg.ModelError, match="takes this mean outside"):
+        fit.predict({"x": 0}, effects={"b": -2})
     assert "out_of_range" not in fit.predict({"x": 0}, target="zero")
     assert "out_of_range" not in fit_of("a + b", "log", "poisson").predict()
 
@@ -76,3 +78,22 @@ def test_an_icc_that_levels_off_stays_in_doubles(monkeypatch):
     point = np.array([1, 4, 1.5])
     gradient = [(icc(*point + step) - icc(*point - step)) / 2e-5 for step in 1e-5 * np.eye(3)]
     assert table["se"][0] == pytest.approx(0.1 * np.linalg.norm(gradient), rel=1e-7)
+
+
+def test_an_icc_due_to_a_variance_of_zero():
+    laws = [mg.Normal("b", sd="s"), mg.Normal("e", sd="t")]
+    family = mg.families.TruncatedNegativeBinomial(2)
+    model = mg.GLMM("a + b", link="log", family=family, zero="e", random=laws)
+    table = mg.Fit(model, {"a": 0.5, "s": 0.7, "t": 0}, 0.01 * np.eye(3)).predict_icc(shared="e")
+    assert table.loc[0, ["estimate", "se", "lower", "upper"]].tolist() == pytest.approx([0, 0, 0, 1])
+
+
+def test_a_masked_covariate_is_missing():
+    with pytest.raises(mg.ModelError, match="row 2"):
+        fit_of("c*x + b").predict({"x": np.ma.masked_equal([1, -99], -99)})
+
+
+def test_the_fitter_refuses_a_step_that_moves():
+    model, rows = fit_of("c*Heaviside(x - tau) + tau*x + b").model, np.arange(40)
+    with pytest.raises(mg.ModelError, match="cannot estimate tau"):
+        mg.fit_model(model, {"x": rows / 8, "g": rows % 5, "y": np.sin(rows)}, response="y", group="g")

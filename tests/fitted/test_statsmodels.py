@@ -102,3 +102,14 @@ def test_refusals(data):
         )
     with pytest.raises(mg.ModelError, match="expected the result"):
         mg.Fit.from_statsmodels(sm.OLS.from_formula("y ~ x", data).fit())
+
+
+def test_polynomial_contrasts():
+    from statsmodels.formula.api import mixedlm
+
+    rng, rows = np.random.default_rng(0), np.arange(120)
+    data = pandas.DataFrame({"g": rows // 10, "dose": rows % 5, "x": rng.normal(size=120)})
+    data["y"] = rng.normal(size=12)[data["g"]] + rng.normal(size=120)
+    result = mixedlm("y ~ C(dose, Poly)*x", data, groups="g").fit()
+    table = mg.Fit.from_statsmodels(result).predict(data)
+    assert table["estimate"].to_numpy() == pytest.approx(result.model.exog @ np.asarray(result.fe_params))

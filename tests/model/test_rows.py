@@ -212,3 +212,9 @@ def test_log_likelihood(link, family, zero, density):
 def test_bad_data_for_a_likelihood(data, message):
     with pytest.raises(mg.ModelError, match=message):
         PROBIT.log_likelihood(data)
+
+
+def test_masked_values_are_not_averaged():
+    model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", sd=1))
+    with pytest.raises(mg.ModelError, match="masked"):
+        model.average(model.mean(), over={"x": np.ma.masked_equal([1.0, -99.0], -99)})

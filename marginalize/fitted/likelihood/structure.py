@@ -20,6 +20,7 @@ from marginalize.fitted.doubles import derivative
 from marginalize.fitted.likelihood.observations import RESPONSE
 from marginalize.fitted.likelihood.scale import Scale, working_scale
 from marginalize.fitted.rows import Floats
+from marginalize.fitted.smoothness import has_step
 from marginalize.model import GLMM
 from marginalize.model.effects import linear_form
 from marginalize.model.links import Linked
@@ -58,6 +59,12 @@ class Structure:
 @lru_cache(maxsize=32)
 def structure_of(model: GLMM, parameters: tuple[str, ...], order: tuple[int, ...] = ()) -> Structure:
     with SYMPY_LOCK:
+        for part in (model.predictor, model.given.extra):
+            if part.has(*_KINKS) and (moving := [p for p in parameters if has_step(part, p, model.effects)]):
+                raise ModelError(
+                    f"the built-in fitter cannot estimate {moving[0]}, which moves a step: "
+                    "fit with several fixed values of it, and compare their log likelihoods"
+                )
         scale = working_scale(model, parameters, order or tuple(range(len(model.effects))))
         channels: list[Expr] = []
 
