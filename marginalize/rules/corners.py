@@ -1,17 +1,17 @@
 """States where a derivative fails: at a kink that is not averaged out, or a jump that no step shows."""
 
 from collections.abc import Iterator
-from itertools import product
+from itertools import islice, product
 
 import sympy
-from sympy import Abs, And, Basic, Eq, Expr, Ne, Not, Or, Symbol
+from sympy import Abs, And, Basic, Eq, Expr, Max, Min, Ne, Not, Or, S, Symbol
 
 from marginalize.errors import UndefinedError
 from marginalize.rules.algebraic import size
 from marginalize.rules.gaussian import vanishing_part
-from marginalize.rules.kinks import invert, spread_of
+from marginalize.rules.kinks import innermost_kink, invert, split_at, spread_of
 from marginalize.rules.rule import open_nodes
-from marginalize.rules.terms import depends, is_zero, linear
+from marginalize.rules.terms import Effects, depends, dot, is_zero, linear
 from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
@@ -19,6 +19,9 @@ from marginalize.symbolic.kinks import JUMPS, KINKS, between_jumps, boundaries, 
 from marginalize.symbolic.laws import Density, Elliptical, Law
 
 _MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
+_MAX_PIECES = 64  # of one decider that are looked at: each kink inside it doubles their number
+_SEEDS = (4, 10)
+_AT_A_KINK = "it has no derivative at a kink"
 
 
 def may_break(expr: Expr) -> bool:
@@ -33,7 +36,7 @@ def may_break(expr: Expr) -> bool:
 def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator[Condition]:
     """Conditions for a derivative in `by`, of an expression whose mixtures are summed out.
 
-    A kink in a linear form of the effects counts where that form has no variation.
+    A kink in a function of the effects counts where that function has no variation.
     """
     for inner in open_nodes(expr):
         yield from corners(inner.integrand, by, inner)
@@ -44,21 +47,74 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
             if depends(pole, node.effects) and (in_law or by in pole.free_symbols):
                 reason = "the integrand may jump at a pole, which is not followed: write the jump as a step"
                 yield Condition(_is_missed(pole, node), reason, existence=False)
-    for decider, kinks in boundaries(expr, None if in_law else by).items():
-        random = node is not None and depends(decider, node.effects)
+    effects = node.effects if node is not None else ()
+    for decider, kinks in _boundaries(expr, effects):
+        random = depends(decider, effects)
         escapes = []
         if not (random and in_law):
-            if by not in decider.free_symbols or _joins_smoothly(expr, decider, kinks, by):
+            if by not in decider.free_symbols or (kinks and _joins_smoothly(expr, decider, kinks, by)):
                 continue
             escapes.append(Eq(between_jumps(decider, by), 0))
         if node is not None and random:
+            escapes = [e for e in escapes if not depends(e, effects)]
             if (spread := spread_of(decider, node)) is None:
+                # A smooth function that is not zero at one point is zero with probability 0.
+                probes = (Condition(Ne(decider, 0), "").substituted(at).holds for at in _probes(node))
+                yield Condition(Or(*probes, *escapes), _AT_A_KINK, existence=False)
                 continue
             # Without variation the form has one value, which it takes at the centre of each law.
             paths = {name: path for law in node.laws for name, path in _centres(law).items()}
             decider = substitute(decider, paths)
-            escapes = [Ne(vanishing_part(spread), 0), *(e for e in escapes if not depends(e, node.effects))]
-        yield Condition(Or(Ne(decider, 0), *escapes), "it has no derivative at a kink", existence=False)
+            escapes.insert(0, Ne(vanishing_part(spread), 0))
+        yield Condition(Or(Ne(decider, 0), *escapes), _AT_A_KINK, existence=False)
+
+
+def _boundaries(expr: Expr, effects: Effects) -> Iterator[tuple[Expr, list[Basic]]]:
+    """Each boundary with its kinks. Those that are only a piece of a kink's boundary come with none."""
+    found = dict(boundaries(expr))
+    for kink in kinks_in(expr):
+        if isinstance(kink, Max | Min):
+            for arg in kink.args[2:]:
+                found.setdefault(arg - kink.func(*(other for other in kink.args if other != arg)), [])
+    for decider, kinks in found.items():
+        for piece in islice(_smooth_pieces(decider, effects), _MAX_PIECES):
+            yield piece, kinks if piece == decider else []
+
+
+def _smooth_pieces(decider: Expr, effects: Effects) -> Iterator[Expr]:
+    """What a decider reads as between kinks of its own. On a flat piece it can be zero throughout."""
+    if (kink := innermost_kink(decider, effects, is_factor=False)) is None:
+        yield decider
+        return
+    for side in split_at(kink, decider)[1:]:
+        yield from _smooth_pieces(side, effects)
+
+
+def _probes(node: Expectation) -> Iterator[dict[str, Expr]]:
+    """Values that the effects can take, also where a law is degenerate, and that are in no way special."""
+    for seed in _SEEDS:
+        shares = {
+            effect: sympy.Rational(seed + i, seed + 13 + 3 * i) for i, effect in enumerate(node.effects)
+        }
+        point = {}
+        for law in node.laws:
+            if isinstance(law, Elliptical):
+                for effect, centre, row in zip(law.effects, law.centre, law.matrix, strict=True):
+                    point[effect.name] = centre + dot(row, [shares[b] for b in law.effects])
+                continue
+            paths, standard = law.standard()
+            inside = {
+                b.name: _inside(own.support, shares.get(b, S.Half)) for own in standard for b in own.effects
+            }
+            point |= {b.name: substitute(paths.get(b.name, b), inside) for b in law.effects}
+        yield point
+
+
+def _inside(support: tuple[Expr, Expr], share: Expr) -> Expr:
+    low, high = support
+    if low.is_infinite:
+        return share if high.is_infinite else high - share
+    return low + share * (1 if high.is_infinite else high - low)
 
 
 def _moving_ends(expr: Expr, by: Symbol, node: Expectation) -> Iterator[Condition]:
@@ -101,7 +157,7 @@ def _is_missed(pole: Expr, node: Expectation) -> Basic:
     for sign in (1, -1):
         least, rising = sign * form.intercept, []
         for slope, ends in used:
-            least += apply(sympy.Min, *(sign * slope * end for end in ends if not end.is_infinite))
+            least += apply(Min, *(sign * slope * end for end in ends if not end.is_infinite))
             rising += [sign * slope * sympy.sign(end) >= 0 for end in ends if end.is_infinite]
         one_sign.append(And(least >= 0, *rising))
     return Or(fixed, *one_sign)
@@ -111,7 +167,7 @@ def _centres(law: Law) -> dict[str, Expr]:
     if isinstance(law, Elliptical):
         return {effect.name: centre for effect, centre in zip(law.effects, law.centre, strict=True)}
     paths = {effect.name: effect for effect in law.effects} | law.standard()[0]
-    return {name: path.xreplace(dict.fromkeys(law.effects, sympy.S.Zero)) for name, path in paths.items()}
+    return {name: path.xreplace(dict.fromkeys(law.effects, S.Zero)) for name, path in paths.items()}
 
 
 def _joins_smoothly(expr: Expr, decider: Expr, kinks: list[Expr], by: Symbol) -> bool:
