@@ -134,6 +134,12 @@ def test_divergence_is_reported(text, law):
         integrated(text, law)
 
 
+@pytest.mark.parametrize("text", ["sign(b)/Abs(b)", "sign(b)/Abs(b) + expit(1 + b)"])
+def test_the_two_sides_of_a_pole_do_not_cancel(text):
+    with pytest.raises(mg.DivergentError):
+        integrated(text, STANDARD)
+
+
 def test_a_zero_by_symmetry_is_proved():
     result = integrated("expit(2*b) - 1/2", mg.Laplace("b"))
     assert (result.value, result.error, result.certified) == (0, 0, True)

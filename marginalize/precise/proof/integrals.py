@@ -20,17 +20,22 @@ from marginalize.symbolic.functions import expit, phi
 
 @dataclass(frozen=True)
 class Integral:
-    """The integral of `graph` from `low` to `high`. `beside_normal` is the graph without a weight phi(t)."""
+    """The integral of `graph` from `low` to `high`. `beside_normal` is the graph without a weight phi(t).
+
+    The integral `plus` is added. It must exist by itself, so a divergence cannot cancel between the two.
+    """
 
     graph: Graph
     low: Ball = -INFINITY
     high: Ball = INFINITY
     beside_normal: Graph | None = None
+    plus: "Integral | None" = None
 
     @cached_property
     def constants(self) -> set[Expr]:
         graphs = filter(None, (self.graph, self.beside_normal))
-        return {constant for graph in graphs for constant in graph.constants.values()}
+        own = {constant for graph in graphs for constant in graph.constants.values()}
+        return own | self.plus.constants if self.plus else own
 
     def enclose(self, constant: Callable[[Expr], Ball], bits: int, effort: Effort) -> tuple[Ball, str]:
         """A ball around the value, and the rule that gave it."""
@@ -41,7 +46,10 @@ class Integral:
 
         if self.beside_normal and (value := by_trapezoid(bound(self.beside_normal), bits)) is not None:
             return value, "trapezoid rule"
-        return by_panels(bound(self.graph), self.low, self.high, bits), "Gauss-Legendre panels"
+        value = by_panels(bound(self.graph), self.low, self.high, bits)
+        if self.plus:
+            value += self.plus.enclose(constant, bits, effort)[0]
+        return value, "Gauss-Legendre panels"
 
 
 def of_expectation(node: Expectation) -> Integral:
@@ -55,7 +63,8 @@ def of_expectation(node: Expectation) -> Integral:
     low, high = law.support
     if low.is_infinite and high.is_infinite and len(roots := _singular_roots(integrand, t)) == 1:
         halves = (_on_the_line(integrand * density, t, *ends) for ends in ((low, *roots), (*roots, high)))
-        return Integral(Graph(sympy.Add(*map(steady, halves)), t))
+        below, above = (Graph(steady(half), t) for half in halves)
+        return Integral(below, plus=Integral(above))
     if density == phi(t):
         integrand = steady(integrand)
         return Integral(Graph(integrand * density, t), beside_normal=Graph(integrand, t))
