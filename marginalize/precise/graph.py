@@ -214,10 +214,11 @@ class Graph:
         return base if is_one(p) else self._node("power", [base], (p,))
 
     def power(self, base: Value, p: Value) -> Value:
+        if isinstance(p, Node) and is_zero(base):
+            # A negative power divides by zero, but only once the support is known to reach one.
+            return self.select(p, self.power(self.select(p, ZERO, ONE, ONE), MINUS_ONE), ONE, ZERO)
         if isinstance(p, Node):
-            return (
-                ZERO if is_zero(base) else self.function("exp", self.product(p, self.function("log", base)))
-            )
+            return self.function("exp", self.product(p, self.function("log", base)))
         if not isinstance(base, Node):
             return self.numbers.power(base, p)
         if is_zero(p):

@@ -130,7 +130,7 @@ def _common_functions(expr: Expr, effects: Effects) -> Expr:
         return expr
     base, exponent = expr.args
     if depends(exponent, effects) and not depends(base, effects):
-        return exponential(exponent * log(base))
+        return expr if base.is_nonpositive or base.is_infinite else exponential(exponent * log(base))
     if isinstance(base, expit) and exponent.is_Integer and exponent < 0:
         return (1 + exp(-base.args[0])) ** -exponent
     constant, factors = split_product(base, effects)

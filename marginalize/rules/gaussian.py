@@ -147,6 +147,9 @@ def _quadratic_tilt(quadratic: Expr, rest: Expr, law: Normal) -> Rewrite:
     )
     # Any factor but a polynomial may decay fast enough to save the expectation.
     needed = polynomial(rest, law.effects) is not None
+    if cov.rows > 1 and rest.has(*law.effects):
+        # And a polynomial may be zero all over the support of a singular law.
+        needed = needed and not cov.free_symbols and bool(cov.det().is_positive)
     holds = sympy.And(*(total > 0 for total in sums))
     condition = Condition(holds, "the exponential outgrows the normal tails", existence=needed)
     tilted = (scale.adjugate() * cov / sums[-1]).tolist() if cov.rows > 1 else [[cov[0] / sums[-1]]]

@@ -284,3 +284,19 @@ def test_a_rule_of_ones_own_joins_the_others():
 def test_verify_finds_a_wrong_rule():
     result = mg.expect("expit(1 + b)", NORMAL, rules=[lambda node: mg.Rewrite("expit(1)", "a guess")])
     assert [check.agrees for check in result.verify({"s": 1}).checks] == [False]
+
+
+def test_a_random_power_of_zero():
+    assert mg.expect("x**b", mg.Gamma("b", shape=2)).evaluate({"x": 0}) == 0
+    assert mg.expect("x**Max(0, b)", NORMAL).evaluate({"x": 0, "s": 1}) == pytest.approx(0.5, rel=1e-13)
+    for infinite in (mg.expect("x**b", NORMAL), mg.expect("x**(-b)", mg.Gamma("b", shape="s"))):
+        for value in (infinite.reference, infinite.evaluate):
+            with pytest.raises((mg.ModelError, mg.DivergentError)):
+                value({"x": 0, "s": 2})
+
+
+def test_a_factor_that_is_zero_on_a_singular_law_prevents_divergence():
+    result = mg.expect("(b - c)*exp(b*c)", mg.Normal(["b", "c"], cov=[[1, "r"], ["r", 1]]))
+    assert result.reference({"r": 1}).value == 0
+    with pytest.raises(mg.DivergentError):
+        result.reference({"r": 0.5})
