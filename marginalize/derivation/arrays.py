@@ -60,7 +60,8 @@ def doubles(name: str, value: Any) -> Floats:
         array = np.asarray(value)
         if array.dtype.kind in "cmM" or value is None:
             raise TypeError
-        return array.astype(np.float64, copy=False)
+        array = array.astype(np.float64, copy=False)
+        return np.where(value.mask, np.nan, array) if isinstance(value, np.ma.MaskedArray) else array
     except (TypeError, ValueError, OverflowError):
         raise ModelError(f"the values of {name} must be real numbers, not {str(value)[:40]!r}") from None
 

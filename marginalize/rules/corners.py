@@ -11,12 +11,13 @@ from marginalize.rules.algebraic import size
 from marginalize.rules.gaussian import vanishing_part
 from marginalize.rules.kinks import innermost_kink, invert, split_at, spread_of
 from marginalize.rules.rule import open_nodes
-from marginalize.rules.terms import Effects, depends, dot, is_zero, linear
+from marginalize.rules.terms import Effects, depends, dot, is_zero, linear, split_product, split_sum
 from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.kinks import JUMPS, KINKS, between_jumps, boundaries, gap, kinks_in, sides_of
 from marginalize.symbolic.laws import Density, Elliptical, Law
+from marginalize.symbolic.laws.base import Growth
 
 _MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
 _MAX_PIECES = 64  # of one decider that are looked at: each kink inside it doubles their number
@@ -27,9 +28,8 @@ _AT_A_KINK = "it has no derivative at a kink"
 def may_break(expr: Expr) -> bool:
     """A quick test for whether there can be any `corners`."""
     return expr.has(*KINKS) or any(
-        depends(pole, node.effects)
+        _pinches(node) or any(depends(pole, node.effects) for pole in _veiled_poles(node.integrand, False))
         for node in expr.atoms(Expectation)
-        for pole in _veiled_poles(node.integrand, False)
     )
 
 
@@ -43,6 +43,9 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
     in_law = node is not None and any(by in law.free_symbols for law in node.laws)
     if node is not None:
         yield from _moving_ends(expr, by, node)
+        for pinch in _pinches(node):
+            if by in pinch.free_symbols:
+                yield Condition(Ne(vanishing_part(pinch), 0), "it may have a corner here", existence=False)
         for pole in dict.fromkeys(_veiled_poles(expr, any(depends(k, node.effects) for k in kinks_in(expr)))):
             if depends(pole, node.effects) and (in_law or by in pole.free_symbols):
                 reason = "the integrand may jump at a pole, which is not followed: write the jump as a step"
@@ -127,6 +130,40 @@ def _moving_ends(expr: Expr, by: Symbol, node: Expectation) -> Iterator[Conditio
                 yield apart.substituted({law.effect.name: end})
 
 
+def _pinches(node: Expectation) -> list[Expr]:
+    """Quantities at whose zero a smooth integrand can leave a corner in its expectation.
+
+    One is the least value of a denominator such as x**2 + b**2. The other is the frequency of a wave under
+    power tails, as E[cos(x b)] = exp(-|x|) for a Cauchy effect shows.
+    """
+    found = []
+    heavy = [
+        law
+        for law in node.laws
+        if law.integrates is Growth.BOUNDED and any(e.is_infinite for e in law.support)
+    ]
+    for part in sympy.preorder_traversal(node.integrand):
+        if part.is_Pow and part.exp.is_negative and part.base.is_Add:
+            least, terms = split_sum(part.base, node.effects)
+            if terms and part.base.is_nonnegative and not part.base.is_positive:
+                found.append(least)
+        elif isinstance(part, sympy.sin | sympy.cos) and any(depends(part, law.effects) for law in heavy):
+            spread = spread_of(part.args[0], node)
+            found += [part.args[0].diff(b) for b in node.effects] if spread is None else [spread]
+    return [pinch for pinch in found if pinch.free_symbols and not depends(pinch, node.effects)]
+
+
+def _keeps_sign(expr: Expr, effects: Effects) -> Basic:
+    """A statement under which the expression is nowhere zero: its terms all have one sign."""
+    fixed, terms = split_sum(expr, effects)
+    parts = [split_product(term, effects) for term in terms]
+    if not all(factor.is_nonnegative for _, factors in parts for factor in factors):
+        return sympy.false
+    strict = [fixed, *(weight for weight, factors in parts if all(f.is_positive for f in factors))]
+    weights = [fixed, *(weight for weight, _ in parts)]
+    return Or(*(And(Or(*(s * w > 0 for w in strict)), *(s * w >= 0 for w in weights)) for s in (1, -1)))
+
+
 def _veiled_poles(expr: Basic, veiled: bool) -> Iterator[Expr]:
     """Denominators and tangents that a function or a kink may turn into a jump, as in atan(1/x) or |x|/x."""
     if isinstance(expr, Expectation):
@@ -140,12 +177,14 @@ def _veiled_poles(expr: Basic, veiled: bool) -> Iterator[Expr]:
 
 
 def _is_missed(pole: Expr, node: Expectation) -> Basic:
-    """That the pole lies outside the support. It is not sought in a denominator that cannot be solved."""
+    """A statement under which the pole lies outside the support."""
     if is_periodic := isinstance(pole, sympy.tan | sympy.cot):
         pole = pole.args[0]
     if not (form := linear(pole, node.effects)):
         inverted = None if is_periodic else invert(pole, node.effects)
-        return Not(And(*(condition.holds for condition in inverted[1]))) if inverted else sympy.true
+        if inverted:
+            return Not(And(*(condition.holds for condition in inverted[1])))
+        return sympy.false if is_periodic else _keeps_sign(pole, node.effects)
     spread = spread_of(pole, node)
     fixed = And(*(Eq(s, 0) for s in form.slopes)) if spread is None else Eq(vanishing_part(spread), 0)
     supports = [law.support for law in node.laws for _ in law.effects]

@@ -212,6 +212,33 @@ def test_a_smooth_join_has_a_slope():
     assert slope.evaluate({"t": [2, 3, 4]}).tolist() == [1, 1, 3]
 
 
+@pytest.mark.parametrize(
+    ("text", "law", "x"),
+    [
+        ("atan(1/(expit(b) + b - x))", mg.Normal("b", sd=1), 0.3),
+        ("cos(x*b)*expit(b)", mg.Cauchy("b"), 0),
+        ("x**2/(x**2 + b**2)*expit(b)", mg.Normal("b", sd=1), 0),
+    ],
+)
+def test_no_slope_is_given_across_a_hidden_jump_or_corner(text, law, x):
+    slope = mg.expect(text, law).diff("x")
+    for value in (slope.reference, slope.evaluate):
+        with pytest.raises(mg.ModelError, match=r"jump|corner"):
+            value({"x": x})
+
+
+@pytest.mark.parametrize("text", ["atan(1/(x + exp(b) + b**2))", "x**2/(x**2 + b**2)*expit(b)"])
+def test_a_denominator_that_keeps_its_sign_has_a_slope(text):
+    result = mg.expect(text, mg.Normal("b", sd=1))
+    above, below = (float(result.reference({"x": x}, digits=17)) for x in ("0.50001", "0.49999"))
+    assert result.diff("x").evaluate({"x": 0.5}) == pytest.approx((above - below) / 2e-5, rel=1e-8)
+
+
+def test_a_masked_element_is_missing():
+    values = LOGIT.evaluate({"mu": np.ma.masked_equal([0, -99], -99), "sigma": 1})
+    assert values[0] == pytest.approx(0.5) and np.isnan(values[1])
+
+
 def test_the_derivative_in_a_variance_exists_at_zero():
     slope = mg.expect("expit(1 + b)", mg.Normal("b", var="v")).diff("v")
     p = special.expit(1)
