@@ -1,6 +1,6 @@
 """The errors that the package raises."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -33,3 +33,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> ModelError:
     near = get_close_matches(str(name).lower(), by_lower_case, n=1)
     hint = f" (did you mean {by_lower_case[near[0]]!r}?)" if near else ""
     return ModelError(f"unknown {kind} {name!r}{hint}; known: {', '.join(by_lower_case.values()) or 'none'}")
+
+
+def require_known(given: Iterable[str], known: Collection[str], kind: str = "covariate") -> None:
+    for name in given:
+        if name not in known:
+            raise unknown(kind, name, known)

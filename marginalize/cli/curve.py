@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from marginalize.cli import options
 from marginalize.errors import DivergentError, ModelError, unknown
+from marginalize.files import aligned
 
 if TYPE_CHECKING:
     from marginalize.derivation import Derivation
@@ -71,7 +72,7 @@ def run(args: Namespace) -> int:
         options.emit(args, csv_text(header, rows))
     else:
         title = [described.title, ""] if described.title else []
-        options.emit(args, "\n".join([*title, options.aligned(header, rows), *notes, *left_out]))
+        options.emit(args, "\n".join([*title, aligned([header, *rows]), *notes, *left_out]))
     return 0
 
 

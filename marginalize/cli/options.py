@@ -167,10 +167,3 @@ def protect(output: str, inputs: Iterable[str | Path | None]) -> None:
     """Refuse to write over a file that the command reads."""
     if Path(output).exists() and any(p and Path(p).exists() and Path(p).samefile(output) for p in inputs):
         raise ModelError(f"{output} is an input: write to another file")
-
-
-def aligned(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
-    """A table as text, in columns."""
-    table = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

@@ -6,8 +6,8 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from marginalize.cli import options
-from marginalize.errors import ModelError
-from marginalize.files import csv_text, picture_format, write_figure
+from marginalize.errors import ModelError, require_known
+from marginalize.files import aligned, csv_text, picture_format, write_figure
 
 if TYPE_CHECKING:
     from marginalize.fitted import Fit
@@ -111,7 +111,6 @@ def _setting(fit: Fit, words: list[str], example: str) -> dict[str, str | float]
 
 
 def _axes(fit: Fit, args: argparse.Namespace, usual: Axes) -> Axes:
-    from marginalize.fitted.settings import require_known
 
     axes = options.axes(args)
     require_known(axes, [*fit.covariates, *(fit.model.effects if args.target == "conditional" else ())])
@@ -166,4 +165,4 @@ def _text(table: Any) -> str:
     for name in rest.columns.intersection(["estimate", "se", "lower", "upper", "out_of_range"]):
         rest[name] = rest[name].map("{:.6g}".format)
     cells = (["NA" if cell is None else as_typed(cell) for cell in row] for row in _cells(rest))
-    return "\n".join([*labels, "", options.aligned(list(rest.columns), cells)])
+    return "\n".join([*labels, "", aligned([rest.columns, *cells])])

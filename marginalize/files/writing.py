@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text."""
+"""Tables as text: CSV in which users' text stays text, and columns for the screen."""
 
 import csv
 import io
@@ -27,3 +27,10 @@ def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
 def _cell(value: object) -> str:
     text = "" if value is None else str(value)
     return f"'{text}" if FORMULA.match(text) and not is_number(text) else text
+
+
+def aligned(rows: Iterable[Iterable[object]]) -> str:
+    """A table as text, in columns."""
+    table = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)

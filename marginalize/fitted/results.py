@@ -10,14 +10,14 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import ModelError, require_known, unknown
 from marginalize.fitted.curves import SPREAD, Curve, curve
 from marginalize.fitted.doubles import evaluate
 from marginalize.fitted.estimands import Estimand
 from marginalize.fitted.intervals import Scale
 from marginalize.fitted.options import Options, choice, read_options
 from marginalize.fitted.rows import Columns, Floats, as_typed, size_of
-from marginalize.fitted.settings import Setting, read_setting, require_known
+from marginalize.fitted.settings import Setting, read_setting
 from marginalize.fitted.smoothness import require_slope
 from marginalize.fitted.uncertainty import assess
 from marginalize.model import GLMM

@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import ModelError, require_known
 from marginalize.fitted.curves import Curve
 from marginalize.fitted.doubles import derivative, evaluate
 from marginalize.fitted.estimands import Average
@@ -101,12 +101,6 @@ class Setting:
 def _is_not_zero(expr: Expr, values: dict[str, Floats]) -> Any:
     terms = [evaluate(term, values) for term in sympy.Add.make_args(expr)]
     return np.abs(sum(terms)) > 1e-8 * sum(map(np.abs, terms))
-
-
-def require_known(columns: Collection[str], known: Collection[str], kind: str = "covariate") -> None:
-    for name in columns:
-        if name not in known:
-            raise unknown(kind, name, known)
 
 
 def _require_no_parameter(fit: Fit, columns: Columns) -> None:

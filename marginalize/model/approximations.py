@@ -11,12 +11,12 @@ from sympy import Add, Expr, pi, sqrt
 from marginalize.derivation import Derivation
 from marginalize.derivation.points import Point
 from marginalize.errors import DivergentError, ModelError, unknown
+from marginalize.files import aligned
 from marginalize.model.effects import averaged, normal_moments, predictor_covariance
 from marginalize.model.links import ETA, Link, Linked, spelling
 from marginalize.model.means import MEAN, at_effects, population_mean, zero_effect_mean
 from marginalize.model.response import Response
 from marginalize.model.variances import variance_definition
-from marginalize.model.wording import aligned
 from marginalize.precise import Reference
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import expit

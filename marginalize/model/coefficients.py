@@ -16,11 +16,11 @@ from sympy.polys.matrices import DomainMatrix
 from marginalize.derivation import Derivation, derive
 from marginalize.derivation.points import Point
 from marginalize.errors import ModelError, unknown
+from marginalize.files import aligned
 from marginalize.model.averaging import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.effects import linear_form
 from marginalize.model.means import unit_means
 from marginalize.model.rows import Column, Table, exactly, read_table
-from marginalize.model.wording import aligned
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr

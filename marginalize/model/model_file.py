@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from marginalize.derivation import Derivation, expect
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import ModelError, require_known, unknown
 from marginalize.files import read_rows, read_text
 from marginalize.files.disk import FilePath
 from marginalize.files.rows import is_number
@@ -74,7 +74,7 @@ class ModelFile:
         found = Call(call.name, (*args, *call.args[len(args) :]), keywords).apply(method)
         parts = {found.subject.title: found} if isinstance(found, Derivation) else dict(found)
         if part:
-            _require_known([part], parts, "part")
+            require_known([part], sorted(parts), "part")
         return {part: parts[part]} if part else parts
 
     def _argument(self, name: str, value: Any) -> Any:
@@ -114,7 +114,7 @@ class ModelFile:
         if isinstance(self.model, GLMM):
             model = self.model.subs(values)
         else:
-            _require_known(values, names_in(self.model), "name")
+            require_known(values, sorted(names_in(self.model)), "name")
             model = self.model.substituted({name: to_expr(value) for name, value in values.items()})
         return replace(self, model=model)
 
@@ -192,18 +192,12 @@ def build(entries: Mapping[str, Any], path: FilePath | None = None) -> ModelFile
             re.findall(r"[^\W\d][\w.]*", found.quantity.partition("(")[2])
         )  # such as k in probability(k)
         effects = {str(effect) for effect in model.effects}
-        _require_known(found.values, names, "name under [values]")
-        _require_known(found.at, names | effects, "name under [at]")
-        _require_known(found.units, {*names, *effects, "value"}, "name under [units]")
+        require_known(found.values, sorted(names), "name under [values]")
+        require_known(found.at, sorted(names | effects), "name under [at]")
+        require_known(found.units, sorted({*names, *effects, "value"}), "name under [units]")
     except ModelError as error:
         raise ModelError(f"{path}: {error}" if path else str(error)) from None
     return found
-
-
-def _require_known(given: Collection[str], known: Collection[str], kind: str) -> None:
-    for name in given:
-        if name not in known:
-            raise unknown(kind, name, sorted(known))
 
 
 def _require_keys(entry: Mapping[str, Any], keys: Collection[str], owner: str) -> None:

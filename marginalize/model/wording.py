@@ -1,6 +1,6 @@
 """Expressions inside the sentences and tables that describe a quantity."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from sympy import Expr
 
@@ -22,9 +22,3 @@ def in_words(setting: Mapping[str, Expr]) -> Phrase:
 def describe(setting: Mapping[str, Expr]) -> str:
     """The setting for an error message."""
     return in_words(setting).replace("`", "")
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """A table as text, in columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -41,15 +41,19 @@ class PositiveFunction(RealFunction):
         return self.args[0].is_real or None
 
 
-class Phi(PositiveFunction):
-    """The standard normal distribution function."""
-
-    numeric = special.normal_cdf
-    latex_name = r"\Phi"
+class SymmetricCdf(PositiveFunction):
+    """The distribution function of a law that is symmetric about zero."""
 
     @classmethod
     def eval(cls, z: Expr) -> Expr | None:
         return {S.Zero: S.Half, S.Infinity: S.One, S.NegativeInfinity: S.Zero}.get(z)
+
+
+class Phi(SymmetricCdf):
+    """The standard normal distribution function."""
+
+    numeric = special.normal_cdf
+    latex_name = r"\Phi"
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return phi(self.args[0])
@@ -79,15 +83,11 @@ class phi(PositiveFunction):
         return exp(-(z**2) / 2) / sqrt(2 * pi)
 
 
-class expit(PositiveFunction):
+class expit(SymmetricCdf):
     """The inverse logit, 1/(1 + exp(-z))."""
 
     numeric = special.expit
     latex_name = r"\operatorname{expit}"
-
-    @classmethod
-    def eval(cls, z: Expr) -> Expr | None:
-        return {S.Zero: S.Half, S.Infinity: S.One, S.NegativeInfinity: S.Zero}.get(z)
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return self * expit(-self.args[0])
