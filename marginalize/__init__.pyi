@@ -10,7 +10,6 @@ from .model.model_file import read_model
 from .precise import Reference
 from .rules import Rewrite
 from .symbolic.conditions import Condition
-from .symbolic.expectation import Expectation
 from .symbolic.functions import OwenT, Phi, Phi2, expit, phi
 from .symbolic.laws import (
     Beta,
@@ -30,6 +29,7 @@ from .symbolic.laws import (
     StudentT,
     Uniform,
 )
+from .symbolic.nodes.expectation import Expectation
 
 __all__ = [
     "GLMM",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.checking.grids import Floats
+from marginalize.symbolic.numbers import Floats
 
 _PROBES = 8
 DOUBLE = np.dtype(np.float64)

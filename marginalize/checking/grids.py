@@ -9,14 +9,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from marginalize.derivation import Derivation
 from marginalize.derivation.arrays import doubles
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import ModelError
+from marginalize.symbolic.numbers import Floats
 
-Floats = NDArray[np.float64]
 Range = tuple[float, float]
 
 MAX_POINTS = 1_000_000

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marginalize.checking.grids import Floats
+from marginalize.data import write_figure
 from marginalize.extras import require
-from marginalize.files import write_figure
+from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
     from marginalize.checking.report import Report

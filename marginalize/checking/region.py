@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from marginalize.checking.grids import Floats
+from marginalize.symbolic.numbers import Floats
 
 
 def clean_box(points: Floats, excess: Floats) -> NDArray[np.bool_]:

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from marginalize.checking.calling import DOUBLE
-from marginalize.checking.grids import Floats, Range
+from marginalize.checking.grids import Range
 from marginalize.checking.plot import draw_errors
 from marginalize.checking.region import clean_box
 from marginalize.checking.rows import DIVERGENT, Row, as_doubles
 from marginalize.errors import ModelError
+from marginalize.symbolic.numbers import Floats
 
 _SHOWN = 5
 

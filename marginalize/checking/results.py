@@ -6,13 +6,13 @@ from concurrent.futures import Executor
 import numpy as np
 
 from marginalize.checking.compare import reference_rows
-from marginalize.checking.grids import Floats
 from marginalize.checking.report import Report, Tolerance
 from marginalize.checking.table import COLUMNS, Table
+from marginalize.data import Rows, read_rows
+from marginalize.data.disk import FilePath
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
-from marginalize.files import Rows, read_rows
-from marginalize.files.disk import FilePath
+from marginalize.symbolic.numbers import Floats
 
 _SAVED_DIGITS = 15  # what R's write.csv and spreadsheets keep
 _FULL_DIGITS = 17

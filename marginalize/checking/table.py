@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.checking.grids import Floats
 from marginalize.checking.report import Tolerance
 from marginalize.checking.rows import DIVERGENT, FAILED, INACCURATE, INVALID, Row
+from marginalize.data import csv_text, read_rows, read_text
+from marginalize.data.disk import FilePath
 from marginalize.errors import ModelError
-from marginalize.files import csv_text, read_rows, read_text
-from marginalize.files.disk import FilePath
+from marginalize.symbolic.numbers import Floats
 
 FORMAT, VERSION = "marginalize-table", 1
 _PER_ROW = ("value", "error", "method", "failure")

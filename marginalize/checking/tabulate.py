@@ -15,14 +15,14 @@ from marginalize import parallel
 from marginalize.checking.grids import generator, read_domain, require_count
 from marginalize.checking.rows import Row, compute_row
 from marginalize.checking.table import Table, read_table, suffix_of
+from marginalize.data import write_atomically
+from marginalize.data.disk import MAX_FILE_BYTES, FilePath
+from marginalize.data.reading import MAX_CELLS
 from marginalize.derivation import Derivation
 from marginalize.derivation.points import Point
 from marginalize.derivation.references import MAX_DIGITS
 from marginalize.errors import ModelError
 from marginalize.extras import require
-from marginalize.files import write_atomically
-from marginalize.files.disk import MAX_FILE_BYTES, FilePath
-from marginalize.files.reading import MAX_CELLS
 from marginalize.symbolic.building import SYMPY_LOCK
 
 _METHOD_BYTES = 60  # room for a row's method, sign and exponents, in judging the size of the file

@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from marginalize.checking import check_results, read_table
-    from marginalize.files import picture_format
+    from marginalize.data import picture_format
 
     if args.plot:
         picture_format(args.plot)
@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 def _derivation(args: argparse.Namespace) -> Derivation:
     """The quantity, in which a column of the results file takes the place of a model file's value."""
     from marginalize.checking.results import named_in
-    from marginalize.files import read_rows
+    from marginalize.data import read_rows
 
     names = options.described(args).derivation().names
     return options.derivation(args, free=named_in(read_rows(args.results, names), names))

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from marginalize.cli import options
+from marginalize.data import aligned
 from marginalize.errors import DivergentError, ModelError, unknown
-from marginalize.files import aligned
 
 if TYPE_CHECKING:
     from marginalize.derivation import Derivation
@@ -34,7 +34,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    from marginalize.files import csv_text
+    from marginalize.data import csv_text
 
     described = options.described(args)
     axes = options.axes(args)
@@ -108,7 +108,7 @@ def _is_mean(described: ModelFile) -> bool:
 def _approximations(described: ModelFile) -> tuple[list[tuple[str, Derivation]], list[str]]:
     """Each shortcut's value and error, and why any other does not apply."""
     from marginalize.model import GLMM
-    from marginalize.model.approximations import METHODS
+    from marginalize.model.quantities.approximations import METHODS
 
     model = described.model
     if not isinstance(model, GLMM) or not _is_mean(described):

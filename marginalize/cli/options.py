@@ -156,7 +156,7 @@ def emit(args: Namespace, text: str) -> None:
     if args.output is None:
         sys.stdout.write(text)
         return
-    from marginalize.files import write_atomically
+    from marginalize.data import write_atomically
 
     if has_model(args):
         protect(args.output, [_model_path(args), *described(args).tables()])

@@ -6,8 +6,8 @@ import argparse
 from typing import TYPE_CHECKING, Any
 
 from marginalize.cli import options
+from marginalize.data import aligned, csv_text, picture_format, write_figure
 from marginalize.errors import ModelError, require_known
-from marginalize.files import aligned, csv_text, picture_format, write_figure
 
 if TYPE_CHECKING:
     from marginalize.fitted import Fit
@@ -122,7 +122,7 @@ def _axes(fit: Fit, args: argparse.Namespace, usual: Axes) -> Axes:
 def _rows(fit: Fit, args: argparse.Namespace, axes: Axes) -> dict[str, Any]:
     import numpy as np
 
-    from marginalize.fitted.rows import size_of
+    from marginalize.data.columns import size_of
     from marginalize.model.ranges import MAX_POINTS
 
     columns, points = fit.read(args.rows, fit.model.effects), options.grid(axes)

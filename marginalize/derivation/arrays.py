@@ -11,20 +11,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy
 from mpmath.libmp import mpf_log, to_float
-from numpy.typing import NDArray
 
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import check_requirements
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
-from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.numbers import RTOL, point_number
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.numbers import RTOL, Floats, point_number
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation
     from marginalize.fast import Evaluator
 
-Floats = NDArray[np.float64]
 _LOOSEST = 1e-3
 _DIGITS = 18  # enough to round to a double
 

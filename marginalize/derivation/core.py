@@ -8,17 +8,18 @@ from typing import Any, TypeVar
 import sympy
 from sympy import Expr, Symbol
 
+from marginalize import codegen
 from marginalize import rules as engine
-from marginalize.derivation import arrays, codegen, references, reports, verification
+from marginalize.derivation import arrays, references, reports, verification
 from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError, unknown
 from marginalize.precise import Formula, Reference
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
-from marginalize.symbolic.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.record import Record, Step, Subject
 
 T = TypeVar("T")

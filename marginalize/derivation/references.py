@@ -15,8 +15,8 @@ from marginalize.errors import AccuracyError, DivergentError, ModelError, Undefi
 from marginalize.precise import Formula, Reference, Statement
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import point_number
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import AccuracyError, ModelError, unknown
 from marginalize.precise.result import decimal
-from marginalize.render import console, documents, fragments, prose
-from marginalize.render.laws import integrals_in
-from marginalize.render.numerics import QUANTITY, Check, Entry, ExactPoint
-from marginalize.render.outline import Outline
-from marginalize.render.writers import Latex, Markdown, Plain
+from marginalize.render.latex.laws import integrals_in
+from marginalize.render.reports import console, documents, fragments, prose
+from marginalize.render.reports.numerics import QUANTITY, Check, Entry, ExactPoint
+from marginalize.render.reports.outline import Outline
+from marginalize.render.reports.writers import Latex, Markdown, Plain
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 from marginalize.symbolic.record import Record

@@ -15,9 +15,10 @@ from marginalize import fast
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise import Formula
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Elliptical, Law, Mixture
-from marginalize.symbolic.laws.base import Floats, floats
+from marginalize.symbolic.laws.base import floats
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.numbers import Floats
 
 SCRAMBLINGS = 32  # with these, 95% of estimates lie within 2.04 standard errors
 MIN_SAMPLES, MAX_SAMPLES = 2**10, 2**30

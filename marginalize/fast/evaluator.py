@@ -13,21 +13,20 @@ from sympy import Basic, Expr, Symbol
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import AccuracyError
-from marginalize.fast.balls import DOUBLE, NESTED, TABULATED, WIDE, Ball, Precision, error_of
-from marginalize.fast.functions import Unsupported, log1p
-from marginalize.fast.logarithms import logarithm, split
-from marginalize.fast.lowering import lower
-from marginalize.fast.rewriting import bottom_up, centre_joint, complement, stable
-from marginalize.fast.special import Array
-from marginalize.fast.statements import Statements, nonnegative_names
-from marginalize.fast.tape import Tape
-from marginalize.fast.transcendental import careful, quick
+from marginalize.fast.arithmetic.balls import DOUBLE, NESTED, TABULATED, WIDE, Ball, Precision, error_of
+from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.arithmetic.transcendental import careful, quick
+from marginalize.fast.expressions.functions import Unsupported
+from marginalize.fast.expressions.logarithms import logarithm, split
+from marginalize.fast.expressions.lowering import lower
+from marginalize.fast.expressions.rewriting import bottom_up, centre_joint, complement, stable
+from marginalize.fast.expressions.statements import Statements, nonnegative_names
+from marginalize.fast.expressions.tape import Tape
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
-from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.functions import OwenT, Phi2
-from marginalize.symbolic.numbers import RTOL
+from marginalize.symbolic.functions import OwenT, Phi2, log1p
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.numbers import RTOL, Floats
 
-Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Attempt = tuple[Precision, Callable[[], Tape | None]]
 

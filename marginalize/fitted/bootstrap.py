@@ -18,10 +18,10 @@ from marginalize import parallel
 from marginalize.errors import AccuracyError, MarginalizeError, ModelError, unknown
 from marginalize.fitted import rows
 from marginalize.fitted.options import MAX_DRAWS
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit

@@ -11,11 +11,11 @@ from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
 from marginalize.fitted.doubles import Form, derivative
 from marginalize.fitted.reduction import reduce
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
-from marginalize.model.means import unit_means
+from marginalize.model.quantities.means import unit_means
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
-from marginalize.symbolic.expectation import fresh_name
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.numbers import Floats
 
 Arrays = Mapping[str, Floats]
 # The relative error allowed in an estimate, and in the derivatives and draws behind its interval. Derivatives

@@ -10,9 +10,9 @@ import sympy
 from sympy import Expr
 
 from marginalize.fast import to_numpy
-from marginalize.fitted.rows import Floats
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
 from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.numbers import Floats
 
 Values = Mapping[str, Any]
 _AGREEMENT = 1e-10  # R's own poly() and splines are good to about 1e-13

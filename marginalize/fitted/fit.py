@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
+from marginalize.data.columns import Columns, columns_of
 from marginalize.errors import ModelError
 from marginalize.fitted import estimates as given
 from marginalize.fitted import plots, results, rows
 from marginalize.fitted.bootstrap import bootstrap
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.numbers import Floats
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -125,9 +126,9 @@ class Fit:
         """The model with the estimates in place of its parameters."""
         return self.model.subs(self.estimates)
 
-    def read(self, data: Any, also_numeric: Iterable[str] = ()) -> rows.Columns:
+    def read(self, data: Any, also_numeric: Iterable[str] = ()) -> Columns:
         """A DataFrame, a mapping or a file as columns."""
-        return rows.columns_of(data, {*self._symbols, *also_numeric}, self.levels)
+        return columns_of(data, {*self._symbols, *also_numeric}, self.levels, broadcast=True)
 
     def encode(self, data: Any) -> dict[str, Floats]:
         """Rows as values for the model's symbols, as in `fit.mean().evaluate(fit.encode(rows))`."""

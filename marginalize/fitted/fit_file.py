@@ -9,16 +9,18 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
+from marginalize.data import read_text
+from marginalize.data.columns import Columns, size_of
 from marginalize.errors import ModelError
-from marginalize.files import read_text
 from marginalize.fitted.doubles import evaluate, matrices, reproduces
 from marginalize.fitted.fit import Fit
-from marginalize.fitted.rows import Columns, Floats, encode, factor_of, size_of
+from marginalize.fitted.rows import encode, factor_of
 from marginalize.model import GLMM, families
 from marginalize.model.links import ETA, REAL, Link, Linked, Range, read_link
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.numbers import Floats
 
 FORMAT, VERSION = "marginalize fit", 1
 MAX_TERMS = 2000  # of one predictor, and also parameters

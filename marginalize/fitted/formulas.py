@@ -15,11 +15,13 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
+from marginalize.data.columns import numbers
 from marginalize.errors import ModelError
 from marginalize.fitted.doubles import evaluate, reproduces
-from marginalize.fitted.rows import Floats, indicator, numbers
+from marginalize.fitted.rows import indicator
 from marginalize.symbolic.building import apply, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.numbers import Floats
 
 _ARITHMETIC: dict[type, Callable[[Expr, Expr], Expr]] = {
     ast.Add: operator.add,

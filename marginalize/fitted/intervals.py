@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from marginalize.errors import ModelError
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 _DIRECTIONS = 20_000  # gives the sup-t critical value to about 0.2%
 _BLOCK = 256  # rows at a time, to bound the memory

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from marginalize.data.columns import size_of
 from marginalize.errors import ModelError, require_known, unknown
 from marginalize.extras import require
 from marginalize.fitted.curves import curve
 from marginalize.fitted.estimates import number
-from marginalize.fitted.rows import Floats, as_typed, encode, factor_of, size_of
+from marginalize.fitted.rows import as_typed, encode, factor_of
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of, to_expr
+from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit

@@ -14,8 +14,8 @@ from marginalize.model import GLMM
 from marginalize.model.effects import effect_names, linear_form, part, quadratic_form
 from marginalize.model.families import Family
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
-from marginalize.symbolic.expectation import fresh_name
 from marginalize.symbolic.laws import Law, Normal
+from marginalize.symbolic.nodes.binding import fresh_name
 
 
 @dataclass(frozen=True)

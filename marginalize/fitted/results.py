@@ -10,13 +10,14 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from marginalize.data.columns import Columns, size_of
 from marginalize.errors import ModelError, require_known, unknown
 from marginalize.fitted.curves import SPREAD, Curve, curve
 from marginalize.fitted.doubles import evaluate
 from marginalize.fitted.estimands import Estimand
 from marginalize.fitted.intervals import Scale
 from marginalize.fitted.options import Options, choice, read_options
-from marginalize.fitted.rows import Columns, Floats, as_typed, size_of
+from marginalize.fitted.rows import as_typed
 from marginalize.fitted.settings import Setting, read_setting
 from marginalize.fitted.smoothness import require_slope
 from marginalize.fitted.uncertainty import assess
@@ -25,6 +26,7 @@ from marginalize.model.effects import read_effects
 from marginalize.model.outside import RangeWarning, leaves_range
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of
+from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit

@@ -10,22 +10,15 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from marginalize.data.columns import Columns, columns_of, numbers, size_of
 from marginalize.errors import ModelError, require_known
 from marginalize.fitted.curves import Curve
 from marginalize.fitted.doubles import derivative, evaluate
 from marginalize.fitted.estimands import Average
 from marginalize.fitted.options import Options
-from marginalize.fitted.rows import (
-    Columns,
-    Floats,
-    columns_of,
-    encode,
-    factor_of,
-    numbers,
-    require_columns,
-    size_of,
-)
+from marginalize.fitted.rows import encode, factor_of, require_columns
 from marginalize.symbolic.building import names_in
+from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
@@ -115,11 +108,11 @@ def read_setting(fit: Fit, data: Any, options: Options) -> Setting:
     shown = fit.read(data, effects if conditional else ())
     _require_no_parameter(fit, shown)
     if options.effects is not None:
-        given = columns_of(options.effects, effects)
+        given = columns_of(options.effects, effects, broadcast=True)
         require_known(given, effects, "effect")
         if twice := given.keys() & shown.keys():
             raise ModelError(f"{min(twice)} is given twice")
-        shown = columns_of({**shown, **given})
+        shown = columns_of({**shown, **given}, broadcast=True)
     if not (size := size_of(shown)):
         raise ModelError("there are no rows")
     rows, target = dict(shown), str(Target.POPULATION)

@@ -14,11 +14,11 @@ from marginalize.extras import require
 from marginalize.fitted.fit import Fit
 from marginalize.fitted.formulas import Design
 from marginalize.fitted.intervals import square_root
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import SYMPY_LOCK, symbol
-from marginalize.symbolic.expectation import fresh_name
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.numbers import Floats
 
 
 def from_statsmodels(result: Any) -> Fit:

@@ -14,10 +14,10 @@ from marginalize.fitted.estimands import Estimand
 from marginalize.fitted.estimates import requirements_met
 from marginalize.fitted.intervals import Intervals, Scale
 from marginalize.fitted.options import Options
-from marginalize.fitted.rows import Floats
 from marginalize.fitted.smoothness import require_gradient
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
     from marginalize.fitted.fit import Fit

@@ -11,14 +11,15 @@ import sympy
 from sympy import Add, Expr
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.arrays import Floats, read_arrays
+from marginalize.derivation.arrays import read_arrays
 from marginalize.derivation.points import Point
-from marginalize.model.rows import Rows, Table
+from marginalize.model.rows import Rows
 from marginalize.symbolic import special
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.numbers import RTOL
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.row_table import RowTable
+from marginalize.symbolic.numbers import RTOL, Floats
 
 WRITTEN_OUT = 6  # so few rows make an ordinary sum, which can be simplified and read
 # Against the sum of sizes: a weight, their total and the result are rounded, and the pairwise sum is wide.
@@ -26,17 +27,17 @@ _SUMMING = 3 * 2.0**-53 + 32 * float(np.finfo(np.longdouble).eps)
 _BLOCK = 2**18  # values held at once
 
 
-def over_rows(term: Expr, table: Table) -> Expr:
+def over_rows(term: Expr, table: RowTable) -> Expr:
     """The weighted average of `term` over the rows."""
     return Expectation(term, Rows.of(table)) if table.size > WRITTEN_OUT else written_out(term, table)
 
 
-def written_out(term: Expr, table: Table) -> Expr:
+def written_out(term: Expr, table: RowTable) -> Expr:
     pairs = zip(table.shares, table.settings, strict=True)
     return Add(*(sympy.Rational(share) * substitute(term, setting) for share, setting in pairs))
 
 
-def in_rows(requirements: Iterable[Condition], table: Table) -> list[Condition]:
+def in_rows(requirements: Iterable[Condition], table: RowTable) -> list[Condition]:
     """What `over_rows` requires. For many rows the columns stay symbols, to be checked when used."""
     if table.size > WRITTEN_OUT:
         return list(requirements)
@@ -49,7 +50,7 @@ class Average:
 
     name: str
     row: Derivation
-    table: Table
+    table: RowTable
 
     def reference(
         self, point: Mapping[str, Any], digits: int, certify: bool, method: Any

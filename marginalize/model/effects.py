@@ -7,11 +7,13 @@ import sympy
 from sympy import Add, Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError, unknown
-from marginalize.render.names import PRIME
+from marginalize.render.latex.names import PRIME
 from marginalize.symbolic.building import names_in, substitute, symbol
-from marginalize.symbolic.expectation import Expectation, fresh_name
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of
 from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.polynomials import linear
 
 Laws = tuple[Law, ...]
 
@@ -124,12 +126,10 @@ def covariance(first: Expr, second: Expr, laws: Laws, shared: Collection[str] | 
 
 def linear_form(expr: Expr, effects: Iterable[str]) -> tuple[Expr, dict[str, Expr]] | None:
     """The constant and the non-zero slopes of an expression that is linear in the effects."""
-    slopes = {name: slope for name in effects if (slope := expr.diff(symbol(name))) != 0}
-    # A step has slope zero but for a spike, which SymPy's derivative of Piecewise leaves out.
-    polynomial = expr.is_polynomial(*map(symbol, effects)) is True if effects else True
-    if not polynomial or names_in(*slopes.values()).intersection(effects):
+    names = list(effects)
+    if (form := linear(expr, [symbol(name) for name in names])) is None:
         return None
-    return substitute(expr, dict.fromkeys(effects, S.Zero)), slopes
+    return form.intercept, {name: slope for name, slope in zip(names, form.slopes, strict=True) if slope != 0}
 
 
 def fixed_part(expr: Expr, effects: Iterable[str]) -> Expr:

@@ -1,10 +1,10 @@
 """`GLMM`: a model, whose quantities are each a `Derivation`."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property, wraps
-from typing import Any, ClassVar, ParamSpec, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar
 
 import sympy
 from sympy import Expr, S, Symbol
@@ -12,48 +12,33 @@ from sympy import Expr, S, Symbol
 from marginalize.derivation import Derivation
 from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import (
+from marginalize.model import families, outside, simulation
+from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
+from marginalize.model.families import Family
+from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
+from marginalize.model.pooling import derive_pooled
+from marginalize.model.quantities import (
     approximations,
     associations,
     coefficients,
     contrasts,
     distribution,
-    families,
     likelihoods,
     means,
-    outside,
     populations,
     quantiles,
-    simulation,
     variances,
 )
-from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
-from marginalize.model.families import Family
-from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
-from marginalize.model.pooling import derive_pooled
 from marginalize.model.response import Response
 from marginalize.model.validity import for_all
 from marginalize.render.phrases import Described, ModelNote, Phrase
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
-from marginalize.symbolic.expectation import fresh_name, independent_laws
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
 from marginalize.symbolic.laws import Discrete
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.record import Definition, Subject, Target
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _locked(quantity: Callable[P, T]) -> Callable[P, T]:
-    """Building a problem compares numbers in SymPy, so it takes its turn."""
-
-    @wraps(quantity)
-    def method(*args: P.args, **options: P.kwargs) -> T:
-        with SYMPY_LOCK:
-            return quantity(*args, **options)
-
-    return method
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -292,39 +277,39 @@ class GLMM:
                 declared=self.declared,
             )
 
-    mean = _locked(means.mean)
-    mean_at_zero = _locked(means.mean_at_zero)
-    conditional_mean = _locked(means.conditional_mean)
-    gap = _locked(means.gap)
-    link_mean = _locked(means.link_mean)
-    slope = _locked(means.slope)
-    difference = _locked(contrasts.difference)
-    ratio = _locked(contrasts.ratio)
-    odds_ratio = _locked(contrasts.odds_ratio)
-    log_odds_ratio = _locked(contrasts.log_odds_ratio)
-    average = _locked(populations.average)
-    variance = _locked(variances.variance)
-    within_variance = _locked(variances.within_variance)
-    between_variance = _locked(variances.between_variance)
-    icc = _locked(variances.icc)
-    covariance = _locked(associations.covariance)
-    correlation = _locked(associations.correlation)
-    variance_shares = _locked(associations.variance_shares)
-    latent_icc = _locked(associations.latent_icc)
-    additive_share = _locked(associations.additive_share)
-    median_odds_ratio = _locked(associations.median_odds_ratio)
-    median_rate_ratio = _locked(associations.median_rate_ratio)
-    probability = _locked(distribution.probability)
-    cumulative_probability = _locked(distribution.cumulative_probability)
-    mean_quantile = _locked(quantiles.mean_quantile)
-    share_below = _locked(quantiles.share_below)
-    out_of_range = _locked(outside.out_of_range)
-    marginal_coefficients = _locked(coefficients.marginal_coefficients)
-    likelihood = _locked(likelihoods.likelihood)
-    log_likelihood = _locked(likelihoods.log_likelihood)
-    approximate_mean = _locked(approximations.approximate_mean)
-    approximation_error = _locked(approximations.approximation_error)
-    compare_approximations = _locked(approximations.compare_approximations)
+    mean = locked(means.mean)
+    mean_at_zero = locked(means.mean_at_zero)
+    conditional_mean = locked(means.conditional_mean)
+    gap = locked(means.gap)
+    link_mean = locked(means.link_mean)
+    slope = locked(means.slope)
+    difference = locked(contrasts.difference)
+    ratio = locked(contrasts.ratio)
+    odds_ratio = locked(contrasts.odds_ratio)
+    log_odds_ratio = locked(contrasts.log_odds_ratio)
+    average = locked(populations.average)
+    variance = locked(variances.variance)
+    within_variance = locked(variances.within_variance)
+    between_variance = locked(variances.between_variance)
+    icc = locked(variances.icc)
+    covariance = locked(associations.covariance)
+    correlation = locked(associations.correlation)
+    variance_shares = locked(associations.variance_shares)
+    latent_icc = locked(associations.latent_icc)
+    additive_share = locked(associations.additive_share)
+    median_odds_ratio = locked(associations.median_odds_ratio)
+    median_rate_ratio = locked(associations.median_rate_ratio)
+    probability = locked(distribution.probability)
+    cumulative_probability = locked(distribution.cumulative_probability)
+    mean_quantile = locked(quantiles.mean_quantile)
+    share_below = locked(quantiles.share_below)
+    out_of_range = locked(outside.out_of_range)
+    marginal_coefficients = locked(coefficients.marginal_coefficients)
+    likelihood = locked(likelihoods.likelihood)
+    log_likelihood = locked(likelihoods.log_likelihood)
+    approximate_mean = locked(approximations.approximate_mean)
+    approximation_error = locked(approximations.approximation_error)
+    compare_approximations = locked(approximations.compare_approximations)
     simulate = simulation.simulate
 
 

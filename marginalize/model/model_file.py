@@ -9,20 +9,20 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from marginalize.data import read_rows, read_text
+from marginalize.data.cells import is_number
+from marginalize.data.disk import FilePath
 from marginalize.derivation import Derivation, expect
 from marginalize.errors import ModelError, require_known, unknown
-from marginalize.files import read_rows, read_text
-from marginalize.files.disk import FilePath
-from marginalize.files.rows import is_number
 from marginalize.model import families
 from marginalize.model.calls import Call, choose, make_law, read_call, read_law
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
 from marginalize.model.ranges import limit, read_values
 from marginalize.symbolic.building import names_in
-from marginalize.symbolic.expectation import Expectation, independent_laws
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.expectation import Expectation, independent_laws
 
 VERSION = 1
 MAX_MODEL_BYTES = 2**20

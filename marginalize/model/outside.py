@@ -15,8 +15,8 @@ from marginalize.errors import MarginalizeError
 from marginalize.model.effects import averaged, with_signs
 from marginalize.model.links import Range
 from marginalize.model.pooling import derive_pooled
-from marginalize.render.naming import unsigned
 from marginalize.render.phrases import Phrase
+from marginalize.render.reports.naming import unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.record import Target
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from sympy import Expr
 
-from marginalize.render import prose
 from marginalize.render.phrases import Phrase, maths
+from marginalize.render.reports import prose
 from marginalize.symbolic.building import symbol
 
 

@@ -33,8 +33,8 @@ from marginalize.precise.program import Code, Compiler, Scope
 from marginalize.precise.quadrature import Quadrature
 from marginalize.precise.quotients import with_hazards, without_small_denominators
 from marginalize.precise.roots import Range
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
+from marginalize.symbolic.nodes.expectation import Expectation
 
 Column = tuple[int, Number, list[Number]]  # of L, after its index and its pivot
 MAX_DIMENSION = 3

@@ -19,8 +19,8 @@ from marginalize.precise.graph import Graph, Node
 from marginalize.precise.program import SPARE_BITS, Compiler, Scope
 from marginalize.precise.result import Reference, decimal
 from marginalize.symbolic.building import SYMPY_LOCK
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
+from marginalize.symbolic.nodes.expectation import Expectation
 
 _KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
 _SHOWN_BITS = 32  # beyond those, the working precision's bits are rounded off

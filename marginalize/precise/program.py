@@ -12,10 +12,10 @@ from marginalize.precise import lowering
 from marginalize.precise.constants import sign
 from marginalize.precise.effort import Effort
 from marginalize.precise.graph import Graph, Node, Value
-from marginalize.precise.stable import acot, expm1, log1p, stable
+from marginalize.precise.stable import acot, stable
 from marginalize.symbolic.building import Held
-from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.functions import SUPPORTED
+from marginalize.symbolic.functions import SUPPORTED, expm1, log1p
+from marginalize.symbolic.nodes.expectation import Expectation
 
 # Constants carry this many bits beyond what integrals are asked for, to absorb cancellation in integrands.
 SPARE_BITS = 96

@@ -5,15 +5,7 @@ from collections.abc import Callable
 import sympy
 from sympy import Add, Basic, Expr, Mul, S, atan, erf, erfc, exp, pi, sqrt, tanh
 
-from marginalize.symbolic.functions import Phi, expit
-
-
-class expm1(sympy.Function):
-    """exp(x) - 1."""
-
-
-class log1p(sympy.Function):
-    """log(1 + x)."""
+from marginalize.symbolic.functions import Phi, expit, expm1, log1p
 
 
 class acot(sympy.Function):

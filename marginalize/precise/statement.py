@@ -16,7 +16,7 @@ from marginalize.precise.formula import Attempts, most_lost
 from marginalize.precise.program import Compiler, Scope
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.conditions import PositiveSemidefinite
-from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.nodes.expectation import Expectation
 
 Test = Callable[[Scope], bool]
 

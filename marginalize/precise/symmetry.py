@@ -8,9 +8,9 @@ from sympy import Expr, S
 
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import SYMPY_LOCK, substitute
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
 from marginalize.symbolic.laws import Density, Law
+from marginalize.symbolic.nodes.expectation import Expectation
 
 _MOST_TERMS = 500
 

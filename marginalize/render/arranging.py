@@ -11,11 +11,11 @@ import sympy
 from sympy import Add, Basic, Expr, Mul, Rational, S, Symbol
 from sympy.core.relational import Relational
 
-from marginalize.render.laws import is_empirical
-from marginalize.render.names import is_greek, natural, split
+from marginalize.render.latex.laws import is_empirical
+from marginalize.render.latex.names import is_greek, natural, split
 from marginalize.symbolic.building import names_in
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Density, Elliptical, Law, Mixture
+from marginalize.symbolic.nodes.expectation import Expectation
 
 Power = tuple[Expr, Expr]  # a base and its exponent
 

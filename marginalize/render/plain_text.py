@@ -6,11 +6,11 @@ import sympy
 from sympy import Basic, S, Symbol, Tuple
 
 from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, written
-from marginalize.render.escaping import printable
+from marginalize.render.latex.escaping import printable
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.expectation import Expectation
 
 _CONSTANTS = {S.Exp1: "exp(1)", S.Infinity: "inf", S.NegativeInfinity: "-inf"}
 

@@ -1,6 +1,6 @@
 """The built-in rules, in the order they are tried. A new rule is listed here."""
 
-from marginalize.rules import (
+from marginalize.rules.library import (
     antiderivative,
     canonical,
     existence,

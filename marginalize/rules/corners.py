@@ -7,17 +7,18 @@ import sympy
 from sympy import Abs, And, Basic, Eq, Expr, Max, Min, Ne, Not, Or, S, Symbol
 
 from marginalize.errors import UndefinedError
-from marginalize.rules.algebraic import size
-from marginalize.rules.gaussian import vanishing_part
-from marginalize.rules.kinks import innermost_kink, invert, split_at, spread_of
+from marginalize.rules.library.gaussian import vanishing_part
+from marginalize.rules.library.kinks import innermost_kink, invert, split_at, spread_of
 from marginalize.rules.rule import open_nodes
-from marginalize.rules.terms import Effects, depends, dot, is_zero, linear, split_product, split_sum
+from marginalize.rules.simplification.algebraic import size
+from marginalize.rules.terms import is_zero, split_product, split_sum
 from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.kinks import JUMPS, KINKS, between_jumps, boundaries, gap, kinks_in, sides_of
 from marginalize.symbolic.laws import Density, Elliptical, Law
 from marginalize.symbolic.laws.base import Growth
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.polynomials import Effects, depends, dot, linear
 
 _MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
 _MAX_PIECES = 64  # of one decider that are looked at: each kink inside it doubles their number

@@ -10,11 +10,11 @@ from marginalize.rules import catalogue
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, Rule, UserRule, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
-from marginalize.rules.tidy import tidy
+from marginalize.rules.simplification.tidy import tidy
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Step
 
 

@@ -4,15 +4,13 @@ import sympy
 from sympy import Expr
 
 from marginalize.rules.rule import open_nodes
-from marginalize.rules.terms import Effects, depends, linear, split_sum
-from marginalize.symbolic.expectation import Expectation
-from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from marginalize.rules.terms import split_sum
+from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.laws.base import Growth
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.polynomials import Effects, depends, linear
 
-_BOUNDED = (
-    *(Phi, phi, expit, OwenT, Phi2, sympy.Heaviside, sympy.DiracDelta, sympy.sign),
-    *(sympy.sin, sympy.cos, sympy.atan, sympy.tanh, sympy.erf, sympy.erfc),
-)
+_BOUNDED = (sympy.DiracDelta, *(function for function, facts in FUNCTIONS.items() if facts.bounded))
 
 
 def growth(expr: Expr, effects: Effects) -> Growth:

@@ -7,7 +7,8 @@ from typing import Any
 from sympy import Basic, Expr
 
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.nodes.binding import outermost
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition
 
 
@@ -55,16 +56,7 @@ def rule(name: str, *, probes: bool = False) -> Callable[[Callable[..., Any]], R
 
 def open_nodes(expr: Basic) -> list[Expectation]:
     """The outermost expectations in an expression, each once, in a fixed order."""
-    found: dict[Expectation, None] = {}
-    seen, stack = set(), [expr]
-    while stack:
-        node = stack.pop()
-        if isinstance(node, Expectation):
-            found[node] = None
-        elif node.args and node not in seen:
-            seen.add(node)
-            stack.extend(reversed(node.args))
-    return list(found)
+    return outermost(expr, Expectation)
 
 
 def replace_nodes(expr: Expr, values: dict[Expectation, Expr]) -> Expr:

@@ -6,12 +6,12 @@ from typing import TypeVar
 from sympy import Expr, S
 
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.rules.algebraic import size
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
-from marginalize.rules.tidy import Tidier
+from marginalize.rules.simplification.algebraic import size
+from marginalize.rules.simplification.tidy import Tidier
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expectation import Expectation
+from marginalize.symbolic.nodes.expectation import Expectation
 
 T = TypeVar("T")
 

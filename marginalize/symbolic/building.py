@@ -1,8 +1,9 @@
 """Building and substituting into expressions without setting off SymPy's unbounded exact arithmetic."""
 
 import threading
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import sympy
 from sympy import Basic, Expr, S, Symbol
@@ -10,7 +11,9 @@ from sympy import Basic, Expr, S, Symbol
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS
 
-# SymPy sets mpmath's process-wide precision while it compares numbers, so symbolic work takes turns.
+P = ParamSpec("P")
+T = TypeVar("T")
+
 SYMPY_LOCK = threading.RLock()
 
 MAX_NUMBER_BITS = int(MAX_NUMBER_DIGITS * 3.32)
@@ -19,6 +22,17 @@ MAX_FACTORIAL = 20_000  # SymPy multiplies out the gamma function of an integer 
 _EXACT_ROOTS = 12  # SymPy takes a q-th root by raising the base's prime factors to powers up to q
 _FACTORIALS = (sympy.gamma, sympy.loggamma, sympy.factorial, sympy.binomial, sympy.beta, sympy.polygamma)
 _NOT_REAL = (S.NaN, S.ComplexInfinity, S.Infinity, S.NegativeInfinity, S.ImaginaryUnit)
+
+
+def locked(function: Callable[P, T]) -> Callable[P, T]:
+    """For an entry point that does symbolic work. SymPy's precision is process-wide, so it holds the lock."""
+
+    @wraps(function)
+    def holding_lock(*args: P.args, **options: P.kwargs) -> T:
+        with SYMPY_LOCK:
+            return function(*args, **options)
+
+    return holding_lock
 
 
 class Held(Expr):

@@ -1,6 +1,7 @@
 """The special functions of mixed models, as SymPy functions."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import sympy
@@ -148,12 +149,75 @@ class Phi2(RealFunction):
         return phi(h) * (phi(conditional) / spread if argindex == 3 else Phi(conditional))
 
 
-# Every function that an expression may hold, beside sums, products and powers. Each back end covers these.
-SUPPORTED: tuple[type, ...] = (
-    *(Phi, phi, expit, OwenT, Phi2, sympy.exp, sympy.log),
-    *(sympy.Abs, sympy.sign, sympy.Heaviside, sympy.Max, sympy.Min, sympy.Piecewise),
-    *(sympy.sin, sympy.cos, sympy.tan, sympy.cot, sympy.asin, sympy.acos, sympy.atan),
-    *(sympy.sinh, sympy.cosh, sympy.tanh, sympy.asinh, sympy.atanh, sympy.erf, sympy.erfc, sympy.erfinv),
-    *(sympy.gamma, sympy.loggamma, sympy.polygamma, sympy.factorial, sympy.binomial, sympy.beta),
-    *(sympy.zeta, sympy.besselk, sympy.hyper),
-)
+class Primitive(sympy.Function):
+    """A real function that only back ends write, and that SymPy neither simplifies nor evaluates."""
+
+    is_real = True
+    is_number = False
+
+    def _eval_evalf(self, prec: int) -> None:
+        return None
+
+
+class expm1(Primitive):
+    """exp(z) - 1."""
+
+
+class log1p(Primitive):
+    """log(1 + z)."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What holds of a function wherever it is real, and its other names in text."""
+
+    aliases: tuple[str, ...] = ()
+    bounded: bool = False
+    nonnegative: bool = False
+    keeps_sign: bool = False  # it has the sign of its argument
+
+
+_PROBABILITY = Facts(bounded=True, nonnegative=True)
+
+# Every function that an expression may hold, beside sums, products and powers. A back end that has no row
+# for one of them refuses it by name.
+FUNCTIONS: dict[type[Expr], Facts] = {
+    Phi: replace(_PROBABILITY, aliases=("pnorm",)),
+    phi: replace(_PROBABILITY, aliases=("dnorm",)),
+    expit: replace(_PROBABILITY, aliases=("plogis",)),
+    OwenT: Facts(bounded=True),
+    Phi2: _PROBABILITY,
+    sympy.exp: Facts(nonnegative=True),
+    sympy.log: Facts(("ln",)),
+    sympy.Abs: Facts(("abs",), nonnegative=True),
+    sympy.sign: Facts(bounded=True, keeps_sign=True),
+    sympy.Heaviside: Facts(bounded=True),
+    sympy.Max: Facts(("max",)),
+    sympy.Min: Facts(("min",)),
+    sympy.Piecewise: Facts(),
+    sympy.sin: Facts(bounded=True),
+    sympy.cos: Facts(bounded=True),
+    sympy.tan: Facts(),
+    sympy.cot: Facts(),
+    sympy.asin: Facts(keeps_sign=True),
+    sympy.acos: Facts(),
+    sympy.atan: Facts(bounded=True, keeps_sign=True),
+    sympy.sinh: Facts(keeps_sign=True),
+    sympy.cosh: Facts(nonnegative=True),
+    sympy.tanh: Facts(bounded=True, keeps_sign=True),
+    sympy.asinh: Facts(keeps_sign=True),
+    sympy.atanh: Facts(),
+    sympy.erf: Facts(bounded=True, keeps_sign=True),
+    sympy.erfc: Facts(bounded=True, nonnegative=True),
+    sympy.erfinv: Facts(),
+    sympy.gamma: Facts(),
+    sympy.loggamma: Facts(("lgamma",)),
+    sympy.polygamma: Facts(),
+    sympy.factorial: Facts(),
+    sympy.binomial: Facts(),
+    sympy.beta: Facts(),
+    sympy.zeta: Facts(),
+    sympy.besselk: Facts(),
+    sympy.hyper: Facts(),
+}
+SUPPORTED = tuple(FUNCTIONS)

@@ -6,9 +6,13 @@ from fractions import Fraction
 from numbers import Integral, Rational, Real
 from typing import Any
 
+import numpy as np
 from mpmath.libmp import to_rational
+from numpy.typing import NDArray
 
 from marginalize.errors import ModelError
+
+Floats = NDArray[np.float64]
 
 MAX_NUMBER_DIGITS = 4000  # Python refuses to print integers of more than 4,300 digits
 RTOL = 1e-13  # what a value in double precision is right to

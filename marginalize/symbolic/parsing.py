@@ -20,7 +20,7 @@ from marginalize.symbolic.building import (
     require_real,
     symbol,
 )
-from marginalize.symbolic.functions import SUPPORTED, Phi, expit, phi
+from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS, decimal
 
@@ -37,15 +37,8 @@ _PASTED = str.maketrans("−–·×⋅", "--***")
 _COMPARISONS = {"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne}
 _CONSTANTS = {"pi": S.Pi, "True": S.true, "False": S.false}
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
-    **{function.__name__: function for function in SUPPORTED if function is not sympy.hyper},
-    "abs": sympy.Abs,
-    "max": sympy.Max,
-    "min": sympy.Min,
-    "ln": sympy.log,
-    "lgamma": sympy.loggamma,
-    "plogis": expit,
-    "pnorm": Phi,
-    "dnorm": phi,
+    **{function.__name__: function for function in FUNCTIONS if function is not sympy.hyper},
+    **{alias: function for function, facts in FUNCTIONS.items() for alias in facts.aliases},
     "sqrt": lambda x: power(x, S.Half),
     "expm1": lambda x: apply(sympy.exp, x) - 1,
     "log1p": lambda x: sympy.log(1 + x),

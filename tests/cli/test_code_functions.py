@@ -7,9 +7,9 @@ import pytest
 import sympy
 from mpmath import MPContext
 
+from marginalize.codegen.printing import LANGUAGES, source
+from marginalize.codegen.printing.program import Routine, Select, call
 from marginalize.errors import AccuracyError
-from marginalize.render.code import LANGUAGES, source
-from marginalize.render.code.program import Routine, Select, call
 from marginalize.symbolic import special
 from marginalize.symbolic.building import symbol
 

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from marginalize.data import csv_text, read_rows, write_atomically
 from marginalize.errors import ModelError
-from marginalize.files import csv_text, read_rows, write_atomically
 
 SAVED = {
     "clean": "time,arm\n0.5,a\n-12,b c\n",

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import marginalize as mg
-from marginalize.files import read_rows
+from marginalize.data import read_rows
 from marginalize.symbolic.parsing import parse
 
 MODEL = (Path(__file__).parents[1] / "data/cli/version_1.toml").read_text()
@@ -148,7 +148,7 @@ PAST_THE_LIMITS = r"""
 import os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import marginalize as mg
-from marginalize.files import read_rows
+from marginalize.data import read_rows
 from marginalize.model.calls import read_law
 from marginalize.model.model_file import read_model
 from marginalize.model.ranges import grid, read_values

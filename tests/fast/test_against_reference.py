@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import marginalize as mg
 from marginalize.fast import Evaluator
-from marginalize.fast.kernel import Kernel
+from marginalize.fast.quadrature.kernel import Kernel
 
 LINKS = [
     "expit(ETA)",

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import sympy
 
-from marginalize.fast import functions as own
-from marginalize.fast.balls import DOUBLE, WIDE, error_of
-from marginalize.fast.spans import Watch
-from marginalize.fast.tape import Tape
+from marginalize.fast.arithmetic.balls import DOUBLE, WIDE, error_of
+from marginalize.fast.arithmetic.intervals import Watch
+from marginalize.fast.expressions import functions as own
+from marginalize.fast.expressions.tape import Tape
 from marginalize.symbolic.functions import OwenT, Phi, expit, phi
 
 mp = mpmath.MPContext()

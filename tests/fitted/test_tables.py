@@ -248,7 +248,7 @@ def test_intervals_hold_the_estimate_and_stay_in_range(eta, sd, se):
         (lambda f: f.predict({"x": 1}), "missing the column arm; needed: arm, x"),
         (lambda f: f.predict({"x": [1, None], **P}), "x must be a finite number, but row 2"),
         (lambda f: f.predict({"x": 1, "arm": ["p", None]}), "arm has no value in row 2"),
-        (lambda f: f.predict({"x": [1, 2], "arm": ["p"] * 3}), "differ in length"),
+        (lambda f: f.predict({"x": [1, 2], "arm": ["p"] * 3}), "equally long"),
         (lambda f: f.predict({"x": [], "arm": []}), "no rows"),
         (lambda f: f.predict([1, 2]), "rows are a DataFrame"),
         (lambda f: f.predict({"arms": "p"}, over=PEOPLE), "unknown covariate 'arms'"),

@@ -97,7 +97,7 @@ def test_a_dataframe_is_data():
     frame = pandas.DataFrame({**data, "site": "a"}).astype({"t": bool})
     assert PROBIT.average(PROBIT.mean(), frame).evaluate({"beta": 0.7}) == close(probit_mean(data).mean())
     frame.loc[2, "x"] = None
-    with pytest.raises(mg.ModelError, match="x, row 3"):
+    with pytest.raises(mg.ModelError, match="x must be a finite number, but row 3"):
         PROBIT.average(PROBIT.mean(), frame)
 
 
@@ -107,7 +107,7 @@ def test_a_dataframe_is_data():
         ({"x": [1, 2], "t": [1]}, None, "equally long"),
         ({"x": []}, None, "no rows"),
         ({"z": [1]}, None, "no column is named"),
-        ({"x": ["a"]}, None, "x, row 1"),
+        ({"x": ["a"]}, None, "x must be a finite number, but row 1"),
         ({"x": [1, 2]}, [1, -1], "must not be negative"),
         ({"x": [1, 2]}, "w", "unknown column"),
         (mg.Normal("x", sd=1), [1], "weights go with rows"),
@@ -216,5 +216,5 @@ def test_bad_data_for_a_likelihood(data, message):
 
 def test_masked_values_are_not_averaged():
     model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", sd=1))
-    with pytest.raises(mg.ModelError, match="masked"):
+    with pytest.raises(mg.ModelError, match="drop incomplete rows"):
         model.average(model.mean(), over={"x": np.ma.masked_equal([1.0, -99.0], -99)})

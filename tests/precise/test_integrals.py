@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import marginalize as mg
 from marginalize.precise import Formula
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.expectation import Expectation
 
 mp = mpmath.MPContext()
 mp.dps = 130

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import marginalize as mg
 from marginalize.derivation.sampling import estimate
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.expectation import Expectation
 
 NAMES = [f"b{i}" for i in range(5)]
 EXCHANGEABLE = mg.Normal(NAMES, cov=[[1 + (i == j) for i in range(5)] for j in range(5)])

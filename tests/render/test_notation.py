@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import marginalize as mg
 from marginalize.render import plain, steps_text
 from marginalize.render.arranging import decimal, style_of
-from marginalize.render.lines import unbroken
-from marginalize.render.maths import Printer
-from marginalize.render.names import symbol_table
-from marginalize.render.recognising import Recogniser
-from marginalize.render.widths import width
+from marginalize.render.latex.lines import unbroken
+from marginalize.render.latex.maths import Printer
+from marginalize.render.latex.names import symbol_table
+from marginalize.render.latex.widths import width
+from marginalize.render.reports.recognising import Recogniser
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.laws import ScalarLaw
 from marginalize.symbolic.parsing import parse

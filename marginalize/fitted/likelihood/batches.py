@@ -17,7 +17,7 @@ from scipy.sparse import csc_array
 from marginalize.fitted.likelihood.nodes import Rule
 from marginalize.fitted.likelihood.observations import RESPONSE, Observations
 from marginalize.fitted.likelihood.structure import Smooth, Structure, channel_name
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 Indices = NDArray[np.intp]
 _NEGLIGIBLE = 1e-30  # a node with less of its group's weight may overflow without harm

@@ -11,7 +11,7 @@ from marginalize.fitted.likelihood.newton import Expansion, ascend
 from marginalize.fitted.likelihood.nodes import COUNTS, finest_level
 from marginalize.fitted.likelihood.quadrature import Likelihood
 from marginalize.fitted.likelihood.scale import Scale
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 _ROUGH = 1e-3  # error in each group's log likelihood while the maximum is still far
 _ROUNDS, _STEPS = 12, 12

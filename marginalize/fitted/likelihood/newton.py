@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 _SINGULAR = 1e-11  # an eigenvalue of the information scaled to a unit diagonal: below it, rounding dominates
 _HALVINGS = 40

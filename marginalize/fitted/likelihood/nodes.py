@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 # Nodes on each axis: each count is about 1.4 times the last. The first rule is Laplace's approximation.
 COUNTS = (1, 3, 5, 7, 10, 14, 20, 28, 40, 56, 80, 112, 160, 224, 320, 450, 640, 900, 1280, 1800)

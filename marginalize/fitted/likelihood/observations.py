@@ -11,14 +11,15 @@ import sympy
 from numpy.typing import NDArray
 from sympy.logic.boolalg import Boolean
 
+from marginalize.data.columns import Columns, columns_of
 from marginalize.errors import ModelError
 from marginalize.fitted import rows
 from marginalize.fitted.doubles import evaluate
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.model.families.categories import Trials
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
 from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.numbers import Floats
 
 RESPONSE = "#y"  # the response's name among the covariates
 _INDICATOR = re.compile(r"(?P<factor>[^\[]+)\[(?P<level>.*)\]", re.DOTALL)
@@ -48,16 +49,16 @@ class Observations:
         return order[np.repeat(starts[groups] - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())]
 
 
-def read_columns(data: Any, names: Collection[str], groups: Collection[str]) -> rows.Columns:
+def read_columns(data: Any, names: Collection[str], groups: Collection[str]) -> Columns:
     """The data as columns, where `names` are those of symbols: numeric columns, or indicators of levels."""
     for name in (*names, *groups):
         if not isinstance(name, str):
             raise ModelError(f"response and group are names of columns, not {type(name).__name__}")
     factors = [match["factor"] for name in names if (match := _INDICATOR.fullmatch(name))]
-    return rows.columns_of(data, names, [*factors, *groups])
+    return columns_of(data, names, [*factors, *groups])
 
 
-def levels_in(columns: rows.Columns, names: Collection[str]) -> dict[str, list[str]]:
+def levels_in(columns: Columns, names: Collection[str]) -> dict[str, list[str]]:
     """The levels of each column that has an indicator among `names`, spelt as the indicators spell them."""
     levels: dict[str, list[str]] = {}
     for name in sorted(names):
@@ -69,7 +70,7 @@ def levels_in(columns: rows.Columns, names: Collection[str]) -> dict[str, list[s
     return levels
 
 
-def response_in(columns: rows.Columns, response: str) -> Floats:
+def response_in(columns: Columns, response: str) -> Floats:
     """A numeric column, or the indicator of a level."""
     try:
         return rows.encode(columns, [response], levels_in(columns, [response]))[response]
@@ -81,7 +82,7 @@ def response_in(columns: rows.Columns, response: str) -> Floats:
         raise ModelError(f"{error}; name the level that counts as 1, as response={choices}") from None
 
 
-def grouping(columns: rows.Columns, name: str) -> tuple[NDArray[np.intp], tuple[str, ...]]:
+def grouping(columns: Columns, name: str) -> tuple[NDArray[np.intp], tuple[str, ...]]:
     """Each row's position among the distinct values of a column, and those values."""
     rows.require_columns(columns, [name])
     texts = np.array([str(value).strip() for value in columns[name].tolist()])

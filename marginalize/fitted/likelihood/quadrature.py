@@ -10,7 +10,7 @@ from marginalize.fitted.likelihood.batches import Batch, Coefficients, Indices, 
 from marginalize.fitted.likelihood.newton import Expansion
 from marginalize.fitted.likelihood.observations import Observations
 from marginalize.fitted.likelihood.structure import Structure
-from marginalize.fitted.rows import Floats
+from marginalize.symbolic.numbers import Floats
 
 _BATCH_CELLS = 2**17  # rows times nodes, so that a batch's arrays stay in the cache
 _MODE_STEPS, _HALVINGS = 60, 30

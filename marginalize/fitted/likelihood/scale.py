@@ -13,10 +13,10 @@ from sympy import Expr, S, Symbol
 
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.fitted.doubles import derivative, evaluate
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.numbers import Floats
 
 MAX_EFFECTS = 3
 _ENTRY = symbol("#entry")

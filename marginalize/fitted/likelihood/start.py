@@ -9,10 +9,10 @@ from marginalize.errors import ModelError
 from marginalize.fitted.likelihood.newton import Expansion, ascend
 from marginalize.fitted.likelihood.nodes import hermite
 from marginalize.fitted.likelihood.quadrature import Likelihood
-from marginalize.fitted.rows import Floats
 from marginalize.model import GLMM
 from marginalize.model.families import Ordinal
 from marginalize.symbolic.building import names_in
+from marginalize.symbolic.numbers import Floats
 
 _CONSTANTS = [0.0] + [sign * 10.0**power for power in range(-6, 7) for sign in (1, -1)]
 _DOUBLINGS = 40

@@ -19,7 +19,6 @@ from marginalize.fast import stable, to_numpy
 from marginalize.fitted.doubles import derivative
 from marginalize.fitted.likelihood.observations import RESPONSE
 from marginalize.fitted.likelihood.scale import Scale, working_scale
-from marginalize.fitted.rows import Floats
 from marginalize.fitted.smoothness import has_step
 from marginalize.model import GLMM
 from marginalize.model.effects import linear_form
@@ -27,6 +26,7 @@ from marginalize.model.links import Linked
 from marginalize.model.response import Response
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.numbers import Floats
 
 Compiled = Callable[[Mapping[str, Any]], Floats]
 _KINKS = (sympy.Piecewise, sympy.Abs, sympy.sign, sympy.Heaviside, sympy.Max, sympy.Min)

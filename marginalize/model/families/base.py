@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import sympy
-from numpy.typing import NDArray
 from sympy import Basic, Expr, S, Symbol
 from sympy.logic.boolalg import Boolean
 
@@ -17,8 +16,8 @@ from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import SYMPY_LOCK, apply, names_in, substitute
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.numbers import Floats
 
-Floats = NDArray[np.float64]
 _WRITTEN_OUT = 8
 
 

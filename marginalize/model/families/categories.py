@@ -9,13 +9,14 @@ from sympy import Add, Basic, Expr, S, Tuple
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError
-from marginalize.model.families.base import Family, Floats, gamma, rising
+from marginalize.model.families.base import Family, gamma, rising
 from marginalize.model.links import UNIT, Link, Linked, Range
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import power
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws.parameters import read_list
+from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.whole import is_whole
 
 

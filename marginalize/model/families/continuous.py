@@ -8,10 +8,11 @@ from sympy import Expr, Piecewise, S, exp, log, pi, sqrt
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError
-from marginalize.model.families.base import Family, Floats, gamma
+from marginalize.model.families.base import Family, gamma
 from marginalize.model.links import ETA, POSITIVE, REAL, UNIT, Link, Linked, Range
 from marginalize.symbolic.building import exponential, power
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.numbers import Floats
 
 
 class Gaussian(Family):

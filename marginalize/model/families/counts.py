@@ -6,10 +6,11 @@ import numpy as np
 from sympy import Expr, S, exp, log, oo
 from sympy.logic.boolalg import Boolean
 
-from marginalize.model.families.base import Family, Floats, gamma, rising
+from marginalize.model.families.base import Family, gamma, rising
 from marginalize.model.links import LINKS, Linked, Range
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import power
+from marginalize.symbolic.numbers import Floats
 
 
 class Count(Family):

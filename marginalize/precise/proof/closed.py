@@ -17,8 +17,8 @@ from marginalize.precise.proof.balls import HALF, ZERO, Ball, Effort, NoProof, a
 from marginalize.precise.proof.integrals import Integral
 from marginalize.precise.proof.operations import AT_A_POINT
 from marginalize.symbolic.building import MAX_NUMBER_BITS, Held
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import OwenT, Phi2
+from marginalize.symbolic.nodes.expectation import Expectation
 
 fmpq = flint.fmpq
 Number: TypeAlias = Any  # an exact fmpq for as long as possible, so that an exact zero is known as one

@@ -3,8 +3,8 @@
 import sympy
 from sympy import Expr, S, Symbol, exp, log
 
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.nodes.expectation import Expectation
 
 expm1, log1p, softplus, log_Phi = (
     sympy.Function(name, real=True) for name in ("expm1", "log1p", "softplus", "log_Phi")

@@ -12,8 +12,8 @@ from sympy.logic.boolalg import Boolean
 from marginalize.precise.proof.balls import NoProof
 from marginalize.precise.proof.forms import expm1, line, log1p, steady
 from marginalize.precise.proof.operations import ON_AN_INTERVAL
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import Phi, expit, phi
+from marginalize.symbolic.nodes.expectation import Expectation
 
 SWITCHES = ("abs", "max", "step")
 

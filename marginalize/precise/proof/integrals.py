@@ -14,8 +14,8 @@ from marginalize.precise.proof.integrand import Integrand
 from marginalize.precise.proof.panels import by_panels
 from marginalize.precise.proof.trapezoid import by_trapezoid
 from marginalize.symbolic.building import substitute
-from marginalize.symbolic.expectation import Expectation
 from marginalize.symbolic.functions import expit, phi
+from marginalize.symbolic.nodes.expectation import Expectation
 
 
 @dataclass(frozen=True)

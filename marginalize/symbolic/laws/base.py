@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import sympy
-from numpy.typing import NDArray
 from sympy import Basic, Expr, S, Symbol, Tuple
 from sympy.logic.boolalg import Boolean
 
@@ -16,8 +15,8 @@ from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symb
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, name_of, to_expr
 from marginalize.symbolic.kinks import differentiate
+from marginalize.symbolic.numbers import Floats
 
-Floats = NDArray[np.float64]
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
 MAX_EFFECTS = 100  # of one model; the reduction is quadratic in their number

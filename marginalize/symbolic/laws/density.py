@@ -12,8 +12,9 @@ from marginalize.errors import DivergentError, ModelError
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
-from marginalize.symbolic.laws.base import Floats, Law, ScalarLaw
+from marginalize.symbolic.laws.base import Law, ScalarLaw
 from marginalize.symbolic.laws.parameters import read_list
+from marginalize.symbolic.numbers import Floats
 
 _MASS_DIGITS = 30  # only an exact normalising constant passes
 _INFINITIES = {"oo": S.Infinity, "inf": S.Infinity, "-oo": S.NegativeInfinity, "-inf": S.NegativeInfinity}
@@ -38,7 +39,7 @@ class Density(ScalarLaw):
         return law
 
     def _mass(self) -> Expr:
-        from marginalize.symbolic.expectation import Expectation
+        from marginalize.symbolic.nodes.expectation import Expectation
 
         return Expectation(S.One, self)
 

@@ -12,9 +12,10 @@ from marginalize.symbolic.building import apply, power
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Floats, Formula, Growth, Law, Standardised, floats
+from marginalize.symbolic.laws.base import Formula, Growth, Law, Standardised, floats
 from marginalize.symbolic.laws.frailty import Gamma
 from marginalize.symbolic.laws.parameters import is_matrix, read_symmetric, read_vector
+from marginalize.symbolic.numbers import Floats
 
 _ENTIRE = (Phi, phi, expit, sympy.exp, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh, sympy.tanh, sympy.erf)
 

@@ -9,8 +9,9 @@ from sympy import Expr, S, Symbol, atan, exp, gamma, log, pi, sin, sqrt
 
 from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.laws.base import Floats, Formula, Growth, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Formula, Growth, ScalarLaw, Standardised
 from marginalize.symbolic.laws.location_scale import Uniform
+from marginalize.symbolic.numbers import Floats
 
 
 class Frailty(ScalarLaw):

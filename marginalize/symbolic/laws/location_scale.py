@@ -26,7 +26,8 @@ from sympy import (
 from marginalize.symbolic.building import apply
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Floats, Formula, Growth, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Formula, Growth, ScalarLaw, Standardised
+from marginalize.symbolic.numbers import Floats
 
 
 class LocationScale(ScalarLaw):

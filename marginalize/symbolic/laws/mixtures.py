@@ -12,9 +12,10 @@ from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import is_sequence
 from marginalize.symbolic.kinks import differentiate
-from marginalize.symbolic.laws.base import Floats, Law, floats
+from marginalize.symbolic.laws.base import Law, floats
 from marginalize.symbolic.laws.elliptical import Normal
 from marginalize.symbolic.laws.parameters import ROUNDING, read_list, read_probabilities, read_vector
+from marginalize.symbolic.numbers import Floats
 
 Term = tuple[Expr, tuple[Law, ...]]
 

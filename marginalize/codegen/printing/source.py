@@ -1,0 +1,56 @@
+"""A whole source file: comments, imports, the helpers that are needed, and the function."""
+
+import inspect
+from collections.abc import Iterable
+
+from marginalize.codegen.printing.languages import Language
+from marginalize.codegen.printing.lowering import Lowering
+from marginalize.codegen.printing.names import Identifiers, comment
+from marginalize.codegen.printing.program import Routine
+from marginalize.codegen.printing.special import HELPERS
+from marginalize.symbolic.building import symbol
+
+
+def source(routine: Routine, language: Language, name: str, paragraphs: Iterable[str] = ()) -> str:
+    """The routine as a function whose identifier is made from `name`, below `paragraphs` as comments."""
+    name = Identifiers(language, language.library).new(name)
+    helper_names = {key: language.helper.format(name=name, helper=key) for key in HELPERS}
+    blocks: dict[str, str] = {}
+
+    def lower(routine: Routine) -> Lowering:
+        return Lowering(routine, language, Identifiers(language, helper_names.values()), helper)
+
+    def helper(key: str) -> str:
+        if key not in blocks:
+            inputs = map(symbol, inspect.signature(HELPERS[key]).parameters)
+            blocks[key] = language.private + _function(lower(HELPERS[key](*inputs)), helper_names[key])
+        return helper_names[key]
+
+    main = lower(routine)
+    code = "\n\n".join([*blocks.values(), _function(main, name)])
+    renamed = [f"The argument {new} is {old}." for old, new in main.inputs.items() if new != old]
+    comments = [line for text in (*paragraphs, *renamed) for line in comment(language, text)]
+    imports = [line for line, sign in language.imports if sign in code]
+    # Python's style asks for two empty lines above a function.
+    parts = ["\n".join(comments), "\n".join(imports) + "\n" * code.endswith("\n"), code.rstrip()]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _function(body: Lowering, name: str) -> str:
+    language, inputs = body.language, list(body.inputs.values())
+    parameters = ", ".join(map(language.parameter.format, inputs))
+    fields = {
+        "name": name,
+        "parameters": parameters,
+        "parameters_or_void": parameters or "void",
+        "conversions": "\n".join(map(language.conversion.format, inputs)),
+        "sum": " + ".join(inputs) or "0",
+        "value": body.value,
+    }
+    return "\n".join(
+        [
+            *filter(None, (line.format(**fields) for line in language.opening)),
+            *(language.indent * language.depth + line for line in body.lines),
+            *(line.format(**fields) for line in language.closing),
+        ]
+    )

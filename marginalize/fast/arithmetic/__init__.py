@@ -1,0 +1,1 @@
+"""Array operations with bounds on their errors, and over intervals."""

@@ -1,0 +1,1 @@
+"""From a SymPy expression to a tape of array operations, in forms that do not cancel."""

@@ -1,0 +1,112 @@
+"""The SymPy functions that stable forms are written in, and what is known of an expression's sign."""
+
+from functools import lru_cache
+from math import prod
+
+import sympy
+from sympy import Expr
+
+from marginalize.symbolic.building import Held
+from marginalize.symbolic.functions import FUNCTIONS, Primitive, expm1, log1p
+from marginalize.symbolic.nodes.expectation import Expectation
+
+
+class Unsupported(Exception):
+    """The expression holds something that this back end has no grounds to evaluate."""
+
+
+class softplus(Primitive):
+    """log(1 + exp(z))."""
+
+
+class log_Phi(Primitive):
+    """log(Phi(z))."""
+
+
+class atan2(Primitive):
+    """atan2(y, x), the angle of the point (x, y)."""
+
+
+class log_cloglog(Primitive):
+    """log(1 - exp(-exp(z)))."""
+
+
+class log_softplus(Primitive):
+    """log(log(1 + exp(z)))."""
+
+
+class logaddexp(Primitive):
+    """log(exp(a) + exp(b))."""
+
+
+class plain_exp(Primitive):
+    """exp(z), which SymPy cannot take apart again."""
+
+
+class share(Primitive):
+    """exp(a - b), where b is known to be at least a."""
+
+
+class log_size(Primitive):
+    """log(abs(z)), for the size of a factor: a zero of z is no feature."""
+
+
+class exact(Primitive):
+    """Whatever number its argument rounds to: a shift that is taken out and put back."""
+
+
+class opaque(Primitive):
+    """Its argument, hidden from SymPy, which would seek the roots of a polynomial in it to learn its sign."""
+
+
+class clamped(Primitive):
+    """A variance. Rounding may have made it negative, and it is then zero."""
+
+
+class Integrated(Primitive):
+    """The integral that its first argument, a `Kernel`, defines, at the parameters that follow."""
+
+
+class LogIntegrated(Primitive):
+    """The logarithm of `Integrated`, which may lie beyond the range of the number type."""
+
+
+_NONNEGATIVE = (
+    *(softplus, plain_exp, share, clamped, Held, sympy.NumberSymbol),
+    *(function for function, facts in FUNCTIONS.items() if facts.nonnegative),
+)
+_SIGN_OF_FIRST: tuple[type[Expr], ...] = (
+    *(expm1, log1p, atan2, Expectation),
+    *(function for function, facts in FUNCTIONS.items() if facts.keeps_sign),
+)
+
+
+@lru_cache(maxsize=8192)
+def sign_of(expr: Expr) -> int:
+    """1 if the form shows that the expression is never negative, -1 if never positive, and else 0."""
+    if expr.is_Rational:
+        return 1 if expr.p >= 0 else -1
+    if expr.is_Symbol:
+        return int(bool(expr.is_nonnegative))
+    if isinstance(expr, _NONNEGATIVE):
+        return 1
+    if isinstance(expr, _SIGN_OF_FIRST):
+        return sign_of(expr.args[0])
+    if isinstance(expr, Integrated):
+        return int(expr.args[0].sign)
+    if expr.is_Mul:
+        return prod(map(sign_of, expr.args))
+    if expr.is_Add or isinstance(expr, sympy.Min):
+        signs = set(map(sign_of, expr.args))
+        return signs.pop() if len(signs) == 1 else 0
+    if expr.is_Pow:
+        if expr.exp.is_Rational:
+            return sign_of(expr.base) if expr.exp.is_Integer and expr.exp.p % 2 else 1
+        return int(sign_of(expr.base) > 0)
+    if isinstance(expr, sympy.Max):
+        return int(any(sign_of(arg) > 0 for arg in expr.args))
+    if isinstance(expr, sympy.Heaviside):
+        return int(sign_of(expr.args[1]) > 0)
+    if isinstance(expr, sympy.gamma | sympy.factorial):
+        return int(sign_of(expr.args[0]) > 0)
+    return -1 if isinstance(expr, log_Phi | log_cloglog) else 0

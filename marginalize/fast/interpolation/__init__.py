@@ -1,0 +1,1 @@
+"""Checked interpolation, which spares most points their quadrature."""

@@ -1,0 +1,1 @@
+"""Integrals at many points at once."""

@@ -1,0 +1,180 @@
+"""An integrand of one variable, compiled for values at nodes and for bounds over cells."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from itertools import product
+from math import prod
+
+import numpy as np
+import sympy
+from sympy import Add, Dummy, Expr, Mul, Symbol, exp, log
+
+from marginalize.fast.arithmetic.balls import Ball, Precision, error_of
+from marginalize.fast.arithmetic.intervals import Span, Watch
+from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.expressions.functions import (
+    Integrated,
+    LogIntegrated,
+    Unsupported,
+    log_size,
+    plain_exp,
+    sign_of,
+)
+from marginalize.fast.expressions.logarithms import split
+from marginalize.fast.expressions.tape import Tape
+from marginalize.symbolic.functions import expit, log1p
+
+T = Dummy("t", real=True)
+_SHIFT = Dummy("shift", real=True)
+_MAX_TERMS = 32
+_COSTLY = 80  # operations: several times those of a link or its derivative
+_STEEP = 100  # how far a term's exponent may vary in a cell for the nodes still to see its peak
+MODERATE_BITS = (
+    60  # a rate of growth beyond 2**60 or its reciprocal could hide a divergence past the last cell
+)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What interval arithmetic knows of cells. The numbers are logarithms of the integrand's size."""
+
+    ceilings: list[Array]  # one for each term
+    ceiling: Array  # infinite where the cell may hold a pole or leave a domain
+    floor: Array  # of the largest term
+    likely: Array  # as `floor`, but passing over zeros; no bound
+    steep: Array  # the ceiling of the terms that vary too fast for the cell
+    rough: Array
+
+
+class Integrand:
+    """`body`, a function of T and the `parameters`, as a sum of terms rest * exp(exponent)."""
+
+    def __init__(self, body: Expr, parameters: Sequence[Symbol], bounded: bool) -> None:
+        self.dimensions: int = 1 + dimensions_in(body)
+        terms = [split(term) for term in _terms(body)]
+        if not bounded:
+            for _, exponent in terms:
+                _require_plain_growth(exponent)
+        total = Add(*(rest * plain_exp(exponent - _SHIFT) for rest, exponent in terms))
+        self._values = Tape([T, _SHIFT, *parameters], [total])
+        self._bounds = Tape([T, *parameters], [part for r, e in terms for part in (e, _log_size(r))])
+        self._kinks = Tape(parameters, list(dict.fromkeys(_kinks(body))))
+        self.is_costly = self.dimensions > 1 or self._values.length > _COSTLY
+        if not self._bounds.has_spans:
+            raise Unsupported("an integrand without bounds")
+
+    def values(self, at: Precision, t: Array, shift: Array, parameters: Sequence[Ball]) -> Ball:
+        """The integrand times exp(-shift), at nodes that were rounded."""
+        return self._values.balls(at, [(t, 2 * abs(t)), (shift, None), *parameters])[0]
+
+    def kinks(self, at: Precision, parameters: Sequence[Ball]) -> list[Span]:
+        """A sliver round each kink or jump, as wide as the error of its place. NaN where there is none."""
+        roots = self._kinks.balls(at, parameters)
+        pads = [at.unit * (2 * error_of(root) + 4 * abs(root[0])) for root in roots]
+        return [(root[0] - pad, root[0] + pad) for root, pad in zip(roots, pads, strict=True)]
+
+    def survey(self, at: Precision, cell: Span, parameters: Sequence[Span]) -> Survey:
+        watch = Watch()
+        found = self._bounds.spans(at, watch, [cell, *parameters])
+        terms = list(zip(found[::2], found[1::2], strict=True))
+        ceilings = [exponent[1] + size[1] for exponent, size in terms]
+        ceiling = reduce(np.maximum, ceilings) + np.log(len(terms))
+        steep = [
+            np.where(exponent[1] - exponent[0] <= _STEEP, -np.inf, top)
+            for (exponent, _), top in zip(terms, ceilings, strict=True)
+        ]
+        return Survey(
+            ceilings,
+            np.where(watch.broken | np.isnan(ceiling), np.inf, ceiling),
+            reduce(np.fmax, (exponent[0] + size[0] for exponent, size in terms)),
+            reduce(np.fmax, (exponent[0] + size[1] for exponent, size in terms)),
+            reduce(np.maximum, steep),
+            watch.rough,
+        )
+
+
+def dimensions_in(expr: Expr) -> int:
+    return max((node.args[0].dimensions for node in expr.atoms(Integrated)), default=0)
+
+
+def _terms(body: Expr) -> list[Expr]:
+    """Multiply out the sums that hold something exponential, so that each term has one exponent."""
+    if body.is_Add:
+        return [term for part in body.args for term in _terms(part)]
+    choices = [
+        _terms(factor) if factor.is_Add and any(split(part)[1] != 0 for part in factor.args) else [factor]
+        for factor in Mul.make_args(body)
+    ]
+    return [Mul(*chosen) for chosen in product(*choices)] if prod(map(len, choices)) <= _MAX_TERMS else [body]
+
+
+def _log_size(rest: Expr) -> Expr:
+    total = sympy.S.Zero
+    for factor in Mul.make_args(rest):
+        base, power = (
+            factor.args if factor.is_Pow and factor.exp.is_Integer and factor.exp > 0 else (factor, 1)
+        )
+        total += power * (LogIntegrated(*base.args) if isinstance(base, Integrated) else log_size(base))
+    return total
+
+
+def _require_plain_growth(exponent: Expr) -> None:
+    """Refuse an exponent that may overtake the density only past the last cell, like 1e-3 |t|**2.01.
+
+    Whole powers and exponentials with moderate coefficients cross early or never. A multiple of a logarithm
+    makes a power of t, whose decay `mesh` checks.
+    """
+    logs = (log, log1p, sympy.loggamma, sympy.asinh)
+    for term in Add.make_args(exponent):
+        if sign_of(term) < 0 or not term.has(T) or isinstance(term.as_independent(T)[1], logs):
+            continue
+        for part in sympy.preorder_traversal(term):
+            if part.is_Rational:
+                unusual = abs(part.p.bit_length() - part.q.bit_length()) > MODERATE_BITS
+            else:
+                unusual = (isinstance(part, logs) or (part.is_Pow and not part.exp.is_Integer)) and part.has(
+                    T
+                )
+            if unusual:
+                raise Unsupported("an integrand whose growth is hard to tell")
+
+
+def _kinks(body: Expr) -> Iterator[Expr]:
+    """The places of kinks and jumps. A kink that cannot be solved for is left to bisection; a jump is not,
+    because the error of its place must be known."""
+    for node in sympy.ordered(body.atoms(sympy.Abs, sympy.Heaviside, sympy.Max, sympy.Min)):
+        if isinstance(node, sympy.Max | sympy.Min):
+            sides = [a - b for i, a in enumerate(node.args) for b in node.args[:i]]
+        else:
+            sides = [node.args[0]]
+        for side in sides:
+            roots = _solve(side, sympy.S.Zero) if side.has(T) else []
+            if roots is None and isinstance(node, sympy.Heaviside):
+                raise Unsupported("a jump at an unknown place")
+            yield from (root for root in roots or () if not root.has(sympy.zoo, sympy.nan, sympy.I))
+
+
+def _solve(side: Expr, level: Expr) -> list[Expr] | None:
+    """Every T at which `side` may equal `level`, by undoing one operation at a time."""
+    if side == T:
+        return [level]
+    if side.is_Add or side.is_Mul:
+        free, bound = side.as_independent(T, as_Add=side.is_Add)
+        if side.is_Add and all(term.as_independent(T)[1] == T for term in Add.make_args(bound)):
+            return [(level - free) / bound.xreplace({T: 1})]
+        return None if bound == side else _solve(bound, level - free if side.is_Add else level / free)
+    if isinstance(side, exp):
+        levels = [log(level)]
+    elif isinstance(side, log):
+        levels = [exp(level)]
+    elif isinstance(side, expit):
+        levels = [log(level / (1 - level))]
+    elif isinstance(side, sympy.Abs):
+        levels = [level, -level]
+    elif side.is_Pow and side.exp == 2:
+        levels = [sympy.sqrt(level), -sympy.sqrt(level)]
+    else:
+        return None
+    found = [_solve(side.args[0], inner) for inner in levels]
+    return None if None in found else [root for roots in found for root in roots or ()]

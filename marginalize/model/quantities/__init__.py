@@ -1,0 +1,1 @@
+"""The quantities of a model, each an expression in its effects."""

@@ -1,0 +1,155 @@
+"""The usual shortcuts to the population's mean, labelled as such, and their errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from sympy import Add, Expr, pi, sqrt
+
+from marginalize.data import aligned
+from marginalize.derivation import Derivation
+from marginalize.derivation.points import Point
+from marginalize.errors import DivergentError, ModelError, unknown
+from marginalize.model.effects import averaged, normal_moments, predictor_covariance
+from marginalize.model.links import ETA, Link, Linked, spelling
+from marginalize.model.quantities.means import MEAN, at_effects, population_mean, zero_effect_mean
+from marginalize.model.quantities.variances import variance_definition
+from marginalize.model.response import Response
+from marginalize.precise import Reference
+from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.functions import expit
+from marginalize.symbolic.kinks import differentiate
+from marginalize.symbolic.record import Target
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+# expit(z) is close to Phi(c z) with this c (Zeger, Liang and Albert 1988).
+_ZEGER = 16 * sqrt(3) / (15 * pi)
+_NOTATION = r"\tilde{\mathrm{E}}(Y)"
+
+
+def _zeger(model: GLMM) -> Expr:
+    if model.link.name != "logit":
+        raise ModelError(f"Zeger's approximation is for the logit link, not {model.link.name}")
+    centre, variance = normal_moments(model.predictor, model.random, "Zeger's approximation")
+    # An ordinal family's cuts shrink along with the predictor, so it is the link that is stretched.
+    stretched = Link(expit(ETA / symbol("`stretch")), complement=expit(-ETA / symbol("`stretch")))
+    mean = Response(model.family, Linked(stretched, centre), model.zero).mean
+    if names_in(mean).intersection(model.effects):
+        raise ModelError("Zeger's approximation does not cover effects in the zero part or the dispersion")
+    return at_effects(mean, {"`stretch": sqrt(1 + _ZEGER**2 * variance)})
+
+
+def _taylor(model: GLMM) -> Expr:
+    """m + tr(m'' C)/2, in the parts of the model that hold effects, at their means and with covariance C."""
+    parts: dict[str, Expr] = {}
+
+    def stand_in(part: Expr) -> Expr:
+        if not names_in(part).intersection(model.effects):
+            return part
+        parts[name := f"`part {len(parts)}"] = part
+        return symbol(name)
+
+    zero = None if model.zero is None else stand_in(model.zero)
+    mean = Response(model.family, Linked(model.link, stand_in(model.predictor)), zero).mean
+    parts.update({name: symbol(name) for name in names_in(mean).intersection(model.effects)})
+    correction = Add(
+        *(
+            differentiate(differentiate(mean, symbol(one)), symbol(other))
+            * predictor_covariance(parts[one], parts[other], model.random)
+            for one in parts
+            for other in parts
+        )
+    )
+    centres = {name: _centre(part, model) for name, part in parts.items()}
+    return at_effects(mean + correction / 2, centres)
+
+
+def _centre(part: Expr, model: GLMM) -> Expr:
+    """E[part], which is written at once where it can be."""
+    try:
+        return normal_moments(part, model.random, "it")[0]
+    except ModelError:
+        return averaged(part, model.random)
+
+
+METHODS: dict[str, tuple[str, Callable[[GLMM], Expr]]] = {
+    "b=0": ("b = 0", zero_effect_mean),
+    "zeger": ("Zeger", _zeger),
+    "taylor": ("second-order Taylor", _taylor),
+}
+
+
+_EXPLANATIONS: dict[Callable[[GLMM], Expr], list[str]] = {
+    _zeger: ["It divides the predictor's mean by the root of 1 plus `256/(75*pi^2)` times its variance."],
+    _taylor: ["It expands the conditional mean to second order about the mean of the predictor."],
+}
+
+
+def _read(method: str) -> tuple[str, Callable[[GLMM], Expr]]:
+    for key, (label, formula) in METHODS.items():
+        if spelling(str(method)) in (key, spelling(label)):
+            return label, formula
+    raise unknown("approximation", method, METHODS)
+
+
+def approximate_mean(model: GLMM, method: str) -> Derivation:
+    """A shortcut to the population's mean: "b=0", "zeger" (for logit) or "taylor" (of second order)."""
+    label, formula = _read(method)
+    subject = model.subject(
+        "mean",
+        _NOTATION,
+        target=Target.POPULATION,
+        approximation=label,
+        definitions=variance_definition(model),
+        notes=_EXPLANATIONS.get(formula, ()),
+    )
+    return model.derive(formula(model), subject)
+
+
+def approximation_error(model: GLMM, method: str) -> Derivation:
+    """`approximate_mean` less the exact mean."""
+    label, formula = _read(method)
+    quantity = f"error of the {label} approximation to the population-averaged mean"
+    subject = model.subject(quantity, f"{_NOTATION} - {MEAN}")
+    return model.derive(formula(model) - population_mean(model), subject)
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """The exact mean, each approximation with its error, and why any other does not apply."""
+
+    exact: Reference
+    values: Mapping[str, Reference]
+    errors: Mapping[str, Reference]
+    left_out: Mapping[str, str]
+
+    def __repr__(self) -> str:
+        rows = [
+            ("population-averaged mean", "value", "error", "relative"),
+            ("exact", str(self.exact), "", ""),
+        ]
+        for label, value in self.values.items():
+            error = self.errors[label]
+            relative = f"{float(error.value / self.exact.value):+.2%}" if self.exact.value else ""
+            rows.append((f"{label} approximation", str(value), str(error), relative))
+        return "\n".join(
+            [aligned(rows), *(f"No {label} value: {why}" for label, why in self.left_out.items())]
+        )
+
+
+def compare_approximations(model: GLMM, at: Point | None = None, digits: int = 6) -> Comparison:
+    """The approximations beside the exact mean at one point, with their errors."""
+    exact = model.mean().reference(at, digits)
+    values, errors, left_out = {}, {}, {}
+    for method, (label, _) in METHODS.items():
+        try:
+            values[label] = approximate_mean(model, method).reference(at, digits)
+        except (ModelError, DivergentError) as error:
+            left_out[label] = str(error)
+        else:
+            errors[label] = approximation_error(model, method).reference(at, digits)
+    return Comparison(exact, values, errors, left_out)

@@ -1,0 +1,241 @@
+"""How alike two responses are, and how much of a response's variance the effects account for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import combinations
+from math import comb
+from typing import TYPE_CHECKING, Any
+
+import sympy
+from sympy import Add, Expr, S, sqrt
+
+from marginalize.derivation import Derivation
+from marginalize.derivation.points import Point
+from marginalize.errors import ModelError
+from marginalize.model import effects as of_effects
+from marginalize.model.effects import (
+    averaged,
+    effect_names,
+    normal_moments,
+    part,
+    predictor_covariance,
+    read_effects,
+)
+from marginalize.model.links import Linked
+from marginalize.model.quantities.contrasts import Pair
+from marginalize.model.quantities.variances import (
+    VARIANCE,
+    between,
+    due_to,
+    total,
+    variance_definition,
+    within,
+)
+from marginalize.model.wording import listed
+from marginalize.render.phrases import Phrase
+from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
+from marginalize.symbolic.kinks import differentiate
+from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.record import Definition
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+RESIDUAL = "residual"
+MAX_CROSSED = 5  # factors: their shares take a variance for each subset of them
+
+
+def _covariance(model: GLMM, first: Any, second: Any, shared: Any) -> tuple[Pair, Expr, list[str]]:
+    pair, common = Pair.read(model, first, second), read_effects(shared, model.random)
+    if varying := names_in(*model.random).intersection([*pair.first, *pair.second]):
+        raise ModelError(
+            f"{min(varying)} is a parameter of the effects' law, so two responses cannot differ in it"
+        )
+    one, other = pair.both(model.given.mean)
+    notes = [f"The two responses share {listed(common) or 'no effect'}."]
+    return pair, of_effects.covariance(one, other, model.random, common), notes
+
+
+def covariance(
+    model: GLMM, first: Point | None = None, second: Point | None = None, shared: Any = None
+) -> Derivation:
+    """The covariance of two distinct responses, at the settings `first` and `second` of the covariates.
+
+    They have the `shared` effects in common, by default all. Given those, the others are drawn for each anew.
+    """
+    pair, problem, notes = _covariance(model, first, second, shared)
+    return pair.derive(problem, model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes))
+
+
+def correlation(
+    model: GLMM, first: Point | None = None, second: Point | None = None, shared: Any = None
+) -> Derivation:
+    """The correlation of two distinct responses. See `covariance`."""
+    pair, problem, notes = _covariance(model, first, second, shared)
+    one, other = pair.both(total(model))
+    subject = model.subject("correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=notes)
+    return pair.derive(
+        problem / (one if one == other else sqrt(one * other)), subject, model.variance_requirements
+    )
+
+
+def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
+    """The share of Var(Y) for each grouping factor, and the "residual" one. The shares add up to 1.
+
+    A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds to
+    the variance explained by those before it, so list nested factors from the outermost. With `crossed` there
+    is no order, and the share is the average over all orders (the Shapley value).
+    """
+    given = model.random if factors is None else items_of(factors) if is_sequence(factors) else [factors]
+    groups = [read_effects(factor, model.random) for factor in given]
+    if sorted(name for group in groups for name in group) != sorted(model.effects) or () in groups:
+        raise ModelError(f"the factors must name each effect once: {', '.join(model.effects)}")
+    if (RESIDUAL,) in groups:
+        raise ModelError(f"an effect named {RESIDUAL} would be mistaken for the {RESIDUAL} share: rename it")
+    if crossed and len(groups) > MAX_CROSSED:
+        raise ModelError(f"there are {len(groups)} crossed factors: the limit is {MAX_CROSSED}")
+
+    def gain(group: tuple[str, ...], before: Iterable[tuple[str, ...]]) -> Expr:
+        known = tuple(name for other in before for name in other)
+        return between(model, known + group) - between(model, known)
+
+    def average_gain(group: tuple[str, ...]) -> Expr:
+        others = [other for other in groups if other != group]
+        return Add(
+            *(
+                gain(group, before) / (len(groups) * comb(len(others), size))
+                for size in range(len(groups))
+                for before in combinations(others, size)
+            )
+        )
+
+    parts = {
+        ", ".join(group): average_gain(group) if crossed else gain(group, groups[:i])
+        for i, group in enumerate(groups)
+    }
+    order = (
+        "averaged over all orders of the factors"
+        if crossed
+        else f"taking {', then '.join(map(listed, groups))}"
+    )
+    note = f"Each factor's share is what it adds to the variance explained by those before it, {order}."
+    shares = {}
+    for name, variance in {**parts, RESIDUAL: within(model)}.items():
+        quantity = (
+            f"{RESIDUAL} share of the variance"
+            if name == RESIDUAL
+            else f"share of the variance due to {listed(dict(zip(parts, groups, strict=True))[name])}"
+        )
+        shares[name] = model.derive(
+            variance / total(model),
+            model.subject(quantity, r"\mathrm{VPC}", notes=[note]),
+            model.variance_requirements,
+        )
+    return shares
+
+
+def _predictor_variance(model: GLMM, shared: tuple[str, ...]) -> Expr:
+    return predictor_covariance(model.predictor, model.predictor, model.random, shared)
+
+
+def _conditional_part_only(model: GLMM) -> list[str]:
+    return (
+        [] if model.zero is None else ["It describes the family's predictor, and leaves out the extra zeros."]
+    )
+
+
+def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Derivation:
+    """The effects' share of the variance of the latent response eta + e.
+
+    Var(e) is pi**2/3 for logit, 1 for probit, pi**2/6 for cloglog and loglog, and sd**2 for a linear model.
+    Other models have no latent response, and need `residual` in its place; 0 gives the share of Var(eta).
+    """
+    shared = read_effects(effects, model.random)
+    error = model.family.latent_variance(model.link) if residual is None else to_expr(residual)
+    if error is None:
+        raise ModelError(
+            f"a {model.family.name} response with the {model.link.name} link has no latent error with a "
+            "variance: use icc(), or give that variance as residual"
+        )
+    error = averaged(error, model.random)
+    problem = _predictor_variance(model, shared) / (_predictor_variance(model, model.effects) + error)
+    subject = model.subject(
+        f"intraclass correlation on the latent scale{due_to(model, shared)}",
+        r"\mathrm{ICC}_{\mathrm{latent}}",
+        definitions=variance_definition(model),
+        notes=[
+            Phrase.of("The latent response is the predictor plus an error with variance ", error, ".")
+            if not error.has(Expectation)
+            else "The latent response is the predictor plus an error, whose variance is averaged.",
+            *_conditional_part_only(model),
+        ],
+    )
+    own = [] if residual is None else [Condition(error >= 0, "the residual variance must not be negative")]
+    return model.declaring(declared_symbols(residual)).derive(
+        problem, subject, [*model.population_requirements, *own]
+    )
+
+
+def additive_share(model: GLMM, effects: Any = None) -> Derivation:
+    """Psi**2 V / Var(Y), where V is the effects' variance in the predictor and Psi = E[d mean / d eta].
+
+    With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the
+    heritability on the response scale.
+    """
+    shared = read_effects(effects, model.random)
+    eta = symbol(model.unused_name("eta"))
+    mean = replace(model.given, linked=Linked(model.link, eta)).mean
+    _, _, paths = part(model.random, shared)
+    if elsewhere := names_in(substitute(mean, paths)).intersection(shared):
+        raise ModelError(
+            f"{min(elsewhere)} moves the mean through the zero part or the dispersion, so the predictor "
+            "alone does not give its additive share: use icc()"
+        )
+    slope = averaged(substitute(differentiate(mean, eta), {eta.name: model.predictor}), model.random)
+    normal = all(isinstance(law, Normal) for law in model.random if set(effect_names([law])) & set(shared))
+    caveat = [] if normal else ["These effects are not normal, so the value can exceed their ICC."]
+    subject = model.subject(
+        f"additive share of the variance{due_to(model, shared)}",
+        rf"\Psi^2 V/{VARIANCE}",
+        notes=[
+            "`Psi` is the average slope of the mean in the predictor, and `V` the effects' variance there.",
+            *caveat,
+        ],
+    )
+    return model.derive(
+        slope**2 * _predictor_variance(model, shared) / total(model), subject, model.variance_requirements
+    )
+
+
+def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation:
+    """exp(sqrt(2 v) z), with z = sqrt(2) erfinv(1/2) the upper quartile of the standard normal law."""
+    if model.link.name != link:
+        raise ModelError(f"the median {kind} ratio needs the {link} link, not {model.link.name}")
+    differing = read_effects(effects, model.random)
+    _, others, paths = part(model.random, [name for name in model.effects if name not in differing])
+    _, variance = normal_moments(substitute(model.predictor, paths), others, f"the median {kind} ratio")
+    if names_in(variance).intersection(model.effects):
+        raise ModelError(f"the median {kind} ratio of {', '.join(differing)} depends on the other effects")
+    note = f"It compares two clusters that differ in {listed(differing)}: the higher {kind} over the lower."
+    subject = model.subject(
+        f"median {kind} ratio",
+        rf"\mathrm{{M{kind[0].upper()}R}}",
+        definitions=[Definition("v", variance, "the variance of the predictor between those clusters")],
+        notes=[note, *_conditional_part_only(model)],
+    )
+    return model.derive(sympy.exp(2 * sympy.erfinv(S.Half) * sqrt(variance)), subject)
+
+
+def median_odds_ratio(model: GLMM, effects: Any = None) -> Derivation:
+    """The median of the higher odds over the lower, in two clusters that differ in the normal `effects`."""
+    return _median_ratio(model, effects, "odds", "logit")
+
+
+def median_rate_ratio(model: GLMM, effects: Any = None) -> Derivation:
+    """The median of the higher rate over the lower, in two clusters that differ in the normal `effects`."""
+    return _median_ratio(model, effects, "rate", "log")

@@ -1,0 +1,138 @@
+"""Contrasts of the population's mean between two settings of the covariates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import sympy
+from sympy import Expr
+
+from marginalize.derivation import Derivation
+from marginalize.derivation.points import Point, by_name
+from marginalize.errors import ModelError, UndefinedError
+from marginalize.model.links import UNIT
+from marginalize.model.quantities.means import population_mean, unit_means
+from marginalize.model.quantities.populations import Population
+from marginalize.model.wording import describe, in_words
+from marginalize.render.phrases import Phrase
+from marginalize.symbolic.building import names_in, substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.record import Subject, Target
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+Setting = Mapping[str, Expr]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A model at two settings, each averaged over the same population of the other covariates."""
+
+    model: GLMM
+    first: Setting
+    second: Setting
+    population: Population
+
+    @classmethod
+    def read(cls, model: GLMM, first: Any, second: Any, over: Any = None, weights: Any = None) -> Pair:
+        raw = [by_name(setting, model.names) for setting in (first, second)]
+        one, other = ({name: to_expr(value) for name, value in setting.items()} for setting in raw)
+        incoming = names_in(*one.values(), *other.values())
+        if captured := incoming.intersection(model.effects):
+            raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of a covariate")
+        # A column that both settings fix is not averaged over.
+        population = Population.read(over, weights, model.names - (one.keys() & other.keys()) | incoming)
+        own = declared_symbols(*raw[0].values(), *raw[1].values(), *population.laws)
+        return cls(model.declaring(own), one, other, population)
+
+    def both(self, expr: Expr) -> Iterator[Expr]:
+        for setting in (self.first, self.second):
+            try:
+                yield substitute(expr, setting)
+            except UndefinedError as error:
+                raise ModelError(f"the model is undefined at {describe(setting)}: {error}") from None
+
+    def averages(self, expr: Expr) -> list[Expr]:
+        return [self.population.average(value) for value in self.both(expr)]
+
+    def derive(
+        self, problem: Expr, subject: Subject, requirements: Iterable[Condition] | None = None
+    ) -> Derivation:
+        model, settings = self.model, (self.first, self.second)
+        general = tuple(model.population_requirements if requirements is None else requirements)
+        required = [requirement.substituted(own) for own in settings for requirement in general]
+        names = model.names - (self.first.keys() & self.second.keys())
+        one, other = (in_words(setting) or "the covariates as given" for setting in settings)
+        where = Phrase.of("The responses are `Y_1` at ", one, " and `Y_2` at ", other, ".")
+        definitions = [
+            replace(
+                definition,
+                name=f"{definition.name}_{i}",
+                value=value,
+                meaning=f"{definition.meaning} of response {i}",
+            )
+            for definition in subject.definitions
+            for i, value in enumerate(self.both(definition.value), 1)
+        ]
+        subject = replace(
+            subject,
+            laws=subject.laws + self.population.laws,
+            definitions=(*subject.definitions, *definitions),
+            notes=(*[where] * any(settings), *subject.notes, *self.population.notes),
+        )
+        names |= names_in(*self.first.values(), *self.second.values())
+        return model.derive(
+            problem, subject, self.population.requirements(required), self.population.names(names)
+        )
+
+
+_FIRST, _SECOND = r"\mathrm{E}(Y_1)", r"\mathrm{E}(Y_2)"
+
+
+def _contrast(pair: Pair, problem: Expr, quantity: str, notation: str) -> Derivation:
+    return pair.derive(problem, pair.model.subject(quantity, notation, target=Target.POPULATION))
+
+
+def difference(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+    """The population's mean at the setting `first`, less that at `second`.
+
+    A setting maps covariates to numbers or expressions. With `over` and `weights`, as in `average`, each mean
+    is first averaged over the other covariates.
+    """
+    pair = Pair.read(model, first, second, over, weights)
+    one, other = pair.both(population_mean(model))
+    return _contrast(pair, pair.population.average(one - other), "difference", f"{_FIRST} - {_SECOND}")
+
+
+def ratio(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+    """The population's mean at `first`, over that at `second`: a risk or rate ratio. See `difference`."""
+    pair = Pair.read(model, first, second, over, weights)
+    one, other = pair.averages(population_mean(model))
+    return _contrast(pair, one / other, "ratio", f"{_FIRST}/{_SECOND}")
+
+
+def _odds_ratio(pair: Pair) -> Expr:
+    if pair.model.family.linked_range != UNIT:
+        raise ModelError(
+            f"the mean of a {pair.model.family.name} response is no probability, so it has no odds"
+        )
+    (p, q), (not_p, not_q) = map(pair.averages, unit_means(pair.model))
+    return p * not_q / (not_p * q)
+
+
+def odds_ratio(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+    """The odds of the population's mean at `first`, over those at `second`. See `difference`."""
+    pair = Pair.read(model, first, second, over, weights)
+    return _contrast(pair, _odds_ratio(pair), "odds ratio", r"\mathrm{OR}")
+
+
+def log_odds_ratio(
+    model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None
+) -> Derivation:
+    """The logarithm of `odds_ratio`."""
+    pair = Pair.read(model, first, second, over, weights)
+    return _contrast(pair, sympy.log(_odds_ratio(pair)), "log odds ratio", r"\log \mathrm{OR}")

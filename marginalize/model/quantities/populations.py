@@ -1,0 +1,118 @@
+"""Distributions of covariates, and averages of quantities over them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from sympy import Expr, S
+from sympy.logic.boolalg import Boolean
+
+from marginalize.derivation import Derivation, derive
+from marginalize.errors import ModelError
+from marginalize.model import outside
+from marginalize.model.averaging import in_rows, over_rows
+from marginalize.model.effects import Laws, averaged, effect_names, used_by
+from marginalize.model.implicit import Implicit
+from marginalize.model.pooling import Pooled, derive_pooled
+from marginalize.model.rows import read_table
+from marginalize.model.validity import for_all
+from marginalize.model.wording import listed
+from marginalize.render.phrases import Phrase
+from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of
+from marginalize.symbolic.nodes.expectation import independent_laws
+from marginalize.symbolic.nodes.row_table import RowTable
+
+if TYPE_CHECKING:
+    from marginalize.model.glmm import GLMM
+
+
+@dataclass(frozen=True)
+class Population:
+    """A distribution of covariates that is independent of the effects: laws, weighted rows, or neither."""
+
+    laws: Laws = ()
+    table: RowTable | None = None
+
+    @classmethod
+    def read(cls, over: Any, weights: Any, names: Collection[str]) -> Population:
+        """`names` are those that may be averaged over."""
+        if hasattr(over, "items"):
+            return cls(table=read_table(over, names, weights))
+        if weights is not None:
+            raise ModelError(
+                "weights go with rows of data: give those as a DataFrame or a mapping of columns"
+            )
+        if over is None:
+            return cls()
+        return cls(independent_laws(items_of(over) if is_sequence(over) else [over], *map(symbol, names)))
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        return effect_names(self.laws) if self.table is None else tuple(self.table.columns)
+
+    def average(self, expr: Expr) -> Expr:
+        return averaged(expr, self.laws) if self.table is None else over_rows(expr, self.table)
+
+    def requirements(self, given: Sequence[Condition]) -> list[Condition]:
+        if self.table is not None:
+            return in_rows(given, self.table)
+        strict = [requirement for requirement in given if requirement.existence]
+        # A quantity's range is asked of its average: a law may reach covariates at which it is left.
+        ranges = [
+            replace(bound, holds=self._on_average(bound.holds)) for bound in given if not bound.existence
+        ]
+        return [
+            *for_all([*strict, *ranges], self.laws),
+            *(own for law in self.laws for own in law.requirements()),
+        ]
+
+    def _on_average(self, holds: Boolean) -> Boolean:
+        if not (holds.is_Relational and used_by(holds, self.laws)):
+            return holds
+        return outside.stated(derive(averaged(holds.lhs - holds.rhs, self.laws)), holds.func, S.Zero)
+
+    def names(self, given: frozenset[str]) -> frozenset[str]:
+        return given.difference(self.covariates) | names_in(*self.laws)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        names = listed(self.covariates)
+        if self.table is not None:
+            return (f"It averages over {self.table.size:,} distinct rows of {names}, each by its weight.",)
+        return (f"It averages over the law of {names}, independently of the effects.",) if names else ()
+
+
+def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:
+    """The average of one of the model's quantities over covariates.
+
+    `over` is their law, a list of independent laws, or rows: a DataFrame or a mapping of columns, of which
+    those that the quantity names are used. `weights` is a column, or a column's name.
+    """
+    if not isinstance(quantity, Derivation):
+        raise ModelError(f"average takes a quantity such as model.mean(), not {type(quantity).__name__}")
+    if isinstance(quantity, Pooled):
+        raise ModelError("this quantity already sums over rows: average over all the covariates at once")
+    if isinstance(quantity, Implicit):
+        raise ModelError("a quantile with no formula cannot be averaged: average share_below(level) instead")
+    population = Population.read(over, weights, quantity.names)
+    if not population.covariates:
+        raise ModelError("average needs a law or rows of the covariates to average over")
+    subject = quantity.subject
+    with SYMPY_LOCK:
+        return derive_pooled(
+            population.average(quantity.problem),
+            replace(
+                subject,
+                quantity=Phrase.of(subject.quantity, f", averaged over {listed(population.covariates)}"),
+                notation=subject.notation and Phrase.of(r"\mathrm{E}_X\bigl[", subject.notation, r"\bigr]"),
+                laws=subject.laws + population.laws,
+                notes=subject.notes + population.notes,
+            ),
+            requirements=population.requirements(quantity.requirements),
+            names=population.names(quantity.names),
+            declared={**declared_symbols(*population.laws), **quantity.declared},
+        )

@@ -1,0 +1,1 @@
+"""Formulas as LaTeX that stays inside the margin."""

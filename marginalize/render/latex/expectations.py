@@ -1,0 +1,74 @@
+"""Expectations in LaTeX: as an operator, or as an integral against the density."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from sympy import Expr
+
+from marginalize.render.latex import laws
+from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
+from marginalize.render.latex.pieces import BRACKETS, FRACTION, Box, bracketed, joined, row
+from marginalize.render.latex.widths import width
+from marginalize.symbolic.nodes.expectation import Expectation
+
+if TYPE_CHECKING:
+    from marginalize.render.latex.maths import Printer
+
+
+def expectation(printer: Printer, node: Expectation) -> Box:
+    if all(map(laws.is_empirical, node.laws)):
+        return row(
+            r"\operatorname{mean}_{\mathrm{rows}}",
+            bracketed(printer.box(node.integrand, inner=True), BRACKETS[2]),
+        )
+    return _integral(printer, node) if printer.integrals else _operator(printer, node)
+
+
+def _operator(printer: Printer, node: Expectation) -> Box:
+    flat = replace(printer, inline=True)
+    below = joined(
+        (
+            joined(map(flat.box, law.effects), ",")
+            if laws.is_stated(law, printer.stated)
+            else flat.law(law, False)
+            for law in node.laws
+        ),
+        f",{SPACE}",
+    )
+    body = printer.box(node.integrand, inner=True)
+    if width(below.latex) <= printer.room / 2:
+        name = rf"\mathrm{{E}}_{{{unbroken(below.latex)}}}"
+    else:
+        unknown = [printer.law(law) for law in node.laws if not laws.is_stated(law, printer.stated)]
+        name, body = r"\mathrm{E}", joined([body, *unknown], f";\\ {SPACE}")
+    return row(name, bracketed(replace(body, height=max(body.height, min(body.nesting, 1))), BRACKETS[2]))
+
+
+def _integral(printer: Printer, node: Expectation) -> Box:
+    densities = [laws.density(law) for law in node.laws]
+    if any(
+        density is None and not laws.is_stated(law, printer.stated)
+        for law, density in zip(node.laws, densities, strict=True)
+    ):
+        return _operator(printer, node)
+    signs, weights, differentials = [], [], []
+    for law, density in zip(node.laws, densities, strict=True):
+        variables = joined(map(printer.box, law.effects))
+        if density is None:
+            signs.append(rf"\int_{{\mathbb{{R}}^{{{len(law.effects)}}}}}" if law.effects[1:] else r"\int")
+            differentials.append(row(rf"{SPACE}\,\mathrm{{d}}F", bracketed(variables)))
+            continue
+        signs.append(rf"\int_{{{printer.script(law.support[0])}}}^{{{printer.script(law.support[1])}}}")
+        weights.append(row(rf"{PRODUCT}\,", _factor(printer, density)))
+        is_word = variables.latex.startswith(r"\mathrm")
+        differentials.append(
+            row(rf"{LAST_RESORT}\,\mathrm{{d}}", bracketed(variables) if is_word else variables)
+        )
+    sign = Box(LAST_RESORT.join(signs) + " ", 1 if printer.inline else FRACTION)
+    return row(sign, _factor(printer, node.integrand), *weights, *reversed(differentials))
+
+
+def _factor(printer: Printer, expr: Expr) -> Box:
+    return bracketed(printer.box(expr)) if expr.is_Add else printer.box(expr)

@@ -1,0 +1,1 @@
+"""A derivation's steps, names and sentences, as fragments and whole documents."""

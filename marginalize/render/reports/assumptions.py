@@ -1,0 +1,81 @@
+"""A model's requirements, as an author would state them."""
+
+from collections.abc import Iterator
+
+import sympy
+from sympy import Expr, Ge, Gt, Le, Lt, Rational, Symbol
+from sympy.logic.boolalg import Boolean
+
+from marginalize.render.arranging import balanced, in_order, is_stronger
+from marginalize.render.latex.names import natural
+from marginalize.render.reports.naming import unsigned
+from marginalize.render.reports.writers import Latex
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.laws import Elliptical, Normal
+from marginalize.symbolic.laws.parameters import ROUNDING
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.whole import whole_number
+
+
+def assumptions(writer: Latex) -> Iterator[str]:
+    """Clauses that follow "We assume that". A lower and an upper bound on one thing make one."""
+    outline = writer.outline
+    statements = _essential(
+        [_exactly(unsigned(given.holds)) for given in outline.record.requirements if given.existence]
+    )
+    statements = sorted(
+        in_order(statements),
+        key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))), isinstance(s, sympy.Eq)),
+    )
+    statements = [balanced(s) if s.is_Relational else s for s in statements]
+    lower = {s.lhs: s for s in statements if isinstance(s, Gt | Ge) and s.rhs.is_number}
+    upper = {s.lhs: s for s in statements if isinstance(s, Lt | Le) and s.lhs in lower}
+    joint = [law for law in outline.laws if isinstance(law, Elliptical) and law.effects[1:]]
+    for statement in statements:
+        if statement in upper.values():
+            low = lower[statement.lhs]
+            relation = "<" if isinstance(low, Gt) else r"\le"
+            yield writer.inline(f"{writer.flat(low.rhs)} {relation} {writer.flat(statement)}")
+        elif (whole := whole_number(statement)) is not None:
+            yield f"{writer.maths(whole)} is a whole number"
+        elif isinstance(statement, sympy.Eq) and isinstance(statement.lhs, Expectation):
+            yield f"the density of {writer.maths(statement.lhs.effects[0])} integrates to 1"
+        elif law := next((law for law in joint if statement == PositiveSemidefinite(law.matrix)), None):
+            whose = f" of {writer.inline(writer.flat.effects(law.effects).latex)}" if joint[1:] else ""
+            kind = "covariance" if isinstance(law, Normal) else "scale"
+            yield f"the {kind} matrix{whose} is positive semidefinite"
+        elif statement not in (lower[bounded] for bounded in upper):
+            yield writer.maths(statement)
+
+
+def _essential(statements: list[Boolean]) -> list[Boolean]:
+    """Without those that a covariance matrix or the sign of a symbol implies."""
+    matrices = [s.args[0] for s in statements if isinstance(s, PositiveSemidefinite)]
+    implied = {row[i] >= 0 for matrix in matrices for i, row in enumerate(matrix)}
+    positive = [s.lhs for s in statements if isinstance(s, Gt) and s.lhs.is_Symbol and s.rhs == 0]
+    signed = {own: Symbol(own.name, positive=True) for own in positive}
+    implied |= {
+        s
+        for s in statements
+        if isinstance(s, Gt | Ge) and s.func(s.lhs.xreplace(signed), s.rhs) is sympy.true
+    }
+    implied -= {own > 0 for own in positive}
+    implied |= {s for s in statements if any(is_stronger(other, s) for other in statements)}
+    return [statement for statement in dict.fromkeys(statements) if statement not in implied]
+
+
+def _exactly(statement: Boolean) -> Boolean:
+    """Without the allowance for rounding, so that probabilities sum to 1 and not to within 1e-14 of it."""
+
+    def snapped(bound: Expr) -> Expr:
+        whole = sympy.floor(bound + Rational(1, 2)) if bound.is_Rational else None
+        return whole if whole is not None and abs(bound - whole) <= ROUNDING else bound
+
+    if statement.is_Relational:
+        return statement.func(statement.lhs, snapped(statement.rhs), evaluate=False)
+    if isinstance(statement, sympy.And) and all(part.is_Relational for part in statement.args):
+        sides = {(part.lhs, snapped(part.rhs)) for part in statement.args}
+        if len(sides) == 1:
+            return sympy.Eq(*sides.pop(), evaluate=False)
+    return statement

@@ -1,0 +1,178 @@
+"""Whole documents: the model, each quantity's derivation, a numerical check and a table of values."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sympy import Expr
+
+from marginalize.render.latex.escaping import missing_glyphs
+from marginalize.render.latex.laws import density, integrals_in
+from marginalize.render.phrases import ModelNote
+from marginalize.render.reports import equations, prose
+from marginalize.render.reports.assumptions import assumptions
+from marginalize.render.reports.naming import Named
+from marginalize.render.reports.numerics import Entry, ExactPoint, checks, identity, values
+from marginalize.render.reports.writers import Latex
+
+
+@dataclass
+class _Said:
+    """What the reader knows by now."""
+
+    model: Hashable = None
+    sentences: set[str] = field(default_factory=set)
+    names: dict[str, Expr] = field(default_factory=dict)
+    derived: set[Expr] = field(default_factory=set)
+
+    def once(self, sentence: str) -> str:
+        is_new = sentence not in self.sentences
+        self.sentences.add(sentence)
+        return sentence if is_new else ""
+
+    def new(self, definitions: Sequence[Named]) -> list[Named]:
+        fresh = [d for d in equations.one_each(definitions) if self.names.get(d.head) != d.shape]
+        if any(definition.head in self.names for definition in fresh):
+            # What was derived in terms of the old meaning cannot be quoted, and h has to be stated again.
+            self.derived.clear()
+            self.names.clear()
+            fresh = equations.one_each(definitions)
+        self.names.update((definition.head, definition.shape) for definition in fresh)
+        return fresh
+
+
+def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) -> list[str]:
+    """The blocks from the title to the last derivation, in the writers' format."""
+    first, said = entries[0].writer, _Said()
+    own = prose.listed(dict.fromkeys(entry.writer.title for entry in entries))
+    blocks = [first.heading(prose.capitalised(own) if title is None else first.text(title), 1)]
+    models = list(dict.fromkeys(identity(entry.writer) for entry in entries))
+    for entry in entries:
+        writer = entry.writer
+        number = f" {models.index(identity(writer)) + 1}" * (len(models) > 1)
+        is_new = identity(writer) != said.model and bool(
+            writer.outline.laws or writer.outline.subject.predictor is not None
+        )
+        clauses = [clause for clause in assumptions(writer) if said.once(clause) or is_new]
+        assumed = f"We assume that {prose.listed(clauses)}." if clauses else ""
+        if is_new:
+            blocks += _model(writer, f"Model{number}", assumed, said, units)
+        blocks.append(writer.heading(prose.capitalised(writer.title) if entries[1:] else "Derivation", 2))
+        *paragraphs, opening = [writer.phrase(remark) for remark in entry.remarks] or [""]
+        parts = [
+            opening,
+            "" if is_new else assumed,
+            *_target(writer, said, len(entries) > 1),
+            *_derivation(writer, said),
+        ]
+        blocks += [*paragraphs, writer.paragraph(*parts, *_existence(writer, said))]
+    outlines = [entry.writer.outline for entry in entries]
+    if any(o.integrates for o in outlines) and not any(o.is_open or o.conditions for o in outlines):
+        blocks.append("The expectations above exist with no further condition.")
+    return [block for block in blocks if block]
+
+
+def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mapping[str, str]) -> Iterator[str]:
+    outline, subject = writer.outline, writer.outline.subject
+    said.model = identity(writer)
+    rows, opening = equations.laws(writer), "Expectations are over"
+    if subject.predictor is not None:
+        predictor = outline.named(subject.predictor)
+        definitions = outline.named.used_in([predictor])
+        said.new(definitions)
+        rows = equations.defined(writer, definitions) + rows
+        opening = f"{prose.model(writer)} {writer.maths(predictor)}{', where' if rows else '.'}"
+    stated = [writer.phrase(note) for note in subject.notes if isinstance(note, ModelNote)]
+    said.sentences.update(stated)
+    yield writer.heading(heading, 2)
+    yield writer.paragraph(
+        opening,
+        writer.display(equations.punctuated(rows)) if rows else "",
+        "These laws are independent." if outline.laws[1:] else "",
+        *_densities(writer),
+        *stated,
+        assumed,
+        said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
+    )
+
+
+def _densities(writer: Latex) -> Iterator[str]:
+    if rows := equations.densities(writer):
+        yield "The densities are" if rows[1:] else "The density is"
+        yield writer.display(equations.punctuated(rows))
+
+
+def _target(writer: Latex, said: _Said, is_headed: bool) -> Iterator[str]:
+    subject = writer.outline.subject
+    target = said.once(prose.target(writer))
+    if subject.notation and (target or not is_headed):
+        what = "" if is_headed else f"the {writer.title}, "
+        yield f"The target is {what}{writer.inline(equations.left_side(writer))}. {target}".rstrip()
+    yield from (said.once(writer.phrase(note)) for note in subject.notes)
+
+
+def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
+    outline = writer.outline
+    if definitions := said.new(outline.named.used_in(outline.in_steps)):
+        meant = [f"{writer.maths(d.symbol)} be {writer.phrase(d.meaning)}" for d in definitions if d.meaning]
+        rest = ", and write" if len(meant) < len(definitions) else ":"
+        yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
+        yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
+    yield "Then" if definitions else "We have"
+    integrals = equations.where(equations.defined(writer, outline.integrals_in_steps))
+    yield writer.display(equations.punctuated(equations.steps(writer, said.derived) + integrals))
+    densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]
+    yield prose.glossary(writer, outline.in_steps + [pdf for pdf in densities if pdf is not None], said.once)
+    if None in densities:
+        yield said.once("Each $F$ is the distribution function of the effects in its argument.")
+
+
+def _existence(writer: Latex, said: _Said) -> Iterator[str]:
+    outline = writer.outline
+    if outline.divergence:
+        yield prose.how(writer)
+        return
+    quantity = writer.phrase(outline.subject.quantity)
+    if existence := [condition for condition in outline.conditions if condition.existence]:
+        holds = prose.listed(writer.maths(condition.holds) for condition in existence)
+        otherwise = ", or ".join(dict.fromkeys(writer.phrase(condition.reason) for condition in existence))
+        yield f"The {quantity} exists provided that {holds}; otherwise {otherwise}."
+    if needed := [
+        writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
+    ]:
+        yield f"The formula holds provided that {prose.listed(needed)}."
+    if outline.is_open:
+        yield said.once("What has no closed form is evaluated by numerical quadrature with error control.")
+
+
+def document(
+    entries: Sequence[Entry], points: Sequence[ExactPoint], title: str | None, units: Mapping[str, str]
+) -> str:
+    """A file for pdfLaTeX that needs only amsmath and amssymb."""
+    writer = entries[0].writer
+    blocks = [*body(entries, title, units), *checks(entries), *values(entries, points, units)]
+    text = "\n\n".join(blocks)
+    preamble = [
+        r"\documentclass{article}",
+        r"\usepackage{amsmath,amssymb}",
+        rf"\setlength{{\textwidth}}{{{writer.line:g}em}}",
+        r"\setlength{\oddsidemargin}{\dimexpr(\paperwidth-\textwidth)/2-1in\relax}",
+        r"\addtolength{\topmargin}{-0.6in}",
+        r"\addtolength{\textheight}{1.2in}",
+        r"\setlength{\parindent}{0pt}",
+        r"\setlength{\parskip}{0.5em}",
+        r"\setlength{\emergencystretch}{12em}",
+        r"\renewcommand{\arraystretch}{1.15}",
+        r"\setlength{\jot}{4.5pt}",
+        r"\allowdisplaybreaks[1]",
+    ]
+    if missing := missing_glyphs(text):
+        preamble += [
+            "% pdfLaTeX has no font for these characters, so it prints their code points.",
+            r"\ifdefined\DeclareUnicodeCharacter",
+            *(
+                rf"\DeclareUnicodeCharacter{{{ord(c):04X}}}{{{{\tiny[{ord(c):04X}]}}\allowbreak}}"
+                for c in missing
+            ),
+            r"\fi",
+        ]
+    return "\n".join([*preamble, r"\begin{document}", "", text, "", r"\end{document}", ""])

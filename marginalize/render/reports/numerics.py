@@ -1,0 +1,140 @@
+"""The sections of a document that hold numbers: the check, and the table of values."""
+
+import re
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from sympy import Expr
+
+from marginalize.render.latex.lines import SPACE
+from marginalize.render.latex.names import natural
+from marginalize.render.latex.pieces import digits
+from marginalize.render.latex.tables import Column, tables
+from marginalize.render.phrases import ModelNote
+from marginalize.render.reports import prose
+from marginalize.render.reports.writers import Latex
+from marginalize.symbolic.building import symbol
+
+ExactPoint = Mapping[str, Expr]
+QUANTITY = "value"  # the key of the quantity's own unit
+
+
+@dataclass(frozen=True)
+class Check:
+    """Two computations of one value that were found to agree to `digits`."""
+
+    point: ExactPoint
+    values: tuple[Decimal, Decimal]
+    methods: tuple[str, str]
+    digits: int
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One quantity. Its `values` are at the document's points."""
+
+    writer: Latex
+    remarks: tuple[str, ...] = ()
+    check: Check | None = None
+    values: tuple[Decimal, ...] = ()
+
+
+def _number(value: Decimal) -> str:
+    """All the digits, in positional form unless that takes many zeros."""
+    if not value or -5 <= value.adjusted() < len(value.as_tuple().digits):
+        return digits(f"{value:f}")
+    mantissa, _, exponent = f"{value:e}".partition("e")
+    return digits(mantissa, int(exponent))
+
+
+def _point(writer: Latex, point: ExactPoint, names: Sequence[str]) -> str:
+    return prose.listed(
+        writer.inline(f"{writer.flat(symbol(n))} {SPACE}= {writer.typed(point[n])}") for n in names
+    )
+
+
+def _names(writer: Latex, point: ExactPoint) -> list[str]:
+    return sorted(point, key=lambda name: (writer.outline.style.is_covariate(name), natural(name)))
+
+
+def _label(entries: Sequence[Entry], entry: Entry) -> str:
+    """A quantity's notation or else its name, numbered by model or by case if others share it."""
+
+    def plain(writer: Latex) -> str:
+        subject = writer.outline.subject
+        if subject.notation:
+            return writer.notation(subject.notation)
+        return writer.remark([prose.capitalised(subject.quantity)])
+
+    label = plain(entry.writer)
+    alike = [other for other in entries if plain(other.writer) == label]
+    if len(alike) == 1:
+        return label
+    models = list(dict.fromkeys(identity(other.writer) for other in entries))
+    if len({identity(other.writer) for other in alike}) == len(alike):
+        return rf"{label}{SPACE}\text{{, model {models.index(identity(entry.writer)) + 1}}}"
+    return rf"{label}{SPACE}\text{{, case {alike.index(entry) + 1}}}"
+
+
+def identity(writer: Latex) -> Hashable:
+    """Equal for the quantities of one model."""
+    subject = writer.outline.subject
+    notes = tuple(note for note in subject.notes if isinstance(note, ModelNote))
+    return subject.family, subject.link, subject.predictor, writer.outline.laws, notes
+
+
+def _column(writer: Latex, head: str, numbers: Sequence[str]) -> Column:
+    """Plain decimals are padded so that their points line up."""
+    if all(re.fullmatch(r"-?[0-9]+\.?[0-9]*", number) for number in numbers):
+        tails = ["".join(number.partition(".")[1:]) for number in numbers]
+        padding = "." + "0" * (max(map(len, tails)) - 1) if any(tails) else ""
+        missing = [padding[len(tail) :] for tail in tails]
+        numbers = [n + (rf"\phantom{{{m}}}" if m else "") for n, m in zip(numbers, missing, strict=True)]
+    return Column(head, tuple(map(writer.inline, numbers)))
+
+
+def checks(entries: Sequence[Entry]) -> Iterator[str]:
+    checked = [(entry, entry.check) for entry in entries if entry.check]
+    if not checked:
+        return
+    writer = entries[0].writer
+    point = {name: value for _, check in checked for name, value in check.point.items()}
+    start = f"At {_point(writer, point, _names(writer, point))}, two" if point else "Two"
+    least = min(check.digits for _, check in checked)
+    parts = [f"{start} computations agree to {least} significant digit{'s' * (least > 1)}."]
+    for methods in dict.fromkeys(check.methods for _, check in checked):
+        rows = [(entry, check) for entry, check in checked if check.methods == methods]
+        labels = Column("", tuple(writer.inline(_label(entries, entry)) for entry, _ in rows))
+        columns = [
+            _column(writer, method, [_number(check.values[i]) for _, check in rows])
+            for i, method in enumerate(methods)
+        ]
+        parts += tables([labels], columns, writer.line)
+    yield writer.heading("Numerical check", 2)
+    yield writer.paragraph(*parts)
+
+
+def values(entries: Sequence[Entry], points: Sequence[ExactPoint], units: Mapping[str, str]) -> Iterator[str]:
+    if not points:
+        return
+    writer = entries[0].writer
+
+    def head(latex: str, key: str) -> str:
+        return writer.inline(latex) + (f" ({writer.text(units[key])})" if key in units else "")
+
+    names = _names(writer, points[0])
+    varying = [name for name in names if len({point[name] for point in points}) > 1]
+    fixed = (
+        _point(writer, points[0], rest) if (rest := [name for name in names if name not in varying]) else ""
+    )
+    keys = [
+        _column(writer, head(writer.flat(symbol(n)), n), [writer.typed(p[n]) for p in points])
+        for n in varying
+    ]
+    columns = [
+        _column(writer, head(_label(entries, e), QUANTITY), list(map(_number, e.values))) for e in entries
+    ]
+    opening = f"These values are at {fixed}, and are" if fixed else "These values are"
+    yield writer.heading("Values", 2)
+    yield writer.paragraph(f"{opening} rounded to the digits shown.", *tables(keys, columns, writer.line))

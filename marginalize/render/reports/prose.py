@@ -1,0 +1,131 @@
+"""The sentences of a report, in any format."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import sympy
+from sympy import Basic
+
+from marginalize.render.latex.laws import integrals_in
+from marginalize.render.reports.writers import Plain
+from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.record import Target
+
+_GLOSSARY: dict[type, str] = {
+    Phi: "the standard normal distribution function",
+    phi: "the standard normal density",
+    Phi2: "the standard bivariate normal distribution function, whose last argument is the correlation",
+    OwenT: "Owen's function",
+    expit: "the inverse of the logit",
+    sympy.beta: "the beta function",
+    sympy.DiracDelta: "the Dirac delta",
+    sympy.zeta: "the zeta function",
+}
+_TARGETS = {
+    Target.POPULATION: "It is averaged over the distribution of the random effects, so it describes the "
+    "population and not any one cluster.",
+    Target.CONDITIONAL: "It is conditional on given values of the random effects, so it describes a cluster "
+    "with those values and not the population.",
+    Target.ZERO: "It sets the random effects to zero, so it describes a cluster with those values and is not "
+    "in general the population average.",
+}
+
+
+def listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def model(writer: Plain) -> str:
+    """The model in a clause that ends where the predictor comes, or nothing for a bare expectation."""
+    subject = writer.outline.subject
+    if subject.predictor is None:
+        return ""
+    response = f"Given the random effects, the response {writer.maths(symbol('Y'))} is"
+    family = f"{response} {writer.phrase(subject.family)}. " if subject.family else ""
+    link = f"link is {writer.phrase(subject.link)} and the " if subject.link else ""
+    return f"{family}The {link}predictor is"
+
+
+def target(writer: Plain) -> str:
+    subject = writer.outline.subject
+    sentences = [_TARGETS[subject.target]] if subject.target else []
+    if subject.approximation:
+        sentences.append(
+            f"The formula is the {writer.phrase(subject.approximation)} approximation, not the exact value."
+        )
+    return " ".join(sentences)
+
+
+def glossary(writer: Plain, shown: Sequence[Basic], once: Callable[[str], str]) -> str:
+    """What the less common functions are. `once` drops what has been said."""
+    entries = [
+        (writer.function(function), meaning)
+        for function, meaning in _GLOSSARY.items()
+        if any(part.has(function) for part in shown)
+    ]
+    if any(step.args[1] == sympy.S.Half for part in shown for step in part.atoms(sympy.Heaviside)):
+        entries.append((writer.function(sympy.Heaviside), "the unit step function"))
+    clauses = [clause for name, meaning in entries if (clause := once(f"{name} is {meaning}"))]
+    return f"Here {listed(clauses)}." if clauses else ""
+
+
+def units(writer: Plain, given: dict[str, str]) -> str:
+    entries = [f"{writer.maths(symbol(name))} in {writer.text(unit)}" for name, unit in given.items()]
+    return f"We measure {listed(entries)}." if entries else ""
+
+
+def methods(writer: Plain) -> str:
+    """Which target was computed, under what model, and how."""
+    outline, subject = writer.outline, writer.outline.subject
+    what = writer.title
+    if subject.predictor is None:
+        sentences = [f"We computed the {what} {writer.maths(outline.written_problem)}."]
+    else:
+        sentences = [f"We computed the {what}.", target(writer)]
+        sentences.append(f"{model(writer)} {writer.maths(subject.predictor)}.")
+    if outline.laws and (subject.predictor is not None or not writer.shows_laws):
+        independent = ", independently" * (len(outline.laws) > 1)
+        sentences.append(f"We took {listed(map(writer.maths, outline.laws))}{independent}.")
+    sentences += [*map(writer.phrase, subject.notes), how(writer)]
+    if conditions := [
+        writer.maths(condition.holds) for condition in outline.record.conditions if not outline.divergence
+    ]:
+        sentences.append(f"The result requires {listed(conditions)}.")
+    return " ".join(filter(None, sentences))
+
+
+def how(writer: Plain) -> str:
+    outline = writer.outline
+    nodes = integrals_in(outline.record.result)
+    if outline.divergence:
+        return f"It does not exist: {writer.phrase(outline.divergence)}."
+    if not outline.integrates:
+        if any(condition.holds.has(Expectation) for condition in outline.record.conditions):
+            return "It depends on the root of an equation, which is found numerically with error control."
+        return "No integration is needed."
+    if not nodes:
+        return "The result is in closed form, so it needs no numerical integration."
+    size = max(map(_dimension, nodes))
+    dimensions = "one dimension" if size == 1 else f"{_count(size)} dimensions"
+    integrals = "an integral in" if len(nodes) == 1 else f"{_count(len(nodes))} integrals in"
+    return (
+        f"No closed form was found. The result holds {integrals}{' at most' * (size > 1 and len(nodes) > 1)} "
+        f"{dimensions}, evaluated by numerical quadrature with error control."
+    )
+
+
+def _dimension(node: Expectation) -> int:
+    """An inner expectation adds its dimensions only if it depends on this one's effects."""
+    effects = names_in(*node.effects)
+    inner = [_dimension(other) for other in integrals_in(node.integrand) if names_in(other) & effects]
+    return len(effects) + max(inner, default=0)
+
+
+def _count(number: int) -> str:
+    return {2: "two", 3: "three", 4: "four", 5: "five"}.get(number, str(number))

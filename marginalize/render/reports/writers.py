@@ -1,0 +1,186 @@
+"""The three formats of a report: LaTeX, Markdown and plain text."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sympy import Basic
+
+from marginalize.errors import ModelError
+from marginalize.render.arranging import indicated
+from marginalize.render.latex import escaping
+from marginalize.render.latex.displays import Row, aligned, room
+from marginalize.render.latex.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
+from marginalize.render.latex.maths import Printer
+from marginalize.render.latex.names import PRIME, literal, symbol_table
+from marginalize.render.latex.pieces import Box
+from marginalize.render.latex.widths import width
+from marginalize.render.plain_text import formula
+from marginalize.render.reports.outline import Outline
+from marginalize.symbolic.building import symbol
+from marginalize.symbolic.parsing import parse
+from marginalize.symbolic.record import Target
+
+_INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
+_RELATIONS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
+_ARGUMENTS_ROOM = 6.0  # ems: eta stands alone where its arguments are wider
+_SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
+_ALLOW = r"\allowbreak "
+_LONG_WORD = 24  # characters
+
+
+class Plain:
+    """Sentences about one record, as plain text."""
+
+    shows_laws = True  # whether an expectation prints its laws
+
+    def __init__(self, outline: Outline) -> None:
+        self.outline = outline
+
+    def text(self, text: str) -> str:
+        """Text that stays text."""
+        return escaping.printable(text)
+
+    def maths(self, node: Basic) -> str:
+        return formula(node, self.outline.style)
+
+    def function(self, function: type) -> str:
+        return function.__name__
+
+    def phrase(self, text: str) -> str:
+        """The package's own text, in which maths stands between backticks."""
+        return self.text(text.replace("`", ""))
+
+    @property
+    def title(self) -> str:
+        return self.phrase(self.outline.subject.title.replace(Target.ZERO, "at `b = 0`"))
+
+
+class Latex(Plain):
+    shows_laws = False
+    has_tags = True
+
+    def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
+        super().__init__(outline)
+        self.line = line
+        copies = {name + PRIME: f"{{{latex}}}'" for name, latex in symbols.items()}
+        table = {**symbol_table(outline.symbols), **copies, **symbols}
+        heads = Counter(definition.head for definition in outline.named.definitions)
+        plain = dict(table)
+        for definition in outline.named.definitions:
+            listed = ", ".join(plain[argument.name] for argument in definition.arguments)
+            is_wanted = definition.head not in symbols and listed and width(listed) < _ARGUMENTS_ROOM
+            if is_wanted or heads[definition.head] > 1:
+                table[definition.symbol.name] = f"{plain[definition.head]}({listed})"
+        self.printer = Printer(outline.style, table, room(line), frozenset(outline.laws))
+        self.flat = replace(self.printer, inline=True, room=_INLINE_ROOM)
+
+    def text(self, text: str) -> str:
+        parts = re.split(rf"(\S{{{_LONG_WORD}}})(?=\S)", text)
+        return "".join(escaping.in_text(p) + r"\allowbreak{}" * (i % 2) for i, p in enumerate(parts))
+
+    def inline(self, latex: str) -> str:
+        """TeX breaks inline maths only after an operator, so wide maths gets more places."""
+        if width(latex) > _INLINE_ROOM:
+            pieces = re.split(f"(?<=,){SPACE}|{PRODUCT}", latex)
+            latex = _ALLOW.join(
+                SPACE.join(
+                    term.replace(LAST_RESORT, _ALLOW) if width(term) > _INLINE_ROOM else term
+                    for term in piece.split(SPACE)
+                )
+                for piece in pieces
+            )
+        return f"${unbroken(latex)}$"
+
+    def maths(self, node: Basic) -> str:
+        return self.inline(self.flat(node))
+
+    def typed(self, value: Basic) -> str:
+        """A value of a point, which was typed as a decimal if it can be one."""
+        return replace(self.flat, style=replace(self.flat.style, decimals=True))(value)
+
+    def function(self, function: type) -> str:
+        return self.inline(self.printer.function_name(function))
+
+    def phrase(self, text: str) -> str:
+        return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
+
+    def _pieces(self, text: str) -> Iterator[str | Basic]:
+        """Words and maths. Outside backticks, only a name that is no English word counts as maths."""
+        for i, piece in enumerate(text.split("`")):
+            if i % 2:
+                yield self._read(piece)
+                continue
+            for j, part in enumerate(_SYMBOL.split(piece)):
+                yield symbol(part) if j % 2 and part in self.printer.symbols else part
+
+    def _read(self, source: str) -> str | Basic:
+        if source in self.printer.symbols:
+            return symbol(source)
+        try:
+            read = parse(source.translate(_RELATIONS).replace(" = ", " == "))
+        except ModelError:
+            return source  # notation such as z′Gz, which is no expression
+        return read if (statement := indicated(read)) is None else statement
+
+    def notation(self, source: str) -> str:
+        """The package's own LaTeX, in which names and expressions stand between backticks."""
+        pieces = source.split("`")
+        for i in range(1, len(pieces), 2):
+            read = self._read(pieces[i])
+            gap = " " * pieces[i - 1][-1:].isalpha()  # after a command such as \le
+            pieces[i] = gap + (literal(read) if isinstance(read, str) else self.flat(read))
+        return "".join(pieces)
+
+    def remark(self, pieces: Sequence[str | Box]) -> str:
+        """Phrases and maths, for maths mode."""
+        parts = []
+        for given in pieces:
+            for piece in self._pieces(given) if isinstance(given, str) else [given]:
+                if isinstance(piece, str):
+                    words = re.findall(rf"\S{{1,{_LONG_WORD}}} ?| ", piece)
+                    parts += [
+                        escaping.upright(w) + (SPACE if w.endswith(" ") else LAST_RESORT) for w in words
+                    ]
+                else:
+                    latex = piece.latex if isinstance(piece, Box) else self.flat(piece)
+                    parts.append(DEEPER + latex + SHALLOWER)
+        return "".join(parts)
+
+    def display(self, rows: Sequence[Row]) -> str:
+        body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line, self.has_tags))
+        return self._environment(body)
+
+    def _environment(self, body: str) -> str:
+        return f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
+
+    def heading(self, title: str, level: int) -> str:
+        """`title` is already in this format."""
+        if level == 1:
+            return f"\\begin{{center}}\n\\Large {title}\n\\end{{center}}"
+        bold = r"\boldmath " * ("$" in title)
+        return f"\\subsection*{{{bold}{title}}}"
+
+    def paragraph(self, *parts: str) -> str:
+        """Sentences and displays that belong together."""
+        return "\n".join(filter(None, parts))
+
+
+class Markdown(Latex):
+    has_tags = False  # the aligned environment takes none
+
+    def text(self, text: str) -> str:
+        return escaping.in_markdown(text)
+
+    def inline(self, latex: str) -> str:
+        return f"${unbroken(latex)}$"
+
+    def _environment(self, body: str) -> str:
+        return f"$$\n\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n$$"
+
+    def heading(self, title: str, level: int) -> str:
+        return f"{'#' * (level + 1)} {title}"
+
+    def paragraph(self, *parts: str) -> str:
+        return re.sub(r"(?<=\\end\{aligned\}\n\$\$)\n|\n(?=\$\$\n\\begin)", "\n\n", super().paragraph(*parts))

@@ -1,0 +1,1 @@
+"""The built-in rules, by subject. `rules/catalogue.py` gives their order."""

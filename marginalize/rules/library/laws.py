@@ -1,0 +1,93 @@
+"""Rules that replace a law by simpler ones."""
+
+from collections import Counter
+
+import sympy
+from sympy import Add, Symbol
+
+from marginalize.errors import UndefinedError
+from marginalize.rules.library.kinks import innermost_kink
+from marginalize.rules.library.structure import over
+from marginalize.rules.rule import Rewrite, open_nodes, rule
+from marginalize.symbolic.building import substitute
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.functions import Phi
+from marginalize.symbolic.laws import (
+    Discrete,
+    Elliptical,
+    Law,
+    LogPositiveStable,
+    Mixture,
+    Normal,
+    SkewNormal,
+    Uniform,
+)
+from marginalize.symbolic.nodes.expectation import Expectation
+
+
+@rule("mixture")
+def mixture(node: Expectation) -> Rewrite | None:
+    law = next((law for law in node.laws if isinstance(law, Mixture)), None)
+    if law is None:
+        return None
+    others = [other for other in node.laws if other is not law]
+    try:
+        terms = [
+            weight * over(part, (*laws, *others)) for weight, (part, laws) in law.components(node.integrand)
+        ]
+    except UndefinedError as error:
+        problem = f"the integrand is undefined at a point of positive probability: {error}"
+        return Rewrite(node, problem, (Condition(sympy.false, problem),))
+    parts = "points" if isinstance(law, Discrete) else "components"
+    uses = Counter(part for term in terms for part in open_nodes(term))
+    shared = tuple(part for part, count in uses.items() if count > 1)
+    return Rewrite(Add(*terms), f"a weighted sum over the {parts}", needs=shared)
+
+
+@rule("no variation")
+def point_mass(node: Expectation) -> Rewrite | None:
+    for law in node.laws:
+        if fixed := law.constants():
+            # The law stays for now: `unused` drops these effects next.
+            value = Expectation(substitute(node.integrand, fixed), *node.laws)
+            return Rewrite(value, "an effect with no variance is a constant")
+    return None
+
+
+@rule("standard form")
+def standardise(node: Expectation) -> Rewrite | None:
+    """Move location and scale into the integrand, where the rules for single laws look for them."""
+    for law in node.laws:
+        others = [other for other in node.laws if other is not law]
+        if isinstance(law, Normal | LogPositiveStable):
+            continue
+        if (
+            isinstance(law, Uniform)
+            and innermost_kink(node.integrand, law.effects, is_factor=False) is not None
+        ):
+            continue  # the pieces are plainer between the law's own ends
+        paths, laws = law.standard()
+        positive = {
+            b: Symbol(b.name, positive=True) for new in laws if _is_positive(new) for b in new.effects
+        }
+        value = Expectation(substitute(node.integrand, paths), *laws, *others).xreplace(positive)
+        if laws != (law,):
+            shared = isinstance(law, Elliptical) and len(law.effects) > 1
+            how = (
+                "a t vector is a normal one over the root of a gamma variable"
+                if shared
+                else "in standard form"
+            )
+            return Rewrite(value, how, bookkeeping=not shared)
+        if value.integrand != node.integrand:
+            return Rewrite(value, "the effect is positive", bookkeeping=True)
+        if isinstance(law, SkewNormal):
+            weight = 2 * Phi(law.parameters["shape"] * law.effect)
+            normal = Normal.of(law.effects, [sympy.S.Zero], [[sympy.S.One]])
+            reason = "a skew-normal is a normal weighted by 2Φ"
+            return Rewrite(over(node.integrand * weight, (normal, *others)), reason)
+    return None
+
+
+def _is_positive(law: Law) -> bool:
+    return bool(law.support[0].is_nonnegative)

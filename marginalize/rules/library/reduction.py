@@ -1,0 +1,117 @@
+"""Reduces several normal or t effects to the linear forms that the integrand depends on."""
+
+from collections.abc import Callable, Sequence
+
+import sympy
+from sympy import Add, Expr, Mul, S, Symbol
+
+from marginalize.rules.library.gaussian import joint
+from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.terms import count_terms, merge_exponentials, ratio
+from marginalize.symbolic.building import exponential, symbol
+from marginalize.symbolic.laws import Elliptical, Normal
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.polynomials import MAX_TERMS, Effects, bilinear, depends, dot, linear
+from marginalize.symbolic.record import Definition
+
+Vector = tuple[Expr, ...]
+
+
+@rule("reduce")
+def linear_forms(node: Expectation) -> Rewrite | None:
+    """If the integrand depends on b only through r forms z'b, the expectation has r dimensions."""
+    if len(node.effects) == 1:
+        return None
+    normals = [law for law in node.laws if isinstance(law, Normal)]
+    groups = [normals, *([law] for law in node.laws if isinstance(law, Elliptical) and law not in normals)]
+    for group in groups:
+        if sum(len(law.effects) for law in group) > 1:
+            law = joint(group) if group is normals else group[0]
+            if rewrite := _reduce(node, law, [other for other in node.laws if other not in group]):
+                return rewrite
+    return None
+
+
+def _reduce(node: Expectation, law: Elliptical, others: list[Elliptical]) -> Rewrite | None:
+    forms: dict[Vector, None] = {}
+
+    def note(slopes: Vector) -> Expr:
+        forms[slopes] = None
+        return dot(slopes, law.effects)
+
+    _map_forms(node.integrand, law.effects, node.effects, note)
+    basis, coordinates = _basis(list(forms))
+    if len(basis) >= len(law.effects):
+        return None
+    taken = {own.name for own in node.atoms(Symbol)}
+    stems = ["u"] if len(basis) == 1 else [f"u{i + 1}" for i in range(len(basis))]
+    new: list[Symbol] = []
+    for stem in stems:
+        new.append(symbol(fresh_name(stem, taken | {u.name for u in new})))
+    integrand = _map_forms(node.integrand, law.effects, node.effects, lambda z: dot(coordinates[z], new))
+    matrix = [[bilinear(a, law.matrix, b) for b in basis] for a in basis]
+    reduced = law.like(new, [dot(z, law.centre) for z in basis], matrix)
+    kind, spread = ("normal", "variance") if isinstance(law, Normal) else ("Student t", "squared scale")
+    definitions = [
+        Definition(u.name, dot(z, law.effects), "the random part") for u, z in zip(new, basis, strict=True)
+    ]
+    if len(new) == 1:
+        definitions.append(Definition("v", matrix[0][0], f"the {spread} of the random part"))
+        reason = f"a linear form of {kind} effects is {kind}"
+    else:
+        reason = f"linear forms of {kind} effects are jointly {kind}"
+    return Rewrite(Expectation(integrand, reduced, *others), reason, definitions=tuple(definitions))
+
+
+def _map_forms(expr: Expr, effects: Effects, bound: Effects, change: Callable[[Vector], Expr]) -> Expr:
+    """Replace each largest linear form z'effects, with z free of all `bound` effects, by change(z)."""
+    if not depends(expr, effects):
+        return expr
+    if expr.is_Mul and sum(isinstance(factor, sympy.exp) for factor in expr.args) > 1:
+        exponent, rest = merge_exponentials(expr.args)
+        expr = Mul(exponential(exponent), *rest)
+    if not isinstance(expr, Expr):
+        return expr.func(*(_map_forms(arg, effects, bound, change) for arg in expr.args))
+    rest, totals = [], [S.Zero] * len(effects)
+    for term in Add.make_args(expr):
+        if not depends(term, effects):
+            rest.append(term)
+        elif (form := linear(term, effects)) and not any(depends(slope, bound) for slope in form.slopes):
+            if term.is_Mul and form.intercept != 0:
+                # Keep (eta + z'b)/tau as it is written.
+                rest.append(Mul(*(_map_forms(arg, effects, bound, change) for arg in term.args)))
+            else:
+                totals = [total + slope for total, slope in zip(totals, form.slopes, strict=True)]
+        else:
+            rest.append(term.func(*(_map_forms(arg, effects, bound, change) for arg in term.args)))
+    return Add(*rest, change(tuple(totals)) if any(total != 0 for total in totals) else S.Zero)
+
+
+def _basis(forms: list[Vector]) -> tuple[list[Vector], dict[Vector, Vector]]:
+    """Forms that span the rest, and each form's coordinates in them."""
+    basis: list[Vector] = []
+    found: dict[Vector, Sequence[Expr]] = {}
+    # The plainest go first, so that the coordinates of the others need no division.
+    for form in sorted(forms, key=lambda z: sum(sympy.count_ops(entry) for entry in z)):
+        if (weights := _coordinates(form, basis)) is None:
+            sign = -1 if next(entry for entry in form if entry != 0).could_extract_minus_sign() else 1
+            weights = [S.Zero] * len(basis) + [S(sign)]
+            basis.append(tuple(sign * entry for entry in form))
+        found[form] = weights
+    return basis, {form: (*w, *[S.Zero] * (len(basis) - len(w))) for form, w in found.items()}
+
+
+def _coordinates(form: Vector, basis: list[Vector]) -> Sequence[Expr] | None:
+    for index, vector in enumerate(basis):
+        if (factor := ratio(form, vector)) is not None:
+            return [factor if i == index else S.Zero for i in range(len(basis))]
+    entries = [entry for vector in (*basis, form) for entry in vector]
+    if not 1 < len(basis) < min(len(form), 5) or sum(map(count_terms, entries)) > MAX_TERMS:
+        return None
+    echelon, pivots = sympy.Matrix([*basis, form]).T.rref(iszerofunc=lambda entry: sympy.cancel(entry) == 0)
+    if pivots != tuple(range(len(basis))):
+        return None
+    weights = [sympy.cancel(echelon[i, -1]) for i in pivots]
+    # A quotient would be undefined at points where the integral is not.
+    return weights if all(sympy.denom(weight).is_number for weight in weights) else None

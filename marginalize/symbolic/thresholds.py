@@ -1,0 +1,76 @@
+"""Comparisons of a name with a constant, such as dose == 0.3.
+
+The float 0.3 is not 3/10, but compared with 3/10 it counts as equal. Moving each such constant to its
+nearest double does just that, and changes the outcome for no other float.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from fractions import Fraction
+
+import sympy
+from sympy import Abs, Basic, DiracDelta, Dummy, Expr, Max, Min
+from sympy.core.relational import Relational
+
+from marginalize.symbolic.building import names_in
+from marginalize.symbolic.kinks import JUMPS
+from marginalize.symbolic.nodes.binding import Binding
+from marginalize.symbolic.polynomials import linear
+
+Gap = Callable[[Expr, Expr], Expr | None]
+_DIGITS = 40  # of an irrational constant, to find its nearest double
+
+
+def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
+    """The expression with `gap(value, constant)` in place of value - constant in each comparison of the two.
+
+    A value is one of `names`, or their Abs, Max or Min. Where `gap` gives None the comparison stays.
+    """
+    if isinstance(expr, Binding):
+        names = set(names) - expr.bound_names
+    if not expr.args or not expr.has(DiracDelta, *JUMPS):
+        return expr
+    args = [with_thresholds(arg, names, gap) for arg in expr.args]
+    if isinstance(expr, (DiracDelta, *JUMPS)):
+        is_relation = isinstance(expr, Relational)
+        if found := _threshold(args[0] - args[1] if is_relation else args[0], names):
+            slope, value, constant = found
+            if (moved := gap(value, constant)) is not None:
+                args[: 1 + is_relation] = [slope * moved, sympy.S.Zero][: 1 + is_relation]
+    return expr if all(new is old for new, old in zip(args, expr.args, strict=True)) else expr.func(*args)
+
+
+def _threshold(decider: Expr, names: Collection[str]) -> tuple[Expr, Expr, Expr] | None:
+    """The decider as slope * (value - constant)."""
+    if not decider.free_symbols or not names_in(decider) <= set(names):
+        return None
+    unknown = Dummy(real=True)
+    for value in filter(_is_exact, decider.atoms(sympy.Symbol, Abs, Max, Min)):
+        form = linear(decider.xreplace({value: unknown}), [unknown])
+        if form and form.slope.is_number and form.slope != 0 and form.intercept.is_number:
+            return form.slope, value, -form.intercept / form.slope
+    return None
+
+
+def _is_exact(value: Expr) -> bool:
+    """Whether it is a double wherever its names are."""
+    return bool(value.is_Symbol or (isinstance(value, Abs | Max | Min) and all(map(_is_exact, value.args))))
+
+
+def nearest_double(constant: Expr) -> Expr:
+    """The nearest double as a rational number, or the constant itself beyond their range."""
+    exact = constant if constant.is_Rational else sympy.Rational(constant.evalf(_DIGITS))
+    try:
+        rounded = float(Fraction(int(exact.p), int(exact.q)))
+    except OverflowError:
+        return constant
+    return sympy.Rational(rounded) if rounded and math.isfinite(rounded) else constant
+
+
+def for_doubles(expr: Basic, names: Collection[str]) -> Basic:
+    """The expression for points at which `names` are floats. It is `expr` itself where nothing moves."""
+
+    def gap(value: Expr, constant: Expr) -> Expr | None:
+        return None if (double := nearest_double(constant)) == constant else value - double
+
+    return with_thresholds(expr, names, gap)
