@@ -17,9 +17,9 @@ from marginalize.checking.report import Report, Tolerance
 from marginalize.checking.rows import INVALID, Row, compute_row
 from marginalize.checking.table import Table
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import Point
 
 DIGITS = 20  # enough to measure a thousandth of a double's last place
 _RADII = (0.2, 0.1, 0.05, 0.03, 0.015, 0.005)  # of the rounds of search, as shares of each range

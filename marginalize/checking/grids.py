@@ -12,9 +12,9 @@ import numpy as np
 
 from marginalize.derivation import Derivation
 from marginalize.derivation.arrays import doubles
-from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import ModelError
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import Point, by_name, require_names
 
 Range = tuple[float, float]
 

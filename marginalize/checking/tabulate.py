@@ -19,11 +19,11 @@ from marginalize.data import write_atomically
 from marginalize.data.disk import MAX_FILE_BYTES, FilePath
 from marginalize.data.reading import MAX_CELLS
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point
 from marginalize.derivation.references import MAX_DIGITS
 from marginalize.errors import ModelError
 from marginalize.extras import require
 from marginalize.symbolic.building import SYMPY_LOCK
+from marginalize.symbolic.points import Point
 
 _METHOD_BYTES = 60  # room for a row's method, sign and exponents, in judging the size of the file
 

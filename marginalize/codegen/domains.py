@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import by_name
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation

@@ -14,9 +14,9 @@ from marginalize.codegen.integrals import Integral
 from marginalize.codegen.printing import LANGUAGES, source
 from marginalize.codegen.printing.program import Routine
 from marginalize.codegen.routines import TERM_ERROR, Plan, Rule
-from marginalize.derivation.points import describe
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import describe
 
 MAX_NODES = 2048
 _COUNTS = [round(8 * 2 ** (i / 3)) for i in range(3 * int(math.log2(MAX_NODES / 8)) + 1)]

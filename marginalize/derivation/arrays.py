@@ -12,12 +12,12 @@ import numpy as np
 import sympy
 from mpmath.libmp import mpf_log, to_float
 
-from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import check_requirements
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import RTOL, Floats, point_number
+from marginalize.symbolic.points import Point, by_name, require_names
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation

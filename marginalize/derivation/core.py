@@ -11,7 +11,6 @@ from sympy import Expr, Symbol
 from marginalize import codegen
 from marginalize import rules as engine
 from marginalize.derivation import arrays, references, reports, verification
-from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError, unknown
 from marginalize.precise import Formula, Reference
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
@@ -20,6 +19,7 @@ from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr,
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
+from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Record, Step, Subject
 
 T = TypeVar("T")

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import sympy
 
 from marginalize import precise, rules
-from marginalize.derivation.points import Point, by_name, describe, require_names
 from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError, unknown
 from marginalize.precise import Formula, Reference, Statement
 from marginalize.symbolic.building import names_in
@@ -18,6 +17,7 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.points import Point, by_name, describe, require_names
 
 if TYPE_CHECKING:
     from marginalize.derivation.core import Derivation

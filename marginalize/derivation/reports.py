@@ -8,7 +8,6 @@ from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.errors import AccuracyError, ModelError, unknown
 from marginalize.precise.result import decimal
 from marginalize.render.latex.laws import integrals_in
@@ -18,6 +17,7 @@ from marginalize.render.reports.outline import Outline
 from marginalize.render.reports.writers import Latex, Markdown, Plain
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
+from marginalize.symbolic.points import Point, by_name, require_names
 from marginalize.symbolic.record import Record
 
 if TYPE_CHECKING:

@@ -13,13 +13,13 @@ from sympy import DiracDelta, Expr, Heaviside
 
 from marginalize import rules
 from marginalize.derivation import references
-from marginalize.derivation.points import Point, require_names
 from marginalize.errors import AccuracyError, DivergentError, ModelError
 from marginalize.precise import Formula, Statement
 from marginalize.precise.result import decimal
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.laws import Mixture
 from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.points import Point, require_names
 from marginalize.symbolic.record import Step
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from marginalize.data.columns import columns_of, numbers, size_of
-from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, unknown
 from marginalize.fitted.doubles import holds, is_semidefinite
 from marginalize.fitted.rows import require_columns
@@ -16,6 +15,7 @@ from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import name_of
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import by_name
 
 _ROUNDING = 1e-6  # in correlations: what inverting a Hessian, or printing seven digits, may leave
 

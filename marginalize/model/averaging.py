@@ -12,7 +12,6 @@ from sympy import Add, Expr
 
 from marginalize.derivation import Derivation
 from marginalize.derivation.arrays import read_arrays
-from marginalize.derivation.points import Point
 from marginalize.model.rows import Rows
 from marginalize.symbolic import special
 from marginalize.symbolic.building import substitute
@@ -20,6 +19,7 @@ from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.row_table import RowTable
 from marginalize.symbolic.numbers import RTOL, Floats
+from marginalize.symbolic.points import Point
 
 WRITTEN_OUT = 6  # so few rows make an ordinary sum, which can be simplified and read
 # Against the sum of sizes: a weight, their total and the result are rounded, and the pairwise sum is wide.

@@ -10,7 +10,6 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import families, outside, simulation
 from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
@@ -38,6 +37,7 @@ from marginalize.symbolic.expressions import declared_symbols, is_sequence, item
 from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import independent_laws
+from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Definition, Subject, Target
 
 

@@ -12,7 +12,6 @@ import sympy
 from sympy import Expr, S
 
 from marginalize.derivation import Derivation, derive
-from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import MAX_DIGITS, read_digits
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.model.averaging import broadcast, in_global_context
@@ -21,6 +20,7 @@ from marginalize.symbolic import special
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.numbers import RTOL
+from marginalize.symbolic.points import Point, by_name, require_names
 
 _GUARD_DIGITS = (10, 40)  # tried in turn: far in a tail, or near zero, the root needs more
 _MAX_SIZE = 2**1024  # of a root

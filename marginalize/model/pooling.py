@@ -15,7 +15,6 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive
-from marginalize.derivation.points import Point, by_name, require_names
 from marginalize.derivation.references import MAX_DIGITS, read_digits
 from marginalize.errors import AccuracyError, ModelError, UndefinedError, unknown
 from marginalize.model.averaging import (
@@ -34,6 +33,7 @@ from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, name_of
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import RTOL, Floats
+from marginalize.symbolic.points import Point, by_name, require_names
 from marginalize.symbolic.record import Step, Subject
 
 _MAX_WRITTEN_OUT = 2000  # as a last resort: the rules take some seconds over so many

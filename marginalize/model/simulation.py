@@ -10,12 +10,12 @@ import numpy as np
 
 from marginalize.derivation import Derivation, derive
 from marginalize.derivation.arrays import doubles
-from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError
 from marginalize.model.effects import effect_names
 from marginalize.symbolic.building import SYMPY_LOCK, names_in
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import Point, by_name
 
 if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.derivation.points import Point, by_name
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.fitted import rows
 from marginalize.fitted.fit import Fit
@@ -20,6 +19,7 @@ from marginalize.fitted.likelihood.structure import structure_of
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.points import Point, by_name
 
 TOLERANCE = 1e-6
 

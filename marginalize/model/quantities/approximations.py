@@ -10,7 +10,6 @@ from sympy import Add, Expr, pi, sqrt
 
 from marginalize.data import aligned
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point
 from marginalize.errors import DivergentError, ModelError, unknown
 from marginalize.model.effects import averaged, normal_moments, predictor_covariance
 from marginalize.model.links import ETA, Link, Linked, spelling
@@ -21,6 +20,7 @@ from marginalize.precise import Reference
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import expit
 from marginalize.symbolic.kinks import differentiate
+from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:

@@ -12,7 +12,6 @@ import sympy
 from sympy import Add, Expr, S, sqrt
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point
 from marginalize.errors import ModelError
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import (
@@ -41,6 +40,7 @@ from marginalize.symbolic.expressions import declared_symbols, is_sequence, item
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Definition
 
 if TYPE_CHECKING:

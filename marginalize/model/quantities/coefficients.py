@@ -15,7 +15,6 @@ from sympy.polys.matrices import DomainMatrix
 
 from marginalize.data import aligned
 from marginalize.derivation import Derivation, derive
-from marginalize.derivation.points import Point
 from marginalize.errors import ModelError, unknown
 from marginalize.model.averaging import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.effects import linear_form
@@ -26,6 +25,7 @@ from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
 from marginalize.symbolic.nodes.row_table import Column, RowTable, exactly
 from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Subject, Target
 
 if TYPE_CHECKING:

@@ -10,7 +10,6 @@ import sympy
 from sympy import Expr
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import Point, by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.links import UNIT
 from marginalize.model.quantities.means import population_mean, unit_means
@@ -20,6 +19,7 @@ from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Subject, Target
 
 if TYPE_CHECKING:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from sympy import Expr, S
 
 from marginalize.derivation import Derivation
-from marginalize.derivation.points import by_name
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS
@@ -19,6 +18,7 @@ from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import name_of, to_expr
+from marginalize.symbolic.points import by_name
 from marginalize.symbolic.record import Target
 
 if TYPE_CHECKING:
