@@ -16,7 +16,7 @@ from marginalize.model.effects import averaged, with_signs
 from marginalize.model.links import Range
 from marginalize.model.pooling import derive_pooled
 from marginalize.render.phrases import Phrase
-from marginalize.render.reports.naming import unsigned
+from marginalize.render.reports.unknowns import unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.record import Target
 

@@ -15,7 +15,8 @@ from marginalize.render.latex.laws import is_empirical
 from marginalize.render.latex.names import is_greek, natural, split
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Density, Elliptical, Law, Mixture
-from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.binding import Node, outermost
+from marginalize.symbolic.nodes.row_table import RowTable
 
 Power = tuple[Expr, Expr]  # a base and its exponent
 
@@ -32,6 +33,11 @@ class Style:
     decimals: bool = False  # whether the model was typed in decimals
     typed: frozenset[Expr] = frozenset()  # the terms and the weights that the user typed
     radicands: tuple[Rational, ...] = ()  # numbers such as 1 + v, whose roots SymPy takes apart
+    tables: tuple[RowTable, ...] = ()
+
+    def rows(self, table: RowTable) -> str:
+        """What to call a table's rows. Several tables are numbered."""
+        return f"rows{self.tables.index(table) + 1}" if self.tables[1:] and table in self.tables else "rows"
 
     def is_covariate(self, name: str) -> bool:
         """A guess that changes no value: x, z, t and words, unless they are known to be something else."""
@@ -55,6 +61,7 @@ def style_of(parts: Sequence[Basic], declared: Sequence[Law] = (), predictor: Ex
         or any(n.q > 1 and decimal(n) for part in given for n in _numbers(part)),
         typed=frozenset({*weights, *Add.make_args(predictor)}),
         radicands=tuple(sorted(radicands, reverse=True)),
+        tables=tuple(dict.fromkeys(table for part in parts for table in outermost(part, RowTable))),
     )
 
 
@@ -188,9 +195,9 @@ def _factor_key(power: Power, style: Style) -> tuple[Any, ...]:
         tests = [name in style.effects, style.is_covariate(name), name in style.named or _is_predictor(name)]
         rank = 9 if name in style.integrals else 2 + tests.index(True) if any(tests) else 1
         rank = 5 if exponent == S.Half else rank
-    elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Expectation):
+    elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Node):
         rank = 1 if exponent == S.Half else 0
-    elif base.has(Expectation):
+    elif base.has(Node):
         rank = 9
     elif base.is_Function:
         rank = 6 if isinstance(base, sympy.exp) else 7
@@ -219,7 +226,7 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     if rest == 1:
         return (9 if style.constant_last else 1,)
     if not _is_monomial(rest) or names_in(rest) & style.integrals:
-        return 5 + rest.has(Expectation), bool(number < 0), size(rest), _structure(rest)
+        return 5 + rest.has(Node), bool(number < 0), size(rest), _structure(rest)
     powers = {base.name: power for base, power in rest.as_powers_dict().items() if base.is_Symbol}
     names = sorted(powers, key=natural)
     if style.effects.intersection(names):
@@ -279,6 +286,13 @@ def balanced(relation: Relational) -> Relational:
     if relation.rhs == 0 and len(relation.lhs.args) == 2 and relation.lhs.is_Add and len(minus) == 1:
         relation = relation.func(relation.lhs - minus[0], -minus[0], evaluate=False)
     return relation.reversed if relation.lhs.is_number else relation
+
+
+def sides(body: Expr, unknown: Symbol) -> tuple[Expr, Expr]:
+    """The equation body = 0, with the terms that are free of the unknown on the right."""
+    left = Add(*(term for term in Add.make_args(body) if unknown.name in names_in(term)))
+    is_negative = all(term.as_coeff_Mul()[0] < 0 for term in Add.make_args(left))
+    return (-left, body - left) if is_negative else (left, left - body)
 
 
 def is_stronger(one: Basic, other: Basic) -> bool:

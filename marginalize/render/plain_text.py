@@ -5,12 +5,15 @@ import re
 import sympy
 from sympy import Basic, S, Symbol, Tuple
 
-from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, written
+from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, sides, written
 from marginalize.render.latex.escaping import printable
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
 
 _CONSTANTS = {S.Exp1: "exp(1)", S.Infinity: "inf", S.NegativeInfinity: "-inf"}
 
@@ -31,6 +34,13 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
         return formula(node.args[0], style)
     if isinstance(node, Expectation):
         return f"E[{formula(node.integrand, style)}; {listed(node.laws)}]"
+    if isinstance(node, RowAverage):
+        return f"mean_{style.rows(node.table)}[{formula(node.body, style)}]"
+    if isinstance(node, EveryRow):
+        return f"{formula(node.body, style)} in every row"
+    if isinstance(node, Root):
+        left, right = (formula(side, style) for side in sides(node.body, node.variable))
+        return f"root[{formula(node.variable, style)}: {left} = {right}]"
     if isinstance(node, Law):
         effects = listed(node.effects) if len(node.effects) == 1 else f"({listed(node.effects)})"
         given = ", ".join(f"{key}={formula(value, style)}" for key, value in node.parameters.items())
@@ -71,7 +81,7 @@ def _power(power: Power, style: Style) -> str:
         text = formula(base, style)
     if exponent == S.Half:
         return f"sqrt({text})"
-    if not (base.is_Symbol or base.is_Function or isinstance(base, Expectation)):
+    if not (base.is_Symbol or base.is_Function or isinstance(base, Node)):
         text = _grouped(text)
     return text if exponent == 1 else f"{text}^{_grouped(formula(exponent, style, exact=True))}"
 

@@ -1,4 +1,4 @@
-"""Expectations in LaTeX: as an operator, or as an integral against the density."""
+"""The nodes in LaTeX. An expectation is an operator, or an integral against the density."""
 
 from __future__ import annotations
 
@@ -7,11 +7,15 @@ from typing import TYPE_CHECKING
 
 from sympy import Expr
 
+from marginalize.render.arranging import Style, sides
 from marginalize.render.latex import laws
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.pieces import BRACKETS, FRACTION, Box, bracketed, joined, row
 from marginalize.render.latex.widths import width
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import RowAverage
+from marginalize.symbolic.nodes.row_table import RowTable
 
 if TYPE_CHECKING:
     from marginalize.render.latex.maths import Printer
@@ -24,6 +28,23 @@ def expectation(printer: Printer, node: Expectation) -> Box:
             bracketed(printer.box(node.integrand, inner=True), BRACKETS[2]),
         )
     return _integral(printer, node) if printer.integrals else _operator(printer, node)
+
+
+def average_sign(style: Style, table: RowTable) -> str:
+    return rf"\operatorname{{mean}}_{{\mathrm{{{style.rows(table)}}}}}"
+
+
+def row_average(printer: Printer, node: RowAverage) -> Box:
+    body = printer.box(node.body, inner=True)
+    return row(average_sign(printer.style, node.table), bracketed(body, BRACKETS[2]))
+
+
+def root(printer: Printer, node: Root) -> Box:
+    """Within a sentence. A report names the root, and states its equation apart."""
+    equation = joined(map(printer.box, sides(node.body, node.variable)), f" {SPACE}= ")
+    return row(
+        rf"\operatorname{{root}}_{{{printer.script(node.variable)}}}", bracketed(equation, BRACKETS[2])
+    )
 
 
 def _operator(printer: Printer, node: Expectation) -> Box:

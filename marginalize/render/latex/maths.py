@@ -20,7 +20,7 @@ from marginalize.render.arranging import (
     written,
 )
 from marginalize.render.latex import laws
-from marginalize.render.latex.expectations import expectation
+from marginalize.render.latex.expectations import expectation, root, row_average
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.names import literal, symbolic
 from marginalize.render.latex.pieces import FRACTION, SIZES, Box, bracketed, digits, joined, over, row
@@ -29,7 +29,10 @@ from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.functions import phi
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
 
 _CONSTANTS = {
     S.Pi: r"\pi",
@@ -113,6 +116,10 @@ class Printer:
             return self.box(node.args[0], inner)
         if isinstance(node, Expectation):
             return expectation(self, node)
+        if isinstance(node, RowAverage):
+            return row_average(self, node)
+        if isinstance(node, Root):
+            return root(self, node)
         if isinstance(node, Law):
             return self.law(node)
         if isinstance(node, Tuple):
@@ -150,10 +157,10 @@ class Printer:
     def _fraction(self, top: Sequence[Power], bottom: Sequence[Power]) -> Box | None:
         """A built-up fraction, if one fits. Functions and tall factors follow a plain denominator."""
         counts = [len(top)]
-        if not any(base.atoms(sympy.Function, Expectation) for base, _ in bottom):
+        if not any(base.atoms(sympy.Function, Node) for base, _ in bottom):
             is_number = all(base.is_Atom or isinstance(base, Held) or base.is_number for base, _ in bottom)
             follows = [
-                base.has(Expectation)
+                base.has(Node)
                 or (is_number and base.is_Function)
                 or self._power((base, power)).height >= FRACTION
                 for base, power in top
@@ -201,13 +208,13 @@ class Printer:
                 is_single &= (base.is_Atom and "^" not in box.latex) or (
                     base.is_Function and not isinstance(base, sympy.exp | sympy.log | sympy.factorial)
                 )
-            elif isinstance(base, Expectation):
+            elif isinstance(base, Node):
                 is_single = True
         if exponent == S.Half:
             under = self._side([(base, S.One)])
-            root = Box(unbroken(rf"\sqrt{{{under.latex}}}"), max(under.height, 1))
-            if self.fits(root):
-                return root
+            radical = Box(unbroken(rf"\sqrt{{{under.latex}}}"), max(under.height, 1))
+            if self.fits(radical):
+                return radical
         box = box if is_single else bracketed(box)
         if exponent == 1:
             return box
@@ -300,6 +307,8 @@ class Printer:
     def _statement(self, node: Basic) -> Box:
         if isinstance(node, PositiveSemidefinite):
             return row(self.box(node.args[0]), rf"{SPACE}\text{{ is positive semidefinite}}")
+        if isinstance(node, EveryRow):
+            return row(self.box(node.body), rf"{SPACE}\text{{ in every row}}")
         if isinstance(node, sympy.Not):
             return row(r"\text{not }", bracketed(self.box(node.args[0])))
         if node.is_Relational:

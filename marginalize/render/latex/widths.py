@@ -40,6 +40,7 @@ _FIXED = {
 _SPACED = {  # operators and relations, which lose their spaces in a script
     **dict.fromkeys(["+", "-", r"\times", r"\pm", r"\cdot"], 0.45),
     **dict.fromkeys(["=", "<", ">", r"\le", r"\ge", r"\ne", r"\sim", r"\approx", r"\in", r"\mid"], 0.56),
+    r"\Leftrightarrow": 0.8,
 }
 _ENLARGED = {"big": 0.1, "Big": 0.22, "bigg": 0.36, "Bigg": 0.42}  # added to the delimiter that follows
 _OPERATORS = re.compile(r"\\(exp|log|max|min|Pr|(arc)?(sin|cos|tan|cot)h?)")

@@ -8,22 +8,29 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.render.arranging import balanced, in_order, is_stronger
 from marginalize.render.latex.names import natural
-from marginalize.render.reports.naming import unsigned
+from marginalize.render.reports.unknowns import unsigned
 from marginalize.render.reports.writers import Latex
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws import Elliptical, Normal
 from marginalize.symbolic.laws.parameters import ROUNDING
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.row_average import EveryRow
 from marginalize.symbolic.whole import whole_number
 
 
 def assumptions(writer: Latex) -> Iterator[str]:
     """Clauses that follow "We assume that". A lower and an upper bound on one thing make one."""
-    outline = writer.outline
-    statements = _essential(
-        [_exactly(unsigned(given.holds)) for given in outline.record.requirements if given.existence]
-    )
+    given = [unsigned(own.holds) for own in writer.outline.record.requirements if own.existence]
+    yield from _clauses(writer, [statement for statement in given if not isinstance(statement, EveryRow)])
+    for clause in _clauses(
+        writer, [statement.body for statement in given if isinstance(statement, EveryRow)]
+    ):
+        yield f"{clause} in every row"
+
+
+def _clauses(writer: Latex, given: list[Boolean]) -> Iterator[str]:
+    outline, statements = writer.outline, _essential(list(map(_exactly, given)))
     statements = sorted(
         in_order(statements),
         key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))), isinstance(s, sympy.Eq)),

@@ -12,6 +12,7 @@ from sympy import Basic, Derivative, Expr, preorder_traversal
 from marginalize.render.arranging import Style, in_order, size, terms
 from marginalize.render.latex.laws import is_stated
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition, Step
 
@@ -34,13 +35,13 @@ class Stage:
     by: Expr | None = None  # where this is a derivative of the previous stage, its variable
 
 
-def outermost(node: Basic, style: Style) -> list[Expectation]:
-    """The expectations that lie in no other one, each once, in about the order in which they are printed."""
+def outermost(node: Basic, style: Style, kind: type[Node] = Node) -> list[Node]:
+    """The expectations and averages that lie in no other, each once, in about the order of printing."""
 
-    def walk(node: Basic) -> Iterator[Expectation]:
-        if isinstance(node, Expectation):
+    def walk(node: Basic) -> Iterator[Node]:
+        if isinstance(node, kind):
             yield node
-        elif node.has(Expectation):
+        elif node.has(kind):
             for arg in terms(node, style) if node.is_Add else in_order(node.args):
                 yield from walk(arg)
 

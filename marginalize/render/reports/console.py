@@ -7,8 +7,8 @@ from sympy import Basic
 from marginalize.render.arranging import style_of
 from marginalize.render.plain_text import formula
 from marginalize.render.reports import prose
-from marginalize.render.reports.naming import unsigned
 from marginalize.render.reports.outline import Outline
+from marginalize.render.reports.unknowns import Unknown, unsigned
 from marginalize.render.reports.writers import Plain
 from marginalize.symbolic.record import Record
 
@@ -18,7 +18,8 @@ _SUMMARY_LENGTH = 160
 def plain(source: Basic | Record) -> str:
     """An expression, or a record's result, on one line. A closed form reads back as the same expression."""
     if isinstance(source, Record):
-        return formula(unsigned(source.result), Outline(source).style)
+        writer = Plain(Outline(source))
+        return writer.maths(unsigned(writer.outline.record.result)) + prose.where(writer, writer.outline.used)
     return formula(source, style_of([source]))
 
 
@@ -35,8 +36,13 @@ def text(record: Record) -> str:
     title = prose.capitalised(writer.title)
     model = [f"{subject.link} link" if subject.link else "", subject.family or ""]
     title += f" ({writer.phrase(', '.join(filter(None, model)))})" if any(model) else ""
-    shown = [outline.named(record.result), *(condition.holds for condition in outline.conditions)]
-    return "\n".join([f"{title}:", f"  {writer.maths(outline.result)}", *_closing(writer, shown)])
+    return "\n".join(
+        [
+            f"{title}:",
+            f"  {writer.maths(outline.result)}",
+            *_closing(writer, outline.in_formula, outline.roots),
+        ]
+    )
 
 
 def steps_text(record: Record) -> str:
@@ -51,14 +57,22 @@ def steps_text(record: Record) -> str:
             lines += [f"  = {writer.maths(line.value)}"] * (line.value != previous)
             lines += [f"      [{writer.phrase(reason)}]" for reason in line.reasons]
             previous = line.value
-    return "\n".join([*lines, *_closing(writer, outline.in_steps, integrals=False)])
+    return "\n".join([*lines, *_closing(writer, outline.in_steps, outline.unknowns, integrals=False)])
 
 
-def _closing(writer: Plain, shown: Sequence[Basic], integrals: bool = True) -> Iterator[str]:
+def _closing(
+    writer: Plain, shown: Sequence[Basic], unknowns: Sequence[Unknown], integrals: bool = True
+) -> Iterator[str]:
     outline = writer.outline
-    if names := [*outline.integrals * integrals, *outline.named.used_in(shown)]:
+    names = [*outline.integrals * integrals, *outline.named.used_in(shown)]
+    if names or unknowns:
         yield "where"
-        yield from (f"  {name.symbol.name} = {writer.maths(name.value)}" for name in names)
+    for unknown in unknowns:
+        yield f"  {prose.solves(writer, unknown)}"
+        for equation in unknown.equations[1:]:
+            yield f"    that is, {writer.equation(equation)}"
+            yield from (f"      [{writer.phrase(reason)}]" for reason in equation.reasons)
+    yield from (f"  {name.symbol.name} = {writer.maths(name.value)}" for name in names)
     if outline.divergence:
         yield prose.how(writer)
     if outline.conditions:

@@ -118,8 +118,8 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
         yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
         yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
     yield "Then" if definitions else "We have"
-    integrals = equations.where(equations.defined(writer, outline.integrals_in_steps))
-    yield writer.display(equations.punctuated(equations.steps(writer, said.derived) + integrals))
+    names = equations.solved(writer, outline.unknowns) + equations.defined(writer, outline.integrals_in_steps)
+    yield writer.display(equations.punctuated(equations.where(equations.steps(writer, said.derived), names)))
     densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]
     yield prose.glossary(writer, outline.in_steps + [pdf for pdf in densities if pdf is not None], said.once)
     if None in densities:
@@ -142,6 +142,7 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
         yield f"The formula holds provided that {prose.listed(needed)}."
     if outline.is_open:
         yield said.once("What has no closed form is evaluated by numerical quadrature with error control.")
+    yield said.once(prose.numerical_roots(writer))
 
 
 def document(

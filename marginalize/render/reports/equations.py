@@ -14,9 +14,10 @@ from marginalize.render.latex.lines import SPACE
 from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
 from marginalize.render.reports.chains import Line
-from marginalize.render.reports.naming import Named, unsigned
+from marginalize.render.reports.naming import Named
 from marginalize.render.reports.outline import Chain
 from marginalize.render.reports.recognising import Recogniser
+from marginalize.render.reports.unknowns import Unknown, unsigned
 from marginalize.render.reports.writers import Latex
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.laws import Density, Law, Normal
@@ -47,10 +48,36 @@ def steps(writer: Latex, known: set[Expr] | None = None) -> list[Row]:
                 shown = [(both, shown[0][1] + shown[1][1])]
         else:
             left = left_side(writer) if writer.outline.subject.notation or not shown[1:] else shown.pop(0)[0]
+        if writer.outline.unknowns and shown[0][0] == left:
+            shown.pop(0)
+            rows += [] if shown else _alone(writer, left)
         for latex, why in shown:
-            pieces = [part for reason in dict.fromkeys(why) for part in ("; ", reason)][1:]
-            rows.append(Row(left, f"= {latex}", writer.remark(["(", *pieces, ")"]) if pieces else ""))
+            rows.append(Row(left, f"= {latex}", _remark(writer, why)))
             left = ""
+    return rows
+
+
+def _remark(writer: Latex, reasons: Iterable[str | Box]) -> str:
+    pieces = [part for reason in dict.fromkeys(reasons) for part in ("; ", reason)][1:]
+    return writer.remark(["(", *pieces, ")"]) if pieces else ""
+
+
+def solved(writer: Latex, unknowns: Iterable[Unknown]) -> list[Row]:
+    """Each root's equation, and those that it was turned into."""
+    rows = []
+    for unknown in unknowns:
+        first, *others = (
+            f"{writer.printer(own.left)} {SPACE}= {writer.printer(own.right)}" for own in unknown.equations
+        )
+        if unknown.bounds:
+            first += rf"{SPACE}\text{{ with }}" + f",\\ {SPACE}".join(map(writer.flat, unknown.bounds))
+        if unknown.varies_with:
+            first += rf"{SPACE}\text{{ for each }}" + ", ".join(map(writer.flat, unknown.varies_with))
+        rows.append(Row(writer.printer(unknown.symbol), rf"\text{{ solves }} {first}"))
+        rows += [
+            Row("", rf"\Leftrightarrow {latex}", _remark(writer, own.reasons))
+            for latex, own in zip(others, unknown.equations[1:], strict=True)
+        ]
     return rows
 
 
@@ -93,7 +120,13 @@ def _new_laws(value: Expr, stated: frozenset[Law]) -> list[Law]:
 
 def result(writer: Latex) -> list[Row]:
     printer = replace(writer.printer, integrals=True)
-    return [Row(left_side(writer), f"= {printer(writer.outline.result)}")]
+    left, right = left_side(writer), printer(writer.outline.result)
+    return _alone(writer, left) if writer.outline.roots and left == right else [Row(left, f"= {right}")]
+
+
+def _alone(writer: Latex, latex: str) -> list[Row]:
+    """A function of roots, which no step changes. A bare root needs only its equation."""
+    return [] if writer.outline.result.is_Symbol else [Row(latex, "")]
 
 
 def one_each(definitions: Iterable[Named]) -> list[Named]:
@@ -140,8 +173,14 @@ def provisos(writer: Latex) -> list[Row]:
     ]
 
 
-def where(rows: Sequence[Row]) -> list[Row]:
-    return [replace(row, left=rf"\text{{where }} {row.left}") for row in rows[:1]] + list(rows[1:])
+def where(rows: Sequence[Row], names: Sequence[Row]) -> list[Row]:
+    """The rows, and then what their names stand for. A root that is the quantity itself comes first."""
+    rows, names = (rows, names) if rows else (names[:1], names[1:])
+    first = next((i for i, row in enumerate(names) if row.left), -1)
+    return [
+        *rows,
+        *(replace(r, left=rf"\text{{where }} {r.left}") if i == first else r for i, r in enumerate(names)),
+    ]
 
 
 def punctuated(rows: Sequence[Row], last: str = ".") -> list[Row]:

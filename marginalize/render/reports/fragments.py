@@ -7,38 +7,50 @@ from sympy import Basic
 from marginalize.render.latex.displays import Row
 from marginalize.render.latex.lines import unbroken
 from marginalize.render.reports import equations, prose
-from marginalize.render.reports.naming import Named, unsigned
+from marginalize.render.reports.naming import Named
+from marginalize.render.reports.unknowns import Unknown, unsigned
 from marginalize.render.reports.writers import Latex
 
 
 def inline(writer: Latex) -> str:
     """The result written out, with no named parts and no environment."""
     printer = replace(writer.printer, integrals=True, room=float("inf"))
-    return unbroken(printer(unsigned(writer.outline.record.result)))
+    roots = [rf"{row.left}{row.right}" for row in equations.solved(writer, writer.outline.used)]
+    where = r",\ \text{where } " + r",\ ".join(roots) if roots else ""
+    return unbroken(printer(unsigned(writer.outline.record.result)) + where)
 
 
 def formula(writer: Latex) -> str:
     """The result, and what its names stand for."""
     outline = writer.outline
+    # With no notation the left side is the problem, whose roots need their equations too.
+    roots = outline.roots or ([] if outline.subject.notation else outline.posed)
+    rows = equations.result(writer)
     return _with_names(
-        writer, equations.result(writer), outline.in_result, outline.integrals, not outline.subject.notation
+        writer, rows, outline.in_result, outline.integrals, roots, not outline.subject.notation
     )
 
 
 def steps(writer: Latex) -> str:
-    return _with_names(
-        writer, equations.steps(writer), writer.outline.in_steps, writer.outline.integrals_in_steps, True
-    )
+    outline, rows = writer.outline, equations.steps(writer)
+    return _with_names(writer, rows, outline.in_steps, outline.integrals_in_steps, outline.unknowns, True)
 
 
 def _with_names(
-    writer: Latex, rows: list[Row], shown: list[Basic], integrals: list[Named], with_laws: bool
+    writer: Latex,
+    rows: list[Row],
+    shown: list[Basic],
+    integrals: list[Named],
+    roots: list[Unknown],
+    with_laws: bool,
 ) -> str:
     outline = writer.outline
-    names = equations.defined(writer, [*integrals, *outline.named.used_in(shown)])
+    names = equations.solved(writer, roots) + equations.defined(
+        writer, [*integrals, *outline.named.used_in(shown)]
+    )
     if with_laws or (outline.is_open and any(law.pdf is None for law in outline.laws)):
         names += equations.laws(writer)
-    return writer.display(equations.punctuated([*rows, *equations.where(names), *equations.provisos(writer)]))
+    return writer.display(equations.punctuated([*equations.where(rows, names), *equations.provisos(writer)]))
 
 
 def notebook(writer: Latex) -> str:

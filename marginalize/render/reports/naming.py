@@ -12,6 +12,7 @@ from marginalize.render.arranging import Style, in_order
 from marginalize.render.latex.names import natural
 from marginalize.render.reports.chains import outermost
 from marginalize.render.reports.recognising import Recogniser
+from marginalize.render.reports.unknowns import unsigned
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import RealFunction
 from marginalize.symbolic.nodes.binding import fresh_name
@@ -32,11 +33,6 @@ class Named:
     shape: Expr
     arguments: tuple[Symbol, ...] = ()
     meaning: str = ""
-
-
-def unsigned(node: Node) -> Node:
-    """Symbols are matched by name, so the signs that some of them carry are dropped."""
-    return node.xreplace({own: symbol(own.name) for own in node.atoms(Symbol)})
 
 
 class Naming:

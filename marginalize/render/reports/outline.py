@@ -1,5 +1,6 @@
 """What a report says about a record, in any format: its names, its chains of equalities, its conditions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,8 @@ from sympy import Basic, Derivative, Expr, Symbol
 from marginalize.render.arranging import Style, is_stronger, style_of
 from marginalize.render.latex.laws import integrals_in
 from marginalize.render.reports.chains import Line, Stage, is_variable, outermost, stages
-from marginalize.render.reports.naming import Named, Naming, unsigned
+from marginalize.render.reports.naming import Named, Naming
+from marginalize.render.reports.unknowns import Equation, Unknown, unsigned, with_unknowns
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
@@ -29,11 +31,13 @@ class Outline:
     """A record with its named quantities put in."""
 
     def __init__(self, record: Record) -> None:
+        record, self._unknowns = with_unknowns(record)
         self.record, self.subject = record, record.subject
         self.steps = [replace(s, before=unsigned(s.before), after=unsigned(s.after)) for s in record.steps]
         predictor = [] if self.subject.predictor is None else [self.subject.predictor]
         parts = [record.problem, record.result, *self.subject.laws, *predictor]
         parts += [part for step in self.steps for part in (step.before, step.after)]
+        parts += [part for own in self._unknowns for part in (*own.limits, *_sides(own.equations))]
         self.names = {own.name for part in parts for own in part.atoms(Symbol)}
         self.names |= names_in(*(condition.holds for condition in record.requirements))
         style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
@@ -50,7 +54,10 @@ class Outline:
     def laws(self) -> tuple[Law, ...]:
         """The declared laws."""
         laws = self.subject.laws or dict.fromkeys(
-            law for node in outermost(self.record.problem, Style()) for law in node.laws
+            law
+            for part in (self.record.problem, *_sides(own.equations[0] for own in self._unknowns))
+            for node in outermost(part, Style(), Expectation)
+            for law in node.laws
         )
         return tuple(map(unsigned, laws))
 
@@ -96,11 +103,12 @@ class Outline:
         chains = [Chain(parts[lines[0].value], lines) for lines in first.parts]
         left = symbols[-1] if derivatives else None
         # Where some parts stay integrals, putting them back in would only repeat them.
-        is_finished = parts and not derivatives and self.is_open
+        is_open = bool(integrals_in(self.record.result))
+        is_finished = parts and not derivatives and is_open
         chains.append(
             Chain(left, (Line(first.start.xreplace(parts)), *(() if is_finished else first.lines[1:])))
         )
-        if self.is_open and not (parts or derivatives or first.lines[-1].is_verdict):
+        if is_open and not (parts or derivatives or first.lines[-1].is_verdict):
             chains[-1] = Chain(left, (*chains[-1].lines, Line(first.lines[-1].value, is_verdict=True)))
         for stage in derivatives:
             chains = [Chain(c.left, tuple(line for line in c.lines if not line.is_verdict)) for c in chains]
@@ -119,13 +127,53 @@ class Outline:
     @property
     def in_steps(self) -> list[Basic]:
         """Every expression that the steps show."""
-        return [*(line.value for c in self.chains for line in c.lines), *(c.holds for c in self.conditions)]
+        lines = [line.value for chain in self.chains for line in chain.lines]
+        equations = _sides(equation for own in self.unknowns for equation in own.equations)
+        return [*lines, *equations, *(c.holds for c in self.conditions)]
 
     @property
     def in_result(self) -> list[Basic]:
         """Every expression that the result shows."""
         problem = [] if self.subject.notation else [self.problem]
-        return [*problem, self.named(self.record.result), *(c.holds for c in self.conditions)]
+        return [*problem, *self.in_formula]
+
+    @property
+    def in_formula(self) -> list[Basic]:
+        """The result, the equations of its roots, and its conditions."""
+        equations = _sides(own.equations[-1] for own in self.roots)
+        return [self.named(self.record.result), *equations, *(c.holds for c in self.conditions)]
+
+    @cached_property
+    def unknowns(self) -> list[Unknown]:
+        """Every root that the steps meet, with the named quantities put in."""
+
+        def named(equation: Equation) -> Equation:
+            return replace(equation, left=self.named(equation.left), right=self.named(equation.right))
+
+        return [replace(own, equations=tuple(map(named, own.equations))) for own in self._unknowns]
+
+    @cached_property
+    def roots(self) -> list[Unknown]:
+        """The roots that are left to be found numerically, each with its last equation only."""
+        used = set(names_in(self.record.result, *(c.holds for c in self.record.conditions)))
+        solved = {step.before for step in self.steps}
+        found = []
+        for own in reversed(self.unknowns):  # a root comes after those in its equation
+            if own.symbol.name in used and own.symbol not in solved:
+                found.append(replace(own, equations=(replace(own.equations[-1], reasons=()),)))
+                used |= names_in(*_sides(own.equations[-1:]), *own.limits)
+        return found
+
+    @property
+    def posed(self) -> list[Unknown]:
+        """Every root, with the equation that it was given as."""
+        return [replace(own, equations=own.equations[:1]) for own in self._unknowns]
+
+    @property
+    def used(self) -> list[Unknown]:
+        """`roots`, with no named parts."""
+        left = {own.symbol for own in self.roots}
+        return [replace(own, equations=own.equations[-1:]) for own in self._unknowns if own.symbol in left]
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -142,7 +190,8 @@ class Outline:
 
     @property
     def integrates(self) -> bool:
-        return self.written_problem.has(Expectation)
+        posed = _sides(own.equations[0] for own in self._unknowns)
+        return any(part.has(Expectation) for part in (self.written_problem, *posed))
 
     @property
     def divergence(self) -> str | None:
@@ -151,4 +200,13 @@ class Outline:
 
     @property
     def is_open(self) -> bool:
-        return bool(integrals_in(self.record.result))
+        return bool(self.open_integrals)
+
+    @cached_property
+    def open_integrals(self) -> set[Expectation]:
+        parts = [self.record.result, *_sides(own.equations[0] for own in self.used)]
+        return {node for part in parts for node in integrals_in(part)}
+
+
+def _sides(equations: Iterable[Equation]) -> list[Expr]:
+    return [side for equation in equations for side in (equation.left, equation.right)]

@@ -6,6 +6,7 @@ import sympy
 from sympy import Basic
 
 from marginalize.render.latex.laws import integrals_in
+from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Plain
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
@@ -62,6 +63,32 @@ def target(writer: Plain) -> str:
     return " ".join(sentences)
 
 
+def solves(writer: Plain, unknown: Unknown) -> str:
+    """The clause that defines a root."""
+    clause = f"{writer.maths(unknown.symbol)} solves {writer.equation(unknown.equations[0])}"
+    if unknown.bounds:
+        clause += f" with {listed(map(writer.maths, unknown.bounds))}"
+    if unknown.varies_with:
+        clause += f" for each {listed(map(writer.maths, unknown.varies_with))}"
+    return clause
+
+
+def where(writer: Plain, unknowns: Sequence[Unknown]) -> str:
+    return f", where {listed(solves(writer, own) for own in unknowns)}" if unknowns else ""
+
+
+def _averages(writer: Plain) -> list[tuple[str, str]]:
+    """The sign of each average over rows, and its meaning."""
+    return [
+        (
+            writer.average(table),
+            f"the {'weighted ' * (len(set(table.shares)) > 1)}average over {table.size:,} distinct "
+            f"row{'s' * (table.size > 1)} of {listed(writer.maths(symbol(name)) for name in table.columns)}",
+        )
+        for table in writer.outline.style.tables
+    ]
+
+
 def glossary(writer: Plain, shown: Sequence[Basic], once: Callable[[str], str]) -> str:
     """What the less common functions are. `once` drops what has been said."""
     entries = [
@@ -71,6 +98,7 @@ def glossary(writer: Plain, shown: Sequence[Basic], once: Callable[[str], str]) 
     ]
     if any(step.args[1] == sympy.S.Half for part in shown for step in part.atoms(sympy.Heaviside)):
         entries.append((writer.function(sympy.Heaviside), "the unit step function"))
+    entries += _averages(writer)
     clauses = [clause for name, meaning in entries if (clause := once(f"{name} is {meaning}"))]
     return f"Here {listed(clauses)}." if clauses else ""
 
@@ -85,14 +113,20 @@ def methods(writer: Plain) -> str:
     outline, subject = writer.outline, writer.outline.subject
     what = writer.title
     if subject.predictor is None:
-        sentences = [f"We computed the {what} {writer.maths(outline.written_problem)}."]
+        sentences = [
+            f"We computed the {what} {writer.maths(outline.written_problem)}{where(writer, outline.posed)}."
+        ]
+        sentences += [f"Here {name} is {meaning}." for name, meaning in _averages(writer)]
     else:
         sentences = [f"We computed the {what}.", target(writer)]
         sentences.append(f"{model(writer)} {writer.maths(subject.predictor)}.")
     if outline.laws and (subject.predictor is not None or not writer.shows_laws):
         independent = ", independently" * (len(outline.laws) > 1)
         sentences.append(f"We took {listed(map(writer.maths, outline.laws))}{independent}.")
-    sentences += [*map(writer.phrase, subject.notes), how(writer)]
+    sentences += map(writer.phrase, subject.notes)
+    if subject.predictor is not None and outline.posed:
+        sentences.append(f"Here {listed(solves(writer, own) for own in outline.posed)}.")
+    sentences.append(how(writer))
     if conditions := [
         writer.maths(condition.holds) for condition in outline.record.conditions if not outline.divergence
     ]:
@@ -102,22 +136,31 @@ def methods(writer: Plain) -> str:
 
 def how(writer: Plain) -> str:
     outline = writer.outline
-    nodes = integrals_in(outline.record.result)
+    nodes, found = outline.open_integrals, numerical_roots(writer)
     if outline.divergence:
         return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
         if any(condition.holds.has(Expectation) for condition in outline.record.conditions):
             return "It depends on the root of an equation, which is found numerically with error control."
-        return "No integration is needed."
+        return found or "No integration is needed."
     if not nodes:
+        if found:
+            return f"The expectations are in closed form. {found}"
         return "The result is in closed form, so it needs no numerical integration."
     size = max(map(_dimension, nodes))
     dimensions = "one dimension" if size == 1 else f"{_count(size)} dimensions"
     integrals = "an integral in" if len(nodes) == 1 else f"{_count(len(nodes))} integrals in"
     return (
         f"No closed form was found. The result holds {integrals}{' at most' * (size > 1 and len(nodes) > 1)} "
-        f"{dimensions}, evaluated by numerical quadrature with error control."
-    )
+        f"{dimensions}, evaluated by numerical quadrature with error control. {found}"
+    ).rstrip()
+
+
+def numerical_roots(writer: Plain) -> str:
+    if not (names := [writer.maths(own.symbol) for own in writer.outline.roots]):
+        return ""
+    subject = f"The roots {listed(names)} are" if names[1:] else f"The root {names[0]} is"
+    return f"{subject} found numerically, between two values that enclose {'each' if names[1:] else 'it'}."
 
 
 def _dimension(node: Expectation) -> int:

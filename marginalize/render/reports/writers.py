@@ -11,6 +11,7 @@ from marginalize.errors import ModelError
 from marginalize.render.arranging import indicated
 from marginalize.render.latex import escaping
 from marginalize.render.latex.displays import Row, aligned, room
+from marginalize.render.latex.expectations import average_sign
 from marginalize.render.latex.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
 from marginalize.render.latex.maths import Printer
 from marginalize.render.latex.names import PRIME, literal, symbol_table
@@ -18,7 +19,9 @@ from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
 from marginalize.render.plain_text import formula
 from marginalize.render.reports.outline import Outline
+from marginalize.render.reports.unknowns import Equation
 from marginalize.symbolic.building import symbol
+from marginalize.symbolic.nodes.row_table import RowTable
 from marginalize.symbolic.parsing import parse
 from marginalize.symbolic.record import Target
 
@@ -47,6 +50,12 @@ class Plain:
 
     def function(self, function: type) -> str:
         return function.__name__
+
+    def average(self, table: RowTable) -> str:
+        return f"mean_{self.outline.style.rows(table)}"
+
+    def equation(self, equation: Equation) -> str:
+        return f"{self.maths(equation.left)} = {self.maths(equation.right)}"
 
     def phrase(self, text: str) -> str:
         """The package's own text, in which maths stands between backticks."""
@@ -102,6 +111,12 @@ class Latex(Plain):
 
     def function(self, function: type) -> str:
         return self.inline(self.printer.function_name(function))
+
+    def average(self, table: RowTable) -> str:
+        return self.inline(average_sign(self.outline.style, table))
+
+    def equation(self, equation: Equation) -> str:
+        return self.inline(f"{self.flat(equation.left)} {SPACE}= {self.flat(equation.right)}")
 
     def phrase(self, text: str) -> str:
         return "".join(self.text(p) if isinstance(p, str) else self.maths(p) for p in self._pieces(text))
