@@ -29,6 +29,7 @@ class Precision:
     tables: bool = False
     inner_tables: bool = False  # for those inside an integrand only
     aim: float = 20  # the error sought where interpolation has a choice, in units
+    care: int = 2  # its place among the precisions, in the order in which they are tried
 
     @classmethod
     def of(cls, dtype: Any) -> "Precision":
@@ -37,12 +38,41 @@ class Precision:
 
 
 DOUBLE = Precision.of(np.float64)
-TABULATED, NESTED = replace(DOUBLE, tables=True), replace(DOUBLE, inner_tables=True)
-WIDE = Precision.of(np.longdouble)  # the same as DOUBLE on some platforms
+TABULATED, NESTED = replace(DOUBLE, tables=True, care=0), replace(DOUBLE, inner_tables=True, care=1)
+WIDE = replace(Precision.of(np.longdouble), care=3)  # the same as DOUBLE on some platforms
 
 
 def error_of(ball: Ball) -> Array:
     return ball[0].dtype.type(0) if ball[1] is None else ball[1]
+
+
+def converted(ball: Ball, source: Precision, target: Precision) -> Ball:
+    """The ball in another precision, with the error of any rounding."""
+    if source.dtype is target.dtype:
+        return ball
+    value = ball[0].astype(target.dtype)
+    error = None if ball[1] is None else (ball[1] * (source.unit / target.unit)).astype(target.dtype)
+    if target.unit > source.unit:
+        error = abs(value) + target.tiny + (0 if error is None else error)
+    return value, error
+
+
+def flattened(ball: Ball, shape: tuple[int, ...]) -> Ball:
+    """A scalar if the ball has one value, and else a vector with an entry for each point."""
+
+    def flat(array: Array) -> Array:
+        return array.flat[0] if ball[0].size == 1 else np.broadcast_to(array, shape).reshape(-1)
+
+    return flat(ball[0]), None if ball[1] is None else flat(ball[1])
+
+
+def take(flat: Sequence[Ball], index: Array) -> list[Ball]:
+    """Flattened balls at some of the points. A scalar stays one."""
+    return [(_take(value, index), None if error is None else _take(error, index)) for value, error in flat]
+
+
+def _take(array: Array, index: Array) -> Array:
+    return array[index] if array.ndim else array
 
 
 def small(at: Precision, error: Array, scale: Array | None = None) -> Array:

@@ -219,7 +219,7 @@ def _extreme(pick: Callable[[Array, Array], Array]) -> Operation:
     )
 
 
-def _from_ball(ball: Callable[..., Ball], span: Callable[..., Span] | None = None) -> Operation:
+def from_ball(ball: Callable[..., Ball], span: Callable[..., Span] | None = None) -> Operation:
     return Operation(lambda *values: ball(DOUBLE, *((x, None) for x in values))[0], ball, span)
 
 
@@ -229,7 +229,7 @@ def whole_power(n: int) -> Operation:
 
 
 def hypergeometric(uppers: int) -> Operation:
-    return _from_ball(lambda at, z, *rest: balls.series(at, rest[:uppers], rest[uppers:], z))
+    return from_ball(lambda at, z, *rest: balls.series(at, rest[:uppers], rest[uppers:], z))
 
 
 def _root_span(watch: Watch, a: Span) -> Span:
@@ -288,14 +288,14 @@ FUNCTIONS: dict[Any, Operation] = {
     functions.logaddexp: Operation(
         special.logaddexp, _log_add, partial(intervals.joined, join=special.logaddexp, sharp=False)
     ),
-    functions.log_size: _from_ball(
+    functions.log_size: from_ball(
         lambda at, a: balls.logarithm(at, (abs(a[0]), a[1])),
         lambda watch, a: tuple(np.log(x) for x in intervals.magnitude(a)),
     ),
-    functions.exact: _from_ball(lambda at, a: (a[0], None), lambda watch, a: a),
-    functions.opaque: _from_ball(lambda at, a: a, lambda watch, a: a),
-    functions.share: _from_ball(_share, _share_span),
-    functions.clamped: _from_ball(balls.clamp, lambda watch, a: (np.maximum(a[0], 0), np.maximum(a[1], 0))),
+    functions.exact: from_ball(lambda at, a: (a[0], None), lambda watch, a: a),
+    functions.opaque: from_ball(lambda at, a: a, lambda watch, a: a),
+    functions.share: from_ball(_share, _share_span),
+    functions.clamped: from_ball(balls.clamp, lambda watch, a: (np.maximum(a[0], 0), np.maximum(a[1], 0))),
     sympy.Abs: Operation(np.abs, lambda at, a: (abs(a[0]), a[1]), intervals.absolute),
     sympy.Heaviside: Operation(np.heaviside, balls.step, intervals.step),
     sympy.Max: _extreme(np.maximum),
@@ -310,7 +310,7 @@ FUNCTIONS: dict[Any, Operation] = {
         _ball(special.log_gamma, lambda x, v: _digamma_bound(x), _log_gamma_error, _from_pole),
         _log_gamma_span,
     ),
-    sympy.polygamma: _in_double(_from_ball(_polygamma)),
-    sympy.zeta: _in_double(_from_ball(_zeta)),
+    sympy.polygamma: _in_double(from_ball(_polygamma)),
+    sympy.zeta: _in_double(from_ball(_zeta)),
     OwenT: Operation(special.owen_t, _owen),
 }

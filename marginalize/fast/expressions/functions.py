@@ -1,7 +1,9 @@
 """The SymPy functions that stable forms are written in, and what is known of an expression's sign."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import sympy
 from sympy import Expr
@@ -71,6 +73,17 @@ class LogIntegrated(Primitive):
     """The logarithm of `Integrated`, which may lie beyond the range of the number type."""
 
 
+class Lifted(sympy.Dummy):
+    """Stands for a node that `operation` computes from the inputs `names`. `sign` is as from `sign_of`."""
+
+    is_Dummy = False  # which marks the variables of integration
+
+    def __new__(cls, operation: Any, names: Sequence[str], sign: int = 0) -> "Lifted":
+        self: Lifted = super().__new__(cls, "`node", real=True)
+        self.operation, self.names, self.sign = operation, names, sign
+        return self
+
+
 _NONNEGATIVE = (
     *(softplus, plain_exp, share, clamped, Held, sympy.NumberSymbol),
     *(function for function, facts in FUNCTIONS.items() if facts.nonnegative),
@@ -87,7 +100,7 @@ def sign_of(expr: Expr) -> int:
     if expr.is_Rational:
         return 1 if expr.p >= 0 else -1
     if expr.is_Symbol:
-        return int(bool(expr.is_nonnegative))
+        return expr.sign if isinstance(expr, Lifted) else int(bool(expr.is_nonnegative))
     if isinstance(expr, _NONNEGATIVE):
         return 1
     if isinstance(expr, _SIGN_OF_FIRST):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -26,13 +26,28 @@ _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": ope
 _COMPARISONS |= {"==": operator.eq, "!=": operator.ne}
 
 
+class Exact(NamedTuple):
+    """An input's exact values: `read` gives the one for each of the `keys`. A NaN key means none is known."""
+
+    keys: Array
+    read: Callable[[float], Fraction] = Fraction
+
+    @classmethod
+    def of(cls, ball: Ball) -> "Exact":
+        double = ball[0].astype(np.float64)
+        return cls(np.where((error_of(ball) == 0) & (double == ball[0]), double, np.nan))
+
+
 class Statements:
     """Several statements about the `inputs`, which must all hold."""
 
     def __init__(self, inputs: Sequence[Symbol], statements: Iterable[Boolean]) -> None:
         self._inputs, self._sides = inputs, list[Expr]()
-        self._tests = [(statement, self._compile(statement)) for statement in map(_unscaled, statements)]
-        self._tape = Tape(inputs, self._sides)
+        try:
+            self._tests = [(statement, self._compile(statement)) for statement in map(_unscaled, statements)]
+            self._tape = Tape(inputs, self._sides)
+        except Unsupported:
+            self._tests, self._tape = [(S.false, self._compile(S.false))], Tape(inputs, [])
 
     def clearly_hold(self, at: Precision, inputs: Sequence[Ball]) -> Array:
         """True where every margin exceeds its rounding error."""
@@ -41,21 +56,24 @@ class Statements:
             result = test(at, sides) if result is np.True_ else result & test(at, sides)
         return result
 
-    def hold(self, columns: Sequence[Array]) -> Array:
-        """Look again at finite points, in long double and then exactly: a singular covariance is valid."""
-        sides = self._tape.balls(WIDE, [(column.astype(WIDE.dtype), None) for column in columns])
-        result = np.ones(len(columns[0]) if columns else 1, bool)
+    def hold(self, inputs: Sequence[Ball], exact: Sequence[Exact], size: int) -> Array:
+        """Look again at finite points, with more digits and then exactly: a singular covariance is valid."""
+        sides, result = self._tape.balls(WIDE, inputs), np.ones(size, bool)
         for statement, test in self._tests:
             doubtful = np.flatnonzero(result & ~test(WIDE, sides))
             if not len(doubtful):
                 continue
-            used = {s: column for s, column in zip(self._inputs, columns, strict=True) if statement.has(s)}
-            rows = np.column_stack([*(column[doubtful] for column in used.values()), np.zeros(len(doubtful))])
-            distinct, position = np.unique(rows, axis=0, return_inverse=True)
-            points = (dict(zip(used, map(Fraction, row[:-1]), strict=True)) for row in distinct.tolist())
-            result[doubtful] = np.array([_holds_exactly(statement, p) for p in points], bool)[
-                position.ravel()
-            ]
+            used = {s: own for s, own in zip(self._inputs, exact, strict=True) if statement.has(s)}
+            keys = [np.broadcast_to(own.keys, size)[doubtful] for own in used.values()]
+            result[doubtful] = False
+            known = np.isfinite(rows := np.column_stack([*keys, np.zeros(len(doubtful))])).all(1)
+            distinct, position = np.unique(rows[known], axis=0, return_inverse=True)
+            points = (
+                {s: own.read(key) for (s, own), key in zip(used.items(), row, strict=False)}
+                for row in distinct.tolist()
+            )
+            found = np.array([_holds_exactly(statement, point) for point in points], bool)
+            result[doubtful[known]] = found[position.ravel()]
         return result
 
     def _compile(self, statement: Boolean) -> Test:
@@ -152,7 +170,7 @@ def _holds_exactly(statement: Boolean, point: dict[Symbol, Fraction]) -> bool:
 
 
 def _exactly(node: Basic, point: dict[Symbol, Fraction]) -> Any:
-    if node.is_Symbol:
+    if node in point:
         return point[node]
     if node.is_Rational:
         return Fraction(int(node.p), int(node.q))

@@ -14,7 +14,7 @@ from marginalize.fast.arithmetic.balls import DOUBLE, WIDE, Ball, Precision
 from marginalize.fast.arithmetic.intervals import Span, Watch
 from marginalize.fast.arithmetic.operations import Operation
 from marginalize.fast.arithmetic.special import Array
-from marginalize.fast.expressions.functions import Integrated, LogIntegrated, Unsupported, sign_of
+from marginalize.fast.expressions.functions import Integrated, Lifted, LogIntegrated, Unsupported, sign_of
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.indicators import indicator
 
@@ -26,6 +26,7 @@ class Tape:
 
     def __init__(self, inputs: Sequence[Symbol], outputs: Sequence[Expr]) -> None:
         self._places: dict[Basic, int] = {symbol: place for place, symbol in enumerate(inputs)}
+        self._named = {symbol.name: place for symbol, place in self._places.items()}
         self._inputs = self._size = len(inputs)
         self._constants: dict[int, dict[Any, Ball]] = {}
         self._steps: list[tuple[Operation, tuple[int, ...], int]] = []
@@ -102,6 +103,8 @@ class Tape:
     def _compile(self, expr: Expr) -> int:
         if isinstance(expr, Held):
             return self._place(expr.args[0])
+        if isinstance(expr, Lifted):
+            return self._apply(expr.operation, *(self._named[name] for name in expr.names), fold=False)
         if expr.is_Rational:
             return self._new(lambda at: _rounded(at, Fraction(int(expr.p), int(expr.q))))
         if expr.is_NumberSymbol or (expr.func is sympy.log and expr.args[0].is_Rational and expr.args[0] > 0):

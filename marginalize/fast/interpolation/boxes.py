@@ -15,11 +15,10 @@ from itertools import product
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from marginalize.fast.arithmetic.balls import DOUBLE, Ball
+from marginalize.fast.arithmetic.balls import DOUBLE, Ball, take
 from marginalize.fast.arithmetic.intervals import Span
 from marginalize.fast.arithmetic.special import Array
 from marginalize.fast.interpolation.tables import LEBESGUE, chebyshev_nodes
-from marginalize.fast.quadrature.gauss_legendre import take
 
 WORTH_A_BOX = 2048  # points
 _PROBE = 40  # nodes on each edge

@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from marginalize.fast.arithmetic.balls import Ball, Precision, error_of
+from marginalize.fast.arithmetic.balls import Ball, Precision, error_of, take
 from marginalize.fast.arithmetic.special import Array, gauss_legendre
 from marginalize.fast.quadrature.integrand import MODERATE_BITS, Integrand
 from marginalize.fast.quadrature.mesh import MAX_CELLS, Limits, Mesh, build_mesh, halve
@@ -62,17 +62,6 @@ def integrate(
                 (error + 8 * abs(value) * (shift != 0)) * half * half + at.tiny,
             )
     return result[0], result[1]
-
-
-def take(parameters: Sequence[Ball], index: Array) -> list[Ball]:
-    """The parameters at some of the points. A scalar stays one."""
-    return [
-        (_take(value, index), None if error is None else _take(error, index)) for value, error in parameters
-    ]
-
-
-def _take(array: Array, index: Array) -> Array:
-    return array[index] if array.ndim else array
 
 
 def _is_moderate(value: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from sympy import AtomicExpr, Dummy, Expr, Function, Symbol, Tuple
 
 from marginalize.fast.arithmetic import balls
-from marginalize.fast.arithmetic.balls import DOUBLE, TABULATED, Ball, Precision, error_of
+from marginalize.fast.arithmetic.balls import DOUBLE, TABULATED, Ball, Precision, error_of, flattened, take
 from marginalize.fast.arithmetic.intervals import Span, Watch
 from marginalize.fast.arithmetic.operations import Operation
 from marginalize.fast.arithmetic.special import Array, choose
@@ -17,7 +17,7 @@ from marginalize.fast.expressions.functions import sign_of
 from marginalize.fast.interpolation import boxes
 from marginalize.fast.interpolation.features import clear_spans, fits_a_box, is_normal_convolution, is_smooth
 from marginalize.fast.interpolation.tables import Table
-from marginalize.fast.quadrature.gauss_legendre import integrate, take
+from marginalize.fast.quadrature.gauss_legendre import integrate
 from marginalize.fast.quadrature.integrand import MODERATE_BITS, Integrand, T
 from marginalize.fast.quadrature.mesh import enclose
 
@@ -72,11 +72,11 @@ class Kernel(AtomicExpr):
         if tabulated and is_plain and parameters[0][0].size == parameters[1][0].size == 1:
             shape = (1,) * max(value.ndim for value, _ in parameters)
             if found := self._table(()).at_point(
-                *(_flat(ball, ()) for ball in parameters) if shape else parameters
+                *(flattened(ball, ()) for ball in parameters) if shape else parameters
             ):
                 return (found[0].reshape(shape), np.reshape(found[1], shape)) if shape else found
         shape = np.broadcast_shapes(*(value.shape for value, _ in parameters))
-        size, flat = math.prod(shape), [_flat(ball, shape) for ball in parameters]
+        size, flat = math.prod(shape), [flattened(ball, shape) for ball in parameters]
         (location, moved), spread, *further = flat
         shared = is_plain or (size >= _WORTH_A_TABLE and not any(value.ndim for value, _ in further))
         if tabulated and shared and size > 1:
@@ -135,15 +135,6 @@ class Kernel(AtomicExpr):
     def _span(self, watch: Watch, *parameters: Span) -> Span:
         floor, ceiling = map(np.exp, self._log_span(watch, *parameters))
         return (floor if self.sign > 0 else -ceiling), (-floor if self.sign < 0 else ceiling)
-
-
-def _flat(ball: Ball, shape: tuple[int, ...]) -> Ball:
-    """A scalar if the ball has one value, and else a vector with an entry for each point."""
-
-    def flat(array: Array) -> Array:
-        return array.flat[0] if ball[0].size == 1 else np.broadcast_to(array, shape).reshape(-1)
-
-    return flat(ball[0]), None if ball[1] is None else flat(ball[1])
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,63 @@
+"""Replacing each average over rows, statement about rows and root by a symbol that a tape can compute."""
+
+from collections.abc import Collection
+from functools import partial
+
+from sympy import Basic, Expr, Symbol
+
+from marginalize.fast.arithmetic.operations import from_ball
+from marginalize.fast.expressions.functions import Lifted, sign_of
+from marginalize.fast.expressions.statements import Statements
+from marginalize.fast.formula import Formula, renamed
+from marginalize.fast.nodes.roots import Equation, balanced
+from marginalize.fast.nodes.rows import Rows
+from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import EveryRow, OverRows
+
+
+def lift(expr: Basic, signed: Collection[str] = ()) -> Basic:
+    """A node that varies with the effects of an expectation round it stays, and no tape takes it."""
+    if not expr.has(OverRows, Root):
+        return expr
+    done: dict[tuple[Basic, frozenset[str]], Basic] = {}
+    nodes: dict[Basic, Basic] = {}
+
+    def visit(part: Basic, effects: frozenset[str]) -> Basic:
+        if isinstance(part, OverRows | Root):
+            if part not in nodes and names_in(part).isdisjoint(effects):
+                nodes[part] = _root(part, signed) if isinstance(part, Root) else _over_rows(part, signed)
+            return nodes[part] if names_in(part).isdisjoint(effects) else part
+        if (part, effects) not in done:
+            inner = effects | part.bound_names if isinstance(part, Expectation) else effects
+            args = tuple(visit(arg, inner) for arg in part.args)
+            done[part, effects] = part if args == part.args else part.func(*args)
+        return done[part, effects]
+
+    return visit(expr, frozenset())
+
+
+def _over_rows(node: OverRows, signed: Collection[str]) -> Basic:
+    rows, names = Rows(node), sorted(names_in(node))
+    inputs = [*names, *rows.columns]
+    if isinstance(node, EveryRow):
+        statements = Statements(list(map(symbol, inputs)), [renamed(lift(rows.body))])
+        return Lifted(from_ball(partial(rows.all_hold, statements)), names) > 0
+    signed = {*signed} - node.bound_names | rows.nonnegative
+    body = lift(rows.body, signed)
+    average = partial(rows.average, Formula(body, inputs, signed))
+    return Lifted(from_ball(average), names, sign_of(renamed(body, signed)))
+
+
+def _root(node: Root, signed: Collection[str]) -> Symbol:
+    names, sign = sorted(names_in(node)), int(sign_of(renamed(node.limits[0], signed)) > 0)
+
+    def limit(end: Expr) -> Formula | float:
+        return float(end) if end.is_infinite else Formula(lift(end, signed), names, signed)
+
+    low, high = map(limit, node.limits)
+    inner = {*signed} - node.bound_names | (node.bound_names if sign else set())
+    body = renamed(lift(node.body, inner), inner)
+    quick, careful = (Formula(form, [node.variable.name, *names], inner) for form in (body, balanced(body)))
+    return Lifted(from_ball(Equation(quick, careful, low, high).root), names, sign)
