@@ -88,7 +88,15 @@ class Arithmetic:
             return y if is_zero(x) else x
         if isinstance(x, Ball) or isinstance(y, Ball):
             return balls.total([self.ball(x), self.ball(y)], self.bits)
-        return x + y
+        total = x + y
+        return total if total.denominator.bit_length() <= _LONGEST_FRACTION else self.ball(total)
+
+    def hull(self, low: Fraction, high: Fraction) -> Ball:
+        """A ball that holds both numbers."""
+        radius = self.ball((high - low) / 2)
+        return balls.total(
+            [self.ball((high + low) / 2), Ball(0, radius.e, radius.top + radius.r, 0)], self.bits
+        )
 
     def times(self, x: Number, y: Number) -> Number:
         if x is ONE or y is ONE:

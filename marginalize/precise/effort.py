@@ -23,6 +23,11 @@ class Effort:
             raise AccuracyError(f"the limit on effort was reached while {doing}")
 
 
+def allowance(bits: int) -> float:
+    """The units that one value may take. Each integral adds some more."""
+    return 8e6 * max(1.0, min(operation_cost(bits) / 4, 12))
+
+
 def operation_cost(bits: int) -> float:
     """The units that one function of one number takes at this precision."""
     return 0.7 + (bits / 300) ** 1.7

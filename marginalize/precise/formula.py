@@ -13,24 +13,36 @@ from marginalize.errors import AccuracyError
 from marginalize.precise import symmetry
 from marginalize.precise.balls import Ball, Imprecise, rounded
 from marginalize.precise.constants import is_zero, may_be_zero
-from marginalize.precise.effort import Effort, operation_cost
-from marginalize.precise.expectations import compile_expectation
+from marginalize.precise.effort import Effort, allowance
 from marginalize.precise.graph import Graph, Node
+from marginalize.precise.nodes import compile_node
 from marginalize.precise.program import SPARE_BITS, Compiler, Scope
 from marginalize.precise.result import Reference, decimal
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.functions import OwenT, Phi2
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import RowAverage
 
 _KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
 _SHOWN_BITS = 32  # beyond those, the working precision's bits are rounded off
 _GUARD_BITS = 10  # spent on the errors of many panels and operations
-_ALLOWANCE = 8e6
 _ALLOWANCE_NEAR_ZERO = 2e6  # less, as no effort settles an exact zero
 # The most bits that cancellation may take. The variance of expit(700 + b) takes two thousand.
 _MOST_LOST = 4096
 _MOST_LOST_ELEMENTARY = 2**16
-_SLOW = (Expectation, OwenT, Phi2, sympy.hyper, sympy.besselk, sympy.zeta, sympy.polygamma, sympy.erfinv)
+_NODE_WORDS = {RowAverage: "summed over rows", Root: "with an enclosed root"}
+_SLOW = (
+    Expectation,
+    Root,
+    OwenT,
+    Phi2,
+    sympy.hyper,
+    sympy.besselk,
+    sympy.zeta,
+    sympy.polygamma,
+    sympy.erfinv,
+)
 _SLOW += (sympy.gamma, sympy.loggamma, sympy.beta, sympy.binomial, sympy.factorial)  # type: ignore[assignment]
 
 
@@ -43,7 +55,7 @@ class Attempts:
         self.short = 0  # how many bits the last attempt lacked, where that is known
 
     def __iter__(self) -> Iterator[Scope]:
-        effort = Effort(_ALLOWANCE * max(1.0, min(operation_cost(self.bits) / 4, 12)))
+        effort = Effort(allowance(self.bits))
         while True:
             bits, self.short = self.bits + self.lost, 0
             yield Scope(
@@ -54,6 +66,8 @@ class Attempts:
                 careful=self.lost > 0,
                 grants=not self.lost,
             )
+            if not self.lost:  # so that a long sum of integrals can be repeated too
+                effort.left = max(effort.left, 8 * effort.spent)
             if self.lost >= self.most_lost:
                 return
             step = max(self.short + _GUARD_BITS, self.lost // 4) if self.short else max(self.lost, 64)
@@ -67,13 +81,19 @@ def most_lost(expr: Basic) -> int:
     return _MOST_LOST if expr.has(*_SLOW) else _MOST_LOST_ELEMENTARY
 
 
+def method_of(expr: Basic) -> str:
+    parts = ["quadrature" if expr.has(Expectation) else "closed form"]
+    parts += [words for kind, words in _NODE_WORDS.items() if expr.has(kind)]
+    return ", ".join(parts)
+
+
 class Formula:
     """A closed form, or any expression in open expectations, compiled once for all points."""
 
     def __init__(self, expr: Expr) -> None:
         with SYMPY_LOCK:
-            self._expr, self._code = expr, Compiler(compile_expectation).code(expr)
-            self._method = "quadrature" if expr.has(Expectation) else "closed form"
+            self._expr, self._code = expr, Compiler(compile_node).code(expr)
+            self._method = method_of(expr)
             self._most_lost = most_lost(expr)
 
     def reference(self, point: Mapping[str, Fraction], digits: int) -> Reference:
@@ -84,7 +104,8 @@ class Formula:
         for scope in attempts:
             try:
                 value = self._code(scope)
-            except Imprecise:
+            except Imprecise as error:
+                problem = str(error) or problem
                 continue
             except AccuracyError as error:
                 if not attempts.lost:

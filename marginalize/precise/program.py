@@ -1,6 +1,6 @@
 """A SymPy expression compiled once into closures, which give a number or a graph at each point."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -15,7 +15,7 @@ from marginalize.precise.graph import Graph, Node, Value
 from marginalize.precise.stable import acot, stable
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.functions import SUPPORTED, expm1, log1p
-from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes import binding
 
 # Constants carry this many bits beyond what integrals are asked for, to absorb cancellation in integrands.
 SPARE_BITS = 96
@@ -36,6 +36,7 @@ class Scope:
     grants: bool = True  # whether each integral adds its allowance to the effort
     axes: int = 0  # how many variables enclosing expectations have taken
     known: dict["Code", Value] = field(default_factory=dict)
+    across_rows: dict[Hashable, Value] | None = None  # the values of nodes, inside an average over rows
 
 
 Code = Callable[[Scope], Value]
@@ -45,8 +46,8 @@ Choice = Callable[[Scope, Code, Code], Value]  # the first code where a conditio
 class Compiler:
     """Call it under `SYMPY_LOCK`. The closures never touch SymPy."""
 
-    def __init__(self, expectation: Callable[[Expectation, "Compiler"], Code]) -> None:
-        self._expectation = expectation
+    def __init__(self, node: Callable[[binding.Node, "Compiler"], Code]) -> None:
+        self._node = node
         self._codes: dict[Basic, Code] = {}
         self._stable: dict[Basic, Basic] = {}
 
@@ -69,8 +70,8 @@ class Compiler:
             return lambda scope: scope.graph.numbers.named(constant)
         if expr in (S.NaN, S.ComplexInfinity, S.Infinity, S.NegativeInfinity, S.ImaginaryUnit):
             return _failing(UndefinedError, "it has no finite real value")
-        if isinstance(expr, Expectation):
-            return self._expectation(expr, self)
+        if isinstance(expr, binding.Node):
+            return self._node(expr, self)
         if isinstance(expr, sympy.Piecewise):
             return self._branches(expr)
         if isinstance(expr, sympy.DiracDelta):

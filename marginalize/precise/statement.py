@@ -11,8 +11,9 @@ from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise import symmetry
 from marginalize.precise.balls import Imprecise
 from marginalize.precise.constants import ONE, ZERO
-from marginalize.precise.expectations import compile_expectation, factorise, number_from
+from marginalize.precise.expectations import factorise, number_from
 from marginalize.precise.formula import Attempts, most_lost
+from marginalize.precise.nodes import compile_node
 from marginalize.precise.program import Compiler, Scope
 from marginalize.symbolic.building import SYMPY_LOCK
 from marginalize.symbolic.conditions import PositiveSemidefinite
@@ -26,7 +27,7 @@ class Statement:
 
     def __init__(self, holds: Boolean) -> None:
         with SYMPY_LOCK:
-            self._statement, self._test = holds, _test(holds, Compiler(compile_expectation))
+            self._statement, self._test = holds, _test(holds, Compiler(compile_node))
             self._most_lost = most_lost(holds)
             # The one statement about an integral, that a density has mass 1, needs 30 digits.
             self._bits = 120 if holds.has(Expectation) else 64

@@ -11,8 +11,9 @@ from marginalize.symbolic.building import SYMPY_LOCK, substitute
 from marginalize.symbolic.functions import Phi, expit
 from marginalize.symbolic.laws import Density, Law
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.row_average import RowAverage
 
-_MOST_TERMS = 500
+_MOST_TERMS, _MOST_ROWS = 500, 64
 
 
 class _Odd(sympy.Function):
@@ -34,9 +35,14 @@ def vanishes(expr: Expr, point: Mapping[str, Fraction]) -> bool:
     """
     with SYMPY_LOCK:
         try:
+            expr = expr.replace(_is_short_average, RowAverage.written_out)
             return bool(_canonical(at_point(expr, point).replace(Expectation, _even_part)) == 0)
         except ModelError:  # the constants are too large for SymPy
             return False
+
+
+def _is_short_average(part: sympy.Basic) -> bool:
+    return isinstance(part, RowAverage) and part.table.size <= _MOST_ROWS
 
 
 def _canonical(expr: Expr) -> Expr:

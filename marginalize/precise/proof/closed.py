@@ -11,7 +11,10 @@ import sympy
 from sympy import Basic, Expr, S
 from sympy.logic.boolalg import Boolean
 
-from marginalize.errors import UndefinedError
+from marginalize.errors import AccuracyError, UndefinedError
+from marginalize.precise import balls
+from marginalize.precise.constants import Arithmetic, midpoint
+from marginalize.precise.equations import Equation
 from marginalize.precise.proof import integrals, intervals
 from marginalize.precise.proof.balls import HALF, ZERO, Ball, Effort, NoProof, arb, flint, power
 from marginalize.precise.proof.integrals import Integral
@@ -19,6 +22,8 @@ from marginalize.precise.proof.operations import AT_A_POINT
 from marginalize.symbolic.building import MAX_NUMBER_BITS, Held
 from marginalize.symbolic.functions import OwenT, Phi2
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import RowAverage
 
 fmpq = flint.fmpq
 Number: TypeAlias = Any  # an exact fmpq for as long as possible, so that an exact zero is known as one
@@ -119,6 +124,13 @@ class Valuation:
             raise UndefinedError("it is not a real number")
         if isinstance(expr, Expectation):
             return self._integrate(expr)
+        if isinstance(expr, RowAverage):
+            rows = zip(expr.table.shares, expr.points(), strict=True)
+            return sum(
+                fmpq(*share.as_integer_ratio()) * self._at(expr.body, row, self._bits) for share, row in rows
+            )
+        if isinstance(expr, Root):
+            return self._root(expr)
         if isinstance(expr, sympy.Piecewise):
             return self._first_branch(expr)
         self._effort.spend(_FUNCTION_COST if expr.is_Function else len(expr.args))
@@ -134,6 +146,35 @@ class Valuation:
         if isinstance(expr, Phi2):
             return self._bivariate(expr, *args)
         return _function(expr.func.__name__, args)
+
+    def _at(self, expr: Expr, values: Mapping[str, Fraction], bits: int) -> Number:
+        inner = Valuation({**self._point, **values}, self._integrals, bits, Effort(self._effort.left))
+        inner.rules = self.rules
+        return inner._value(expr)
+
+    def _root(self, node: Root) -> Ball:
+        def at(expr: Expr, values: Mapping[str, Fraction], bits: int) -> Any:
+            try:
+                value = self._at(expr, values, bits)
+            except NoProof as error:
+                raise AccuracyError(f"no proof was found: {error}") from None
+            if isinstance(value, fmpq):
+                return Fraction(int(value.p), int(value.q))
+            if not value.is_finite():
+                raise balls.Imprecise
+            (m, e), (r, f) = (map(int, part.man_exp()) for part in (value.mid(), value.rad()))
+            return balls.total([balls.Ball(m, e, 0, abs(m)), balls.Ball(0, f, r, 0)], bits + 64)
+
+        name, numbers = node.variable.name, Arithmetic(self._bits + 64)
+        equation = Equation(
+            lambda x, bits: at(node.body, {name: midpoint(x)}, bits), name, numbers, self._bits
+        )
+        try:
+            limits = [None if end.is_infinite else at(end, {}, self._bits) for end in node.limits]
+            root = numbers.ball(equation.root(*limits))
+        except balls.Imprecise:
+            raise _Undecided from None
+        return arb((int(root.m), int(root.e)), (int(root.r), int(root.e)))
 
     def _integrate(self, expr: Expr) -> Ball:
         value, rule = self._integrals[expr].enclose(self._ball_if_defined, self._bits, self._effort)

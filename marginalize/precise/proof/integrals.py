@@ -16,6 +16,7 @@ from marginalize.precise.proof.trapezoid import by_trapezoid
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.functions import expit, phi
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.row_average import RowAverage
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,13 @@ def of_expectation(node: Expectation) -> Integral:
     (law,), t = laws, sympy.Dummy("t", real=True)
     effect = {law.effects[0].name: t}
     integrand, density = substitute(substitute(node.integrand, paths), effect), substitute(law.pdf, effect)
+    integrand = integrand.replace(lambda e: isinstance(e, RowAverage) and e.has(t), RowAverage.written_out)
     low, high = law.support
     if low.is_infinite and high.is_infinite and len(roots := _singular_roots(integrand, t)) == 1:
         halves = (_on_the_line(integrand * density, t, *ends) for ends in ((low, *roots), (*roots, high)))
         below, above = (Graph(steady(half), t) for half in halves)
         return Integral(below, plus=Integral(above))
-    if density == phi(t):
+    if density == phi(t) and low.is_infinite and high.is_infinite:
         integrand = steady(integrand)
         return Integral(Graph(integrand * density, t), beside_normal=Graph(integrand, t))
     return Integral(Graph(steady(_on_the_line(integrand * density, t, low, high)), t))

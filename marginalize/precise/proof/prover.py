@@ -11,7 +11,7 @@ from sympy import Basic, Expr
 
 from marginalize.errors import AccuracyError
 from marginalize.precise import symmetry
-from marginalize.precise.formula import Formula
+from marginalize.precise.formula import Formula, method_of
 from marginalize.precise.proof.balls import Ball, Effort, NoProof, precision
 from marginalize.precise.proof.closed import Valuation, integrals_in
 from marginalize.precise.proof.forms import steady
@@ -64,9 +64,9 @@ class Prover:
                 ball = valuation.ball(self._expr)
                 reached = ball.rel_accuracy_bits() if ball.is_finite() else 0
                 if reached >= goal:
-                    method = ", ".join(sorted(valuation.rules)) or "closed form"
+                    method = method_of(self._original)
                     return Reference(
-                        _mpf(ball.mid()), _mpf(ball.rad()), digits, f"{method} in ball arithmetic", True
+                        _mpf(ball.mid()), _mpf(ball.rad()), digits, f"{method}, in ball arithmetic", True
                     )
             # A finite ball shows that the expectations exist, which the argument from symmetry needs.
             if may_vanish and ball.is_finite() and ball.contains(0):
