@@ -4,7 +4,7 @@ from .checking import Report, Table, assert_accurate, check, check_results, read
 from .derivation import Derivation, expect
 from .derivation.reports import appendix
 from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
-from .fitted import Fit, bootstrap, fit_model, read_fit
+from .fitted import Fit, fit_model, read_fit
 from .model import GLMM, Link, RangeWarning, families
 from .model.model_file import read_model
 from .precise import Reference
@@ -68,7 +68,6 @@ __all__ = [
     "Uniform",
     "appendix",
     "assert_accurate",
-    "bootstrap",
     "check",
     "check_results",
     "expect",

@@ -155,7 +155,7 @@ def _csv(table: Any) -> str:
 
 
 def _text(table: Any) -> str:
-    from marginalize.fitted.rows import as_typed
+    from marginalize.fitted.design.encoding import as_typed
 
     labels, rest = table.split()
     rest["extrapolation"] = (

@@ -11,9 +11,11 @@ from sympy import Expr
 
 from marginalize.data.columns import Columns, columns_of
 from marginalize.errors import ModelError
-from marginalize.fitted import estimates as given
-from marginalize.fitted import plots, results, rows
-from marginalize.fitted.bootstrap import bootstrap
+from marginalize.fitted.design import encoding as rows
+from marginalize.fitted.figures import plots
+from marginalize.fitted.inference.bootstrap import bootstrap
+from marginalize.fitted.record import reading as given
+from marginalize.fitted.tables import predictions as results
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
@@ -145,7 +147,7 @@ class Fit:
     @staticmethod
     def from_statsmodels(result: Any) -> "Fit":
         """From a result of `MixedLM`, `BinomialBayesMixedGLM` or `PoissonBayesMixedGLM`."""
-        from marginalize.fitted.statsmodels_fits import from_statsmodels
+        from marginalize.fitted.importers.statsmodels_fits import from_statsmodels
 
         return from_statsmodels(result)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marginalize.errors import AccuracyError, ModelError
-from marginalize.fitted import rows
+from marginalize.fitted.design import encoding as rows
 from marginalize.fitted.fit import Fit
 from marginalize.fitted.likelihood import observations
 from marginalize.fitted.likelihood.maximum import FactorTrouble, Maximum, maximise

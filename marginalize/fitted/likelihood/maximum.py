@@ -58,14 +58,18 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
                 break
     allowed = min(max(_AGREEMENT, 100 * tolerance), _LOOSEST)
     for _ in range(_CONFIRMATIONS):
-        if not here.is_finite or not here.is_peaked:
+        if not here.is_finite or not here.is_negative_definite:
             break
         levels = np.minimum(levels + 1, finest_level(likelihood.dimension))
         finer = likelihood.expansion(here.point + here.step, levels)
         if not finer.is_finite:
             break
         change = finer.change_from(here)
-        if finer.is_peaked and max(finer.distance, here.distance) <= _AGREEMENT and change.max() <= allowed:
+        if (
+            finer.is_negative_definite
+            and max(finer.distance, here.distance) <= _AGREEMENT
+            and change.max() <= allowed
+        ):
             if not _falls_away(likelihood, finer, levels, tolerance):
                 raise _no_maximum(scale, finer.flattest)
             return _on_users_scale(scale, finer, COUNTS[levels.max()])

@@ -35,7 +35,7 @@ class Expansion:
         return values, vectors, units
 
     @property
-    def is_peaked(self) -> bool:
+    def is_negative_definite(self) -> bool:
         return bool(self._spectrum[0][0] > _SINGULAR)
 
     @property

@@ -13,8 +13,8 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.data.columns import Columns, columns_of
 from marginalize.errors import ModelError
-from marginalize.fitted import rows
-from marginalize.fitted.doubles import evaluate
+from marginalize.fitted.design import encoding as rows
+from marginalize.fitted.design.doubles import evaluate
 from marginalize.model import GLMM
 from marginalize.model.families.categories import Trials
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol

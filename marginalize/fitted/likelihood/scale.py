@@ -12,7 +12,7 @@ import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.errors import AccuracyError, ModelError
-from marginalize.fitted.doubles import derivative, evaluate
+from marginalize.fitted.design.doubles import derivative, evaluate
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.laws import Normal

@@ -16,10 +16,10 @@ from sympy import Basic, Expr, S
 
 from marginalize.errors import ModelError
 from marginalize.fast import stable, to_numpy
-from marginalize.fitted.doubles import derivative
+from marginalize.fitted.design.doubles import derivative
 from marginalize.fitted.likelihood.observations import RESPONSE
 from marginalize.fitted.likelihood.scale import Scale, working_scale
-from marginalize.fitted.smoothness import has_step
+from marginalize.fitted.quantities.smoothness import has_step
 from marginalize.model import GLMM
 from marginalize.model.effects import linear_form
 from marginalize.model.links import Linked

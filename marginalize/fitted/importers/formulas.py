@@ -17,8 +17,8 @@ from sympy import Expr, S
 
 from marginalize.data.columns import numbers
 from marginalize.errors import ModelError
-from marginalize.fitted.doubles import evaluate, reproduces
-from marginalize.fitted.rows import indicator
+from marginalize.fitted.design.doubles import evaluate, reproduces
+from marginalize.fitted.design.encoding import indicator
 from marginalize.symbolic.building import apply, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.numbers import Floats

@@ -16,7 +16,7 @@ import marginalize as mg
 from marginalize import families
 from marginalize.fitted.likelihood import fit_model
 
-DATA = Path(__file__).parents[1] / "data" / "fitted"
+DATA = Path(__file__).parents[2] / "data" / "fitted"
 GROUPS, SIZE = 16, 6
 G = np.repeat(np.arange(GROUPS), SIZE)
 X, Z = np.random.default_rng(0).normal(size=(2, len(G)))

@@ -11,9 +11,9 @@ import numpy as np
 from marginalize.data.columns import size_of
 from marginalize.errors import ModelError, require_known, unknown
 from marginalize.extras import require
-from marginalize.fitted.curves import curve
-from marginalize.fitted.estimates import number
-from marginalize.fitted.rows import as_typed, encode, factor_of
+from marginalize.fitted.design.encoding import as_typed, encode, factor_of
+from marginalize.fitted.quantities.curves import curve
+from marginalize.fitted.record.reading import number
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of, to_expr
 from marginalize.symbolic.numbers import Floats

@@ -6,7 +6,7 @@ from numbers import Integral
 from typing import Any
 
 from marginalize.errors import ModelError, unknown
-from marginalize.fitted.estimates import number
+from marginalize.fitted.record.reading import number
 
 TARGETS = ("population", "zero", "conditional")
 METHODS = ("delta", "simulation", "draws", "plug-in")

@@ -12,15 +12,15 @@ from sympy import Expr
 
 from marginalize.data.columns import Columns, size_of
 from marginalize.errors import ModelError, require_known, unknown
-from marginalize.fitted.curves import SPREAD, Curve, curve
-from marginalize.fitted.doubles import evaluate
-from marginalize.fitted.estimands import Estimand
-from marginalize.fitted.intervals import Scale
-from marginalize.fitted.options import Options, choice, read_options
-from marginalize.fitted.rows import as_typed
-from marginalize.fitted.settings import Setting, read_setting
-from marginalize.fitted.smoothness import require_slope
-from marginalize.fitted.uncertainty import assess
+from marginalize.fitted.design.doubles import evaluate
+from marginalize.fitted.design.encoding import as_typed
+from marginalize.fitted.inference.intervals import Scale
+from marginalize.fitted.inference.methods import assess
+from marginalize.fitted.quantities.curves import SPREAD, Curve, curve
+from marginalize.fitted.quantities.estimands import Estimand
+from marginalize.fitted.quantities.smoothness import require_slope
+from marginalize.fitted.tables.options import Options, choice, read_options
+from marginalize.fitted.tables.settings import Setting, read_setting
 from marginalize.model import GLMM
 from marginalize.model.effects import read_effects
 from marginalize.model.outside import RangeWarning, leaves_range
@@ -201,7 +201,7 @@ def _table(
     unit: Floats | None = None,
     hidden: Sequence[Columns] = (),
 ) -> Any:
-    from marginalize.fitted.table import pandas, table
+    from marginalize.fitted.tables.frame import pandas, table
 
     first = settings[0]
     for setting in settings:

@@ -12,11 +12,11 @@ from sympy import Expr
 
 from marginalize.data.columns import Columns, columns_of, numbers, size_of
 from marginalize.errors import ModelError, require_known
-from marginalize.fitted.curves import Curve
-from marginalize.fitted.doubles import derivative, evaluate
-from marginalize.fitted.estimands import Average
-from marginalize.fitted.options import Options
-from marginalize.fitted.rows import encode, factor_of, require_columns
+from marginalize.fitted.design.doubles import derivative, evaluate
+from marginalize.fitted.design.encoding import encode, factor_of, require_columns
+from marginalize.fitted.quantities.curves import Curve
+from marginalize.fitted.quantities.estimands import Average
+from marginalize.fitted.tables.options import Options
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.record import Target

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from marginalize.errors import AccuracyError, ModelError
-from marginalize.fitted import intervals
-from marginalize.fitted.doubles import matrices
-from marginalize.fitted.estimands import Estimand
-from marginalize.fitted.estimates import requirements_met
-from marginalize.fitted.intervals import Intervals, Scale
-from marginalize.fitted.options import Options
-from marginalize.fitted.smoothness import require_gradient
+from marginalize.fitted.design.doubles import matrices
+from marginalize.fitted.inference import intervals
+from marginalize.fitted.inference.intervals import Intervals, Scale
+from marginalize.fitted.quantities.estimands import Estimand
+from marginalize.fitted.quantities.smoothness import require_gradient
+from marginalize.fitted.record.reading import requirements_met
+from marginalize.fitted.tables.options import Options
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.numbers import Floats

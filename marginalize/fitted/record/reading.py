@@ -8,8 +8,8 @@ import numpy as np
 
 from marginalize.data.columns import columns_of, numbers, size_of
 from marginalize.errors import ModelError, unknown
-from marginalize.fitted.doubles import holds, is_semidefinite
-from marginalize.fitted.rows import require_columns
+from marginalize.fitted.design.doubles import holds, is_semidefinite
+from marginalize.fitted.design.encoding import require_columns
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import marginalize as mg
-from marginalize.fitted.r import exporter_source
+from marginalize.fitted.importers.r import exporter_source
 
 pandas = pytest.importorskip("pandas")
 SCRIPT = Path(__file__).with_name("fits.R")

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from marginalize import parallel
 from marginalize.errors import AccuracyError, MarginalizeError, ModelError, unknown
-from marginalize.fitted import rows
-from marginalize.fitted.options import MAX_DRAWS
+from marginalize.fitted.design import encoding as rows
+from marginalize.fitted.tables.options import MAX_DRAWS
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.laws import Law

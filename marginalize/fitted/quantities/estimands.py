@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.fitted.curves import ESTIMATE, SPREAD, Arrays, Curve
+from marginalize.fitted.quantities.curves import ESTIMATE, SPREAD, Arrays, Curve
 from marginalize.symbolic.numbers import Floats
 
 _BLOCK = 2**20  # values at a time, to bound the memory

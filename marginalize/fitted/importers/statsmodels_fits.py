@@ -12,8 +12,8 @@ from sympy import Expr, S
 from marginalize.errors import ModelError
 from marginalize.extras import require
 from marginalize.fitted.fit import Fit
-from marginalize.fitted.formulas import Design
-from marginalize.fitted.intervals import square_root
+from marginalize.fitted.importers.formulas import Design
+from marginalize.fitted.inference.intervals import square_root
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import SYMPY_LOCK, symbol
 from marginalize.symbolic.laws import Normal

@@ -229,7 +229,7 @@ def test_blocks_do_not_change_the_result(fit, monkeypatch):
         return pandas.concat(tables)[["estimate", "se", "lower", "upper"]]
 
     whole = ask()
-    monkeypatch.setattr("marginalize.fitted.estimands._BLOCK", 2)
+    monkeypatch.setattr("marginalize.fitted.quantities.estimands._BLOCK", 2)
     np.testing.assert_allclose(ask(), whole, rtol=1e-12)
 
 

@@ -12,9 +12,9 @@ from sympy import Expr, S
 from marginalize.data import read_text
 from marginalize.data.columns import Columns, size_of
 from marginalize.errors import ModelError
-from marginalize.fitted.doubles import evaluate, matrices, reproduces
+from marginalize.fitted.design.doubles import evaluate, matrices, reproduces
+from marginalize.fitted.design.encoding import encode, factor_of
 from marginalize.fitted.fit import Fit
-from marginalize.fitted.rows import encode, factor_of
 from marginalize.model import GLMM, families
 from marginalize.model.links import ETA, REAL, Link, Linked, Range, read_link
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol

@@ -9,8 +9,8 @@ from sympy import S
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
-from marginalize.fitted.doubles import Form, derivative
-from marginalize.fitted.reduction import reduce
+from marginalize.fitted.design.doubles import Form, derivative
+from marginalize.fitted.quantities.reduction import reduce
 from marginalize.model import GLMM
 from marginalize.model.quantities.means import unit_means
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol

@@ -10,9 +10,9 @@ import sympy
 from sympy import Expr
 
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.fitted.doubles import Form, derivative, evaluate
-from marginalize.fitted.estimands import Estimand
-from marginalize.fitted.settings import Setting
+from marginalize.fitted.design.doubles import Form, derivative, evaluate
+from marginalize.fitted.quantities.estimands import Estimand
+from marginalize.fitted.tables.settings import Setting
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.kinks import JUMPS, KINKS, boundaries, gap
 

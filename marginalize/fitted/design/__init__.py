@@ -1,0 +1,1 @@
+"""The design: columns of data as arrays, and expressions in them in doubles."""

@@ -1,0 +1,1 @@
+"""Fits from other programs."""

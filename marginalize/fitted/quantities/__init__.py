@@ -1,0 +1,1 @@
+"""Quantities as functions of rows and parameters, with their gradients."""

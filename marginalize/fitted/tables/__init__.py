@@ -1,0 +1,1 @@
+"""From a question about some rows to a table."""
