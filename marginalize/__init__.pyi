@@ -1,7 +1,7 @@
 """The public names. `lazy_loader` reads this file, and so do type checkers."""
 
 from .checking import Report, Table, assert_accurate, check, check_results, read_table, write_table
-from .derivation import Derivation, expect
+from .derivation import Derivation, combine, expect
 from .derivation.reports import appendix
 from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
 from .fitted import Fit, fit_model, read_fit
@@ -70,6 +70,7 @@ __all__ = [
     "assert_accurate",
     "check",
     "check_results",
+    "combine",
     "expect",
     "expit",
     "families",

@@ -15,7 +15,7 @@ from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.points import by_name
 
 if TYPE_CHECKING:
-    from marginalize.derivation.core import Derivation
+    from marginalize.derivation.generated import Source as Derivation
 
 Domain = dict[str, tuple[float, float]]
 _POINTS = 3000

@@ -16,7 +16,7 @@ from marginalize.symbolic.building import SYMPY_LOCK
 if TYPE_CHECKING:
     from marginalize.codegen.printing.program import Routine
     from marginalize.codegen.routines import Plan
-    from marginalize.derivation.core import Derivation
+    from marginalize.derivation.generated import Source as Derivation
 
 MIN_RTOL = 1e-14  # a sum of some hundred doubles is no better
 
@@ -30,13 +30,6 @@ def code(
     rtol: float = 1e-10,
     atol: float = 0.0,
 ) -> str:
-    """The source of a stand-alone function in "python" (NumPy), "r" or "c".
-
-    `over` maps each input to its range (low, high), in the order of the function's arguments. The function
-    is then checked there against `reference`, to `atol + rtol*|value|`. An open expectation needs `over`,
-    for which its quadrature rule is sized. The function gives NaN outside the ranges, where the quantity
-    does not exist, and where terms cancel beyond the tolerance.
-    """
     from marginalize.codegen import domains, routines, sizing
     from marginalize.codegen.printing import LANGUAGES, source
 

@@ -26,7 +26,7 @@ from marginalize.symbolic.functions import Phi, Primitive, expit, phi
 from marginalize.symbolic.nodes.expectation import Expectation
 
 if TYPE_CHECKING:
-    from marginalize.derivation.core import Derivation
+    from marginalize.derivation.generated import Source as Derivation
 
 TERM_ERROR = 2e-15  # the relative error of a few library functions and products: 9 units in the last place
 _PRINTABLE = {*LANGUAGES["c"].functions, *INLINE, *HELPERS}

@@ -1,9 +1,9 @@
-"""A derivation's values on arrays of doubles."""
+"""A quantity's values on arrays of doubles."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sympy
 from mpmath.libmp import mpf_log, to_float
+from numpy.typing import NDArray
+from sympy import Expr
 
-from marginalize.derivation.references import check_requirements
+from marginalize.derivation.references import reference
+from marginalize.derivation.row_cases import split_at_zeros
+from marginalize.derivation.solved import Solved
+from marginalize.derivation.statements import check_requirements
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -20,37 +25,29 @@ from marginalize.symbolic.numbers import RTOL, Floats, point_number
 from marginalize.symbolic.points import Point, by_name, require_names
 
 if TYPE_CHECKING:
-    from marginalize.derivation.core import Derivation
     from marginalize.fast import Evaluator
 
 _LOOSEST = 1e-3
 _DIGITS = 18  # enough to round to a double
+_EXACT_INTEGERS = 2**53
 
 
-def evaluate(
-    derivation: Derivation, at: Point | None = None, *, log: bool = False, rtol: float = RTOL
-) -> Any:
-    """The values as float64, with NumPy broadcasting, right to `rtol` relative.
-
-    NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which stays
-    finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel vectorised.
-    """
-    return _evaluate(derivation, read_arrays(derivation, at, rtol), log, rtol)[()]
-
-
-def read_arrays(derivation: Derivation, at: Point | None, rtol: float) -> dict[str, Floats]:
-    """The checked arguments of `evaluate`: arrays of doubles that broadcast together."""
+def evaluate(solved: Solved, at: Point | None = None, *, log: bool = False, rtol: float = RTOL) -> Any:
     if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= _LOOSEST):
         raise ModelError(f"rtol must be from {RTOL} to {_LOOSEST}, not {rtol!r}")
-    arrays = {name: doubles(name, value) for name, value in by_name(at, derivation.names).items()}
-    require_names(arrays, derivation.inputs)
+    given = by_name(at, solved.names)
+    arrays = {name: doubles(name, value) for name, value in given.items()}
+    require_names(arrays, solved.inputs)
     try:
         if len(shapes := {array.shape for array in arrays.values()}) > 1:
             np.broadcast_shapes(*shapes)
     except ValueError:
         listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ModelError(f"the shapes do not broadcast together: {listed}") from None
-    return arrays
+    exact = {name: own for name, value in given.items() if (own := _exact(value, arrays[name])) is not None}
+    if exact:
+        return _evaluate_exact(solved, arrays, exact, log, rtol)[()]
+    return _evaluate(solved.for_doubles(frozenset(arrays)), arrays, log, rtol)[()]
 
 
 def doubles(name: str, value: Any) -> Floats:
@@ -64,23 +61,59 @@ def doubles(name: str, value: Any) -> Floats:
         raise ModelError(f"the values of {name} must be real numbers, not {str(value)[:40]!r}") from None
 
 
-def _evaluate(derivation: Derivation, arrays: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
-    given = frozenset(arrays)
-    evaluator, exact_only = derivation.memo(
-        ("fast", given, log, rtol), lambda: _compile(derivation, given, log, rtol)
-    )
-    for names in exact_only:
-        for row in _distinct_rows([arrays[name] for name in names]):
-            if not np.isnan(row).any():
-                check_requirements(derivation, dict(zip(names, map(point_number, row), strict=True)))
-    values, pending = evaluator(arrays)
-    for need in derivation.needs:
-        # What the fast path can integrate exists. The other points are left to `reference`.
-        pending = np.union1d(pending, derivation.memo(need, partial(_rough, need))(arrays)[1])
+def _exact(value: Any, rounded: Floats) -> NDArray[Any] | None:
+    """The values as they were given, where some are no doubles, as "0.1" and Fraction(1, 3) are not."""
+    if isinstance(value, float) or (kind := np.asarray(value).dtype.kind) in "fb":
+        return None
+    if kind in "iu" and np.all(abs(rounded) < _EXACT_INTEGERS):
+        return None
+    given, finite = np.asarray(value, dtype=object), np.isfinite(rounded)
+
+    def is_double(entry: Any, double: float) -> bool:
+        return not (isinstance(entry, Expr) and not entry.is_Number) and point_number(entry) == double
+
+    return None if all(map(is_double, given[finite], rounded[finite].tolist())) else given
+
+
+def _evaluate_exact(
+    solved: Solved, arrays: Mapping[str, Floats], exact: Mapping[str, NDArray[Any]], log: bool, rtol: float
+) -> Floats:
+    """Where rounding the inputs could matter, the point goes to `reference` as it was given."""
+    own = solved.for_doubles(frozenset(arrays.keys() - exact.keys()))
+    values, pending = _vouched(own, arrays, log, rtol, exact)
+    given = {name: np.broadcast_to(array, values.shape).flat for name, array in {**arrays, **exact}.items()}
+    for index in pending:
+        values.flat[index] = _precisely(solved, {name: array[index] for name, array in given.items()}, log)
+    return values
+
+
+def _evaluate(solved: Solved, arrays: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
+    values, pending = _vouched(solved, arrays, log, rtol)
     if len(pending):
         columns = {name: np.broadcast_to(array, values.shape).flat[pending] for name, array in arrays.items()}
-        values.flat[pending] = _settle(derivation, columns, log, rtol)
+        values.flat[pending] = _settle(solved, columns, log, rtol)
     return values
+
+
+def _vouched(
+    solved: Solved, arrays: Mapping[str, Floats], log: bool, rtol: float, inexact: Collection[str] = ()
+) -> tuple[Floats, NDArray[np.intp]]:
+    """The values from the fast back end, and the points that it declined."""
+    given = frozenset(arrays)
+    evaluator, exact_only = solved.memo(
+        ("fast", given, log, rtol), lambda: _compile(solved, given, log, rtol)
+    )
+    values, pending = evaluator(arrays, inexact)
+    for names in exact_only:
+        if not set(names).isdisjoint(inexact):
+            return values, np.flatnonzero(~np.isnan(sum(arrays.values()) + np.zeros(values.shape)))
+        for row in _distinct_rows([arrays[name] for name in names]):
+            if not np.isnan(row).any():
+                check_requirements(solved, dict(zip(names, map(point_number, row), strict=True)))
+    for need in solved.needs:
+        # What the fast path can compute exists. The other points are left to `reference`.
+        pending = np.union1d(pending, solved.memo(need, partial(_rough, need))(arrays, inexact)[1])
+    return values, pending
 
 
 def _distinct_rows(columns: list[Floats]) -> Floats:
@@ -90,36 +123,35 @@ def _distinct_rows(columns: list[Floats]) -> Floats:
 
 
 def _compile(
-    derivation: Derivation, given: frozenset[str], log: bool, rtol: float
+    solved: Solved, given: frozenset[str], log: bool, rtol: float
 ) -> tuple[Evaluator, list[list[str]]]:
     """The evaluator, and the names in each requirement that is an integral, which doubles cannot decide."""
     from marginalize.fast import Evaluator
 
-    require_names(given, derivation.inputs)
-    statements = [
-        c.holds for c in derivation.requirements + derivation.conditions if names_in(c.holds) <= given
-    ]
-    integrals = [statement for statement in statements if statement.has(Expectation)]
-    evaluator = Evaluator(
-        derivation.result, [s for s in statements if s not in integrals], log=log, rtol=rtol
-    )
+    require_names(given, solved.inputs)
+    required = [own.holds for own in solved.requirements if names_in(own.holds) <= given]
+    integrals = [statement for statement in required if statement.has(Expectation)]
+    statements = [s for s in required if s not in integrals] + [own.holds for own in solved.conditions]
+    evaluator = Evaluator(solved.result, statements, log=log, rtol=rtol)
     return evaluator, [sorted(names_in(statement)) for statement in integrals]
 
 
-def _rough(need: Expectation) -> Evaluator:
+def _rough(need: Expr) -> Evaluator:
     from marginalize.fast import Evaluator
 
     return Evaluator(sympy.pi + need, [], rtol=_LOOSEST)
 
 
-def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
+def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
     """The points that the fast path declined.
 
-    Most often a zero, such as sd = 0, has made the formula 0/0. Those points get the formula for that case
-    and stay vectorised. The rest go one by one to `reference`.
+    Most often a zero, such as sd = 0, has made the formula 0/0. Those points, or rows of data, get the
+    formula for that case and stay vectorised. The rest go one by one to `reference`.
     """
+    if (split := split_at_zeros(solved)) is not solved:
+        return _evaluate(split, columns, log, rtol)
     if not columns:
-        return np.array([_precisely(derivation, {}, log)])
+        return np.array([_precisely(solved, {}, log)])
     names = list(columns)
     rows, position = np.unique(np.column_stack(list(columns.values())), axis=0, return_inverse=True)
     patterns, group = np.unique(rows == 0, axis=0, return_inverse=True)
@@ -129,31 +161,28 @@ def _settle(derivation: Derivation, columns: Mapping[str, Floats], log: bool, rt
         if zeros := frozenset(name for name, zero in zip(names, pattern, strict=True) if zero):
             rest = {name: rows[members, i] for i, name in enumerate(names) if name not in zeros}
             try:
-                values[members] = _evaluate(derivation.at_zero(zeros), rest, log, rtol)
+                values[members] = _evaluate(solved.at_zero(zeros), rest, log, rtol)
             except MarginalizeError as error:
                 raise type(error)(f"{error}, where {' = '.join(sorted(zeros))} = 0") from None
         else:
             values[members] = [
-                _precisely(derivation, dict(zip(names, rows[m], strict=True)), log) for m in members
+                _precisely(solved, dict(zip(names, rows[m], strict=True)), log) for m in members
             ]
     return values[position.ravel()]
 
 
-def _precisely(derivation: Derivation, point: Mapping[str, float], log: bool) -> float:
-    found = derivation.reference(point, _DIGITS)
+def _precisely(solved: Solved, point: Mapping[str, Any], log: bool) -> float:
+    found = reference(solved, point, _DIGITS)
     if not log:
         return to_float(found.value._mpf_, rnd="n")
     if found.value < 0:
-        raise ModelError(f"the {derivation.subject.quantity} is negative, so it has no logarithm")
+        raise ModelError(f"the {solved.subject.quantity} is negative, so it has no logarithm")
     if found.value == 0:
         return -math.inf
     if not 0.5 < found.value < 2:
         return to_float(mpf_log(found.value._mpf_, 64), rnd="n")
     # Near 1 the logarithm is small, and needs more digits of the value than a double has.
-    logarithm = derivation.memo(
-        "log",
-        lambda: replace(
-            derivation, problem=sympy.log(derivation.problem), result=sympy.log(derivation.result)
-        ),
+    logarithm = solved.memo(
+        "log", lambda: replace(solved, problem=sympy.log(solved.problem), result=sympy.log(solved.result))
     )
     return _precisely(logarithm, point, False)

@@ -1,128 +1,152 @@
-"""`Derivation`, and the functions that make one."""
+"""`Derivation`: a quantity with its formula, its steps and its values."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from numbers import Number
+from typing import TYPE_CHECKING, Any
 
 import sympy
 from sympy import Expr, Symbol
 
 from marginalize import codegen
 from marginalize import rules as engine
-from marginalize.derivation import arrays, references, reports, verification
-from marginalize.errors import ModelError, UndefinedError, unknown
+from marginalize.derivation import arrays, estimates, references, reports, verification
+from marginalize.derivation.combining import combined
+from marginalize.derivation.generated import Source
+from marginalize.derivation.solved import Provisos, Solved, posed
+from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
-from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.building import SYMPY_LOCK, locked, power, substitute, symbol
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
-from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
+from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.points import Point, by_name
-from marginalize.symbolic.record import Record, Step, Subject
+from marginalize.symbolic.record import Record, Subject
 
-T = TypeVar("T")
-_MEMO_SIZE = 64
+if TYPE_CHECKING:
+    from marginalize.derivation.sampling import Estimate
+
+
+def _operator(operation: Callable[[Expr, Expr], Expr], reflected: bool = False) -> Callable[..., Derivation]:
+    def method(self: Derivation, other: Any) -> Derivation:
+        if not isinstance(other, Derivation | Number | Expr | str) or isinstance(other, complex):
+            return NotImplemented
+        names = "`left", "`right"  # text cannot spell these
+        operands = (other, self) if reflected else (self, other)
+        return _combine(operation(*map(symbol, names)), dict(zip(names, operands, strict=True)))
+
+    return method
 
 
 @dataclass(frozen=True, repr=False)
 class Derivation(Record):
-    """A quantity with its formula, the steps that lead there, and its values. Immutable and picklable."""
+    """A quantity with its formula, the steps that lead there, and its values. Immutable and picklable.
 
-    names: frozenset[str] = frozenset()  # what a point may name, cancelled or not
-    declared: Mapping[str, Symbol] = field(default_factory=dict, compare=False)
-    rules: tuple[engine.UserRule, ...] = ()
-    premises: tuple[Expr, ...] = ()  # what must exist too: a derivative needs its function
-    needs: tuple[Expectation, ...] = ()  # the integrals whose existence is decided at each point
-    corners: tuple[Condition, ...] = ()  # those conditions of a derivative that keep it off the kinks
+    `expect` and a model's methods make one. Arithmetic on derivations and numbers makes another.
+    """
+
+    _solved: Solved
 
     @cached_property
+    @locked
     def expr(self) -> Expr:
         """The result, in the user's own SymPy symbols; a name given as text is the plain `Symbol(name)`."""
-        own = {old: self.declared.get(old.name) or Symbol(old.name) for old in self.result.atoms(Symbol)}
-        with SYMPY_LOCK:
-            return self.result.xreplace(own)
+        declared = self._solved.declared
+        own = {old: declared.get(old.name) or Symbol(old.name) for old in self.result.atoms(Symbol)}
+        return self.result.xreplace(own)
 
-    @cached_property
+    @property
     def is_closed_form(self) -> bool:
-        return not self.result.has(Expectation)
+        """False while the result holds an open integral or a root."""
+        return self._solved.is_closed_form
 
-    @cached_property
+    @property
     def inputs(self) -> frozenset[str]:
         """The names that a point must give."""
-        return names_in(self.result, *self.needs, *(condition.holds for condition in self.conditions))
+        return self._solved.inputs
 
-    def subs(self, values: Point) -> "Derivation":
+    @property
+    def names(self) -> frozenset[str]:
+        """The names that a point may give: the inputs, and those that cancelled."""
+        return self._solved.names
+
+    @locked
+    def subs(self, values: Point) -> Derivation:
         """Derive again with numbers or expressions in place of names. Numbers are read as in a model."""
         given = by_name(values, self.names)
-        return self.substituted({name: to_expr(value) for name, value in given.items()}, given.values())
+        declared = {**declared_symbols(*given.values()), **self._solved.declared}
+        found = replace(state(self), declared=declared).substituted({n: to_expr(v) for n, v in given.items()})
+        return public(replace(found, names=found.names | written_names(*given.values())))
 
-    def substituted(self, values: Mapping[str, Expr], raw: Iterable[Any] = ()) -> "Derivation":
-        """`subs` for finished expressions."""
-        with SYMPY_LOCK:
-            requirements = undecided(requirement.substituted(values) for requirement in self.requirements)
-            try:
-                problem, subject = substitute(self.problem, values), self.subject.substituted(values)
-            except UndefinedError as error:
-                raise ModelError(
-                    f"the {self.subject.quantity} is undefined at these values: {error}"
-                ) from None
-            return derive(
-                problem,
-                subject,
-                requirements=requirements,
-                names=self.names.difference(values) | names_in(*values.values()) | written_names(*raw),
-                declared={**declared_symbols(*raw), **self.declared},
-                rules=self.rules,
-                premises=[substitute(premise, values) for premise in self.premises],
-                corners=[corner.substituted(values) for corner in self.corners],
-            )
-
-    def diff(self, name: str | Symbol, subject: Subject | None = None) -> "Derivation":
+    @locked
+    def diff(self, name: str | Symbol) -> Derivation:
         """The derivative in a covariate or a parameter, taken under any open expectation."""
-        name = name_of(name)
-        if name not in self.names:
+        if (name := name_of(name)) not in self.names:
             raise unknown("name", name, sorted(self.names))
-        with SYMPY_LOCK:
-            by = next((free for free in self.result.free_symbols if free.name == name), symbol(name))
-            slope = differentiate(self.result, by)
-            step = Step(
-                "differentiate", sympy.Derivative(self.result, by), slope, slope, f"derivative in `{name}`"
-            )
-            solution = engine.as_derivative(engine.solve(slope, self.requirements, self.rules))
-            corners = _open([*self.corners, *self._corners(name)])
-            # On a kink of the formula, which the quantity need not have, the value is derived again.
-            formula_corners = engine.corners(self.result, by)
-            conditions = _open([*self.conditions, *corners, *solution.conditions, *formula_corners])
-            solution = engine.resting_on(
-                replace(solution, conditions=conditions),
-                engine.Solution(self.result, self.steps, self.conditions, self.needs),
-            )
-            quantity = f"derivative in {name} of the {self.subject.quantity}"
-            return replace(
-                self,
-                subject=subject or replace(self.subject, quantity=quantity, notation=None),
-                problem=differentiate(self.problem, symbol(name)),
-                result=solution.result,
-                steps=(*self.steps, step, *solution.steps),
-                conditions=solution.conditions,
-                premises=(*self.premises, self.problem),
-                needs=solution.needs,
-                corners=corners,
-            )
+        quantity = f"derivative in {name} of the {self.subject.quantity}"
+        return public(
+            self._solved.differentiated(name, replace(self.subject, quantity=quantity, notation=None))
+        )
 
-    def _corners(self, name: str) -> list[Condition]:
-        if not engine.may_break(self.problem):
-            return []
-        reduced = self.unsolved.result
-        return [c for by in reduced.free_symbols if by.name == name for c in engine.corners(reduced, by)]
+    def reference(
+        self,
+        at: Point | None = None,
+        digits: int = 30,
+        certify: bool = False,
+        *,
+        method: references.Method = "auto",
+    ) -> Reference:
+        """The value at a point, right to `digits` significant digits, or an error.
 
-    reference = references.reference
-    estimate = references.estimate
-    evaluate = arrays.evaluate
-    verify = verification.verify
-    code = codegen.code
+        `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
+        """
+        return references.reference(self._solved, at, digits, certify, method)
+
+    def evaluate(self, at: Point | None = None, *, log: bool = False, rtol: float = RTOL) -> Any:
+        """The values as float64, with NumPy broadcasting, right to `rtol` relative.
+
+        NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which
+        stays finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel
+        vectorised.
+        """
+        return arrays.evaluate(self._solved, at, log=log, rtol=rtol)
+
+    def estimate(self, at: Point | None = None, *, samples: int = 2**16, seed: int = 0) -> Estimate:
+        """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions."""
+        return estimates.estimate(self._solved, at, samples, seed)
+
+    def verify(self, at: Point | None = None, digits: int = 15) -> verification.Verification:
+        """Evaluate both sides of each step at a point, with no help from the rule that made it.
+
+        Sides are integrated by quadrature. One that quadrature cannot take without the rule under test, such
+        as ten effects before their reduction, is sampled, and must agree within its standard error.
+        """
+        return verification.verify(self._solved, at, digits)
+
+    def code(
+        self,
+        language: str,
+        *,
+        name: str | None = None,
+        over: Mapping[Any, Any] | None = None,
+        rtol: float = 1e-10,
+        atol: float = 0.0,
+    ) -> str:
+        """The source of a stand-alone function in "python" (NumPy), "r" or "c".
+
+        `over` maps each input to its range (low, high), in the order of the arguments. The function
+        is then checked there against `reference`, to `atol + rtol*|value|`. An open integral needs `over`,
+        for which its quadrature rule is sized. The function gives NaN outside the ranges, where the quantity
+        does not exist, and where terms cancel beyond the tolerance.
+        """
+        source = Source(state(self).for_doubles(self.names))
+        return codegen.code(source, language, name=name, over=over, rtol=rtol, atol=atol)
+
     latex = reports.latex
     markdown = reports.markdown
     methods = reports.methods
@@ -130,36 +154,43 @@ class Derivation(Record):
     __repr__ = reports.summary
     _repr_latex_ = reports.notebook
 
-    def memo(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Keep what is compiled for this derivation, up to a fixed number of things."""
-        kept: dict[Hashable, Any] = self.__dict__.setdefault("_memo", {})
-        if (found := kept.get(key)) is None:
-            if len(kept) >= _MEMO_SIZE:
-                kept.clear()
-            with SYMPY_LOCK:
-                found = kept[key] = make()
-        return found
+    __add__, __radd__ = _operator(sympy.Add), _operator(sympy.Add, reflected=True)
+    __sub__, __rsub__ = _operator(Expr.__sub__), _operator(Expr.__sub__, reflected=True)
+    __mul__, __rmul__ = _operator(sympy.Mul), _operator(sympy.Mul, reflected=True)
+    __truediv__, __rtruediv__ = _operator(Expr.__truediv__), _operator(Expr.__truediv__, reflected=True)
+    __pow__, __rpow__ = _operator(power), _operator(power, reflected=True)
+    __array_ufunc__ = None  # so that a NumPy number on the left leaves the operation to this class
+
+    def __neg__(self) -> Derivation:
+        return self * -1
+
+    def __pos__(self) -> Derivation:
+        return self
+
+    def __abs__(self) -> Derivation:
+        return combine("abs(a)", a=self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
 
-    @property
-    def unsolved(self) -> "Derivation":
-        """The same quantity with only its dimension reduced, for a check that uses no closed form."""
 
-        def reduce() -> Derivation:
-            found = _solve(self.problem, self.premises, self.corners, self.requirements, closing=False)
-            return replace(
-                self, result=found.result, steps=found.steps, conditions=found.conditions, needs=found.needs
-            )
-
-        return self.memo("unsolved", reduce)
-
-    def at_zero(self, names: frozenset[str]) -> "Derivation":
-        """The quantity derived again with these names zero, where formulas often change."""
-        return self.memo(("zero", names), lambda: self.substituted(dict.fromkeys(names, sympy.S.Zero)))
+def public(solved: Solved) -> Derivation:
+    """The face that users see of a solved problem."""
+    return Derivation(**{item.name: getattr(solved, item.name) for item in fields(Record)}, _solved=solved)
 
 
+def state(derivation: Derivation) -> Solved:
+    """The solved problem behind a derivation, for the package's own operations on it."""
+    solved = derivation._solved
+    return solved if solved.subject is derivation.subject else replace(solved, subject=derivation.subject)
+
+
+def described(derivation: Derivation, subject: Subject) -> Derivation:
+    """The same quantity under another description."""
+    return public(replace(derivation._solved, subject=subject))
+
+
+@locked
 def derive(
     problem: Expr,
     subject: Subject | None = None,
@@ -168,84 +199,63 @@ def derive(
     names: Iterable[str] = (),
     declared: Mapping[str, Symbol] | None = None,
     rules: Iterable[engine.UserRule] = (),
-    premises: Iterable[Expr] = (),
-    corners: Iterable[Condition] = (),
+    provisos: Provisos | None = None,
 ) -> Derivation:
-    """The derivation of any expression that holds `Expectation` nodes, in the symbols of `to_expr`.
+    """The derivation of any expression in the nodes, in the symbols of `to_expr`.
 
     The laws' own requirements are added to `requirements`, and the problem's free names to `names`.
     """
-    declared, rules, premises = dict(declared or {}), tuple(rules), tuple(premises)
-    corners = _open(corners)
-    with SYMPY_LOCK:
-        free = names_in(problem)
-        of_laws = [
-            requirement
-            for law in dict.fromkeys(
-                part for part in sympy.preorder_traversal(problem) if isinstance(part, Law)
-            )
-            for requirement in law.requirements()
-            if names_in(requirement.holds) <= free
-        ]
-        # Zero stays allowed for a symbol declared positive: it is the limit that people ask for.
-        of_symbols = [
-            Condition(symbol(name) >= 0, f"{name} was declared positive")
-            for name in sorted(free.intersection(declared))
-            if declared[name].is_nonnegative
-        ]
-        required = undecided([*requirements, *of_laws, *of_symbols])
-        solution = _solve(problem, premises, corners, required, rules)
-    return Derivation(
-        subject or Subject(),
-        problem,
-        solution.result,
-        solution.steps,
-        solution.conditions,
-        required,
-        names=free.union(names, *(names_in(requirement.holds) for requirement in required)),
-        declared=declared,
-        rules=rules,
-        premises=premises,
-        needs=solution.needs,
-        corners=corners,
-    )
+    subject, provisos = subject or Subject(), provisos or Provisos()
+    return public(posed(problem, subject, requirements, names, declared, rules, provisos).solved())
 
 
-def _solve(
-    problem: Expr,
-    premises: tuple[Expr, ...],
-    corners: tuple[Condition, ...],
-    requirements: tuple[Condition, ...],
-    rules: tuple[engine.UserRule, ...] = (),
-    closing: bool = True,
-) -> engine.Solution:
-    solution = engine.solve(problem, requirements, rules, closing)
-    if premises:
-        solution = engine.as_derivative(replace(solution, conditions=corners + solution.conditions))
-    for premise in premises:
-        solution = engine.resting_on(solution, engine.solve(premise, requirements, rules, closing))
-    return solution
-
-
-def _open(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-    return tuple(condition for condition in conditions if condition.holds is not sympy.true)
-
-
+@locked
 def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Derivation:
     """The derivation of E[expr] over independent laws. Your own `rules` are tried first."""
     integrand, written = to_expr(expr), written_names(expr)
     laws = independent_laws(laws, *map(symbol, written))
     problem = Expectation(integrand, *laws)
-    with SYMPY_LOCK:
-        requirements = list(inner_requirements(problem)) if laws else []
     return derive(
         problem,
         Subject(laws=laws),
-        requirements=requirements,
+        requirements=list(inner_requirements(problem)) if laws else [],
         names=written.difference(effect.name for law in laws for effect in law.effects),
         declared=declared_symbols(expr, *laws),
         rules=rules,
     )
+
+
+def combine(formula: Any, /, **parts: Any) -> Derivation:
+    """Any function of derivations, with the steps and conditions of all of them.
+
+    `formula` is text or a SymPy expression. Each keyword gives one of its names a derivation, a number or an
+    expression. Its other names are parameters of the result.
+
+    >>> import marginalize as mg
+    >>> gain = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> mg.combine("log(gain)", gain=gain).expr
+    m + v/2
+    """
+    written = written_names(expr := to_expr(formula), formula)
+    for name in parts:
+        if name not in written:
+            raise unknown("name in the formula", name, sorted(written))
+    found = state(_combine(expr, parts))
+    declared = {**declared_symbols(formula), **found.declared}
+    return public(replace(found, declared=declared, names=found.names | (written - parts.keys())))
+
+
+@locked
+def _combine(formula: Expr, parts: Mapping[str, Any]) -> Derivation:
+    plain = {name: part for name, part in parts.items() if not isinstance(part, Derivation)}
+    values = {name: to_expr(part) for name, part in plain.items()}
+    # The quantities take names that no expression among the other parts can hold.
+    hidden = {name: f"`part {index}" for index, name in enumerate(parts) if name not in plain}
+    if not hidden:
+        raise ModelError("combine needs at least one derivation among its parts")
+    formula = substitute(formula, {**values, **{name: symbol(own) for name, own in hidden.items()}})
+    found = combined(formula, {own: state(parts[name]) for name, own in hidden.items()})
+    return public(replace(found, declared={**declared_symbols(*plain.values()), **found.declared}))
 
 
 def integrate(node: Expectation, digits: int) -> Reference:

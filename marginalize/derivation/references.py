@@ -1,71 +1,42 @@
-"""A derivation's value at one point, to any number of digits."""
+"""A quantity's value at one point, to any number of digits."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+import numpy as np
 import sympy
 
 from marginalize import precise, rules
+from marginalize.derivation.row_cases import split_at_zeros, written_out
+from marginalize.derivation.solved import Solved
+from marginalize.derivation.statements import Exact, check_conditions, check_requirements, failed_condition
 from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError, unknown
-from marginalize.precise import Formula, Reference, Statement
-from marginalize.symbolic.building import names_in
-from marginalize.symbolic.conditions import Condition
+from marginalize.precise import Formula, Reference
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point, by_name, describe, require_names
 
-if TYPE_CHECKING:
-    from marginalize.derivation.core import Derivation
-    from marginalize.derivation.sampling import Estimate
-
 MAX_DIGITS = 4000
-Exact = Mapping[str, Fraction]
+Method = Literal["auto", "quadrature"]
 
 
 def reference(
-    derivation: Derivation,
-    at: Point | None = None,
-    digits: int = 30,
-    certify: bool = False,
-    *,
-    method: Literal["auto", "quadrature"] = "auto",
+    solved: Solved, at: Point | None = None, digits: int = 30, certify: bool = False, method: Method = "auto"
 ) -> Reference:
-    """The value at a point, right to `digits` significant digits, or an error.
-
-    `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
-    """
     digits = read_digits(digits)
     if method not in ("auto", "quadrature"):
         raise unknown("method", method, ["auto", "quadrature"])
-    derivation, point = read_point(derivation, at)
-    if method == "quadrature":
-        return _integrate(derivation, point, digits, certify)
-    return _best(derivation, point, digits, certify)
-
-
-def estimate(
-    derivation: Derivation, at: Point | None = None, *, samples: int = 2**16, seed: int = 0
-) -> Estimate:
-    """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions."""
-    derivation, point = read_point(derivation, at)
-    require_names(point, derivation.inputs)
-    if _failed(derivation, "conditions", point):
-        derivation, point = _specialise(derivation, point), {}
-        _require_conditions(derivation, point)
-    for need in derivation.needs:
-        sample(need, point, samples, seed)  # raises where it does not exist
-    return sample(derivation.result, point, samples, seed)
-
-
-def sample(expr: sympy.Expr, point: Exact, samples: int = 2**16, seed: int = 0) -> Estimate:
-    from marginalize.derivation import sampling
-
-    return sampling.estimate(expr, point, samples=samples, seed=seed)
+    solved, point = read_point(solved, at)
+    if method == "auto":
+        return _with_fallbacks(solved, point, digits, certify)
+    try:
+        return _value(solved.unsolved, point, digits, certify)
+    except UndefinedError as error:
+        raise ModelError(f"the {solved.subject.quantity} is undefined: {error}") from None
 
 
 def read_digits(digits: Any) -> int:
@@ -74,10 +45,10 @@ def read_digits(digits: Any) -> int:
     return int(digits)
 
 
-def read_point(derivation: Derivation, at: Point | None) -> tuple[Derivation, dict[str, Fraction]]:
-    """The point as checked fractions. Values such as pi or "sqrt(2)" go into the derivation instead."""
-    point, irrational = {}, {}
-    for name, value in by_name(at, derivation.names).items():
+def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Fraction]]:
+    """The point as checked fractions. Values such as pi or "sqrt(2)" go into the problem instead."""
+    point, irrational, floats = {}, {}, []
+    for name, value in by_name(at, solved.names).items():
         try:
             exact = _exact(value)
         except ModelError as error:
@@ -86,10 +57,13 @@ def read_point(derivation: Derivation, at: Point | None) -> tuple[Derivation, di
             point[name] = exact
         else:
             irrational[name] = exact
+        if isinstance(value, float | np.floating):
+            floats.append(name)
+    solved = solved.for_doubles(frozenset(floats))
     if irrational:
-        derivation = derivation.substituted(irrational)
-    check_requirements(derivation, point)
-    return derivation, point
+        solved = solved.substituted(irrational)
+    check_requirements(solved, point)
+    return solved, point
 
 
 def _exact(value: Any) -> Fraction | sympy.Expr:
@@ -104,109 +78,107 @@ def _exact(value: Any) -> Fraction | sympy.Expr:
     return point_number(constant) if constant.is_Rational else constant
 
 
-def check_requirements(derivation: Derivation, point: Exact) -> None:
-    if broken := _failed(derivation, "requirements", point):
-        raise ModelError(broken.reason + describe(point, names_in(broken.holds)))
-
-
-def _failed(derivation: Derivation, kind: str, point: Exact) -> Condition | None:
-    """The first condition or requirement that fails, among those whose names the point gives."""
-
-    def compile_all(conditions: Iterable[Condition]) -> list[tuple[Condition, frozenset[str], Statement]]:
-        return [
-            (condition, names_in(condition.holds), Statement(condition.holds)) for condition in conditions
-        ]
-
-    for condition, names, statement in derivation.memo(kind, lambda: compile_all(getattr(derivation, kind))):
-        try:
-            if point.keys() >= names and not statement.holds(point):
-                return condition
-        except UndefinedError:
-            return condition
-        except DivergentError:
-            # A range that the quantity must keep says nothing where the quantity itself diverges.
-            if condition.existence:
-                return condition
-    return None
-
-
-def _require_conditions(derivation: Derivation, point: Exact) -> None:
-    if failed := _failed(derivation, "conditions", point):
-        if failed.existence:
-            raise DivergentError(f"the {derivation.subject.quantity} does not exist: {failed.reason}")
-        raise UndefinedError(failed.reason)
-
-
-def _value(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
+def _value(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
     """The value of the result as it stands."""
-    require_names(point, derivation.inputs)
-    _require_conditions(derivation, point)
-    _require_needs(derivation, point)
+    require_names(point, solved.inputs)
+    check_conditions(solved, point)
     engine = precise.prover if certify else Formula
+    if solved.needs:
+        # A rough value shows that it exists. The constant keeps an exact zero from being refused.
+        for need in solved.memo(("needs", engine), lambda: [engine(sympy.pi + n) for n in solved.needs]):
+            need.reference(point, 1)
     try:
-        return derivation.memo(engine, lambda: engine(derivation.result)).reference(point, digits)
+        return solved.memo(engine, lambda: engine(solved.result)).reference(point, digits)
     except DivergentError as error:
-        if not derivation.premises:
+        if not solved.provisos.is_derivative:
             raise
         raise AccuracyError(
             "the derivative cannot be taken under the expectation, as that of the integrand has none"
         ) from error
 
 
-def _require_needs(derivation: Derivation, point: Exact) -> None:
-    """Integrate roughly what must exist, which raises where it does not."""
-    if derivation.needs:
-        # The constant keeps an exact zero, which has no digits to find, from being refused.
-        for formula in derivation.memo("needs", lambda: [Formula(sympy.pi + n) for n in derivation.needs]):
-            formula.reference(point, 1)
+def specialised(solved: Solved, point: Exact) -> Solved:
+    """Derived again with the point's numbers in place."""
+    return solved.substituted({name: sympy.Rational(value) for name, value in point.items()})
 
 
-def _specialise(derivation: Derivation, point: Exact) -> Derivation:
-    return derivation.substituted({name: sympy.Rational(value) for name, value in point.items()})
+@dataclass(frozen=True)
+class _Failure:
+    """The last form of the quantity that was tried, and why it gave no value."""
+
+    solved: Solved
+    point: Exact
+    error: Exception
+
+    @property
+    def was_computed(self) -> bool:
+        """Whether it got as far as its integrals, and did not stop at a condition or a 0/0."""
+        return not (isinstance(self.error, UndefinedError) or failed_condition(self.solved, self.point))
 
 
-def _best(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
-    """The value from the formula; where that fails, from the formula that holds at this very point.
+def _at_the_point(last: _Failure) -> Solved | None:
+    """A general formula can be 0/0 at a point, or exactly zero, or have a condition that it does not need."""
+    special = specialised(last.solved, last.point)
+    return None if last.was_computed and 0 < _work(last.solved) <= _work(special) else special
 
-    A general formula can be 0/0 at a point, or cancel to an exact zero there, or have a condition that
-    fails only for a term that vanishes there. Deriving again with the numbers in place settles each.
-    """
-    require_names(point, derivation.inputs)
+
+def _rows_by_zeros(last: _Failure) -> Solved | None:
+    """The same can happen in the rows of an average where a column is zero."""
+    split = last.solved if last.was_computed else split_at_zeros(last.solved)
+    return None if split is last.solved else split
+
+
+def _rows_written_out(last: _Failure) -> Solved | None:
+    """Rows can cancel exactly, as those of a centred covariate do."""
+    solved = last.solved
+    if isinstance(last.error, DivergentError):
+        return None
+    # Formulas that hold in every row spare the rules their work on each.
+    total = written_out(solved.result if last.was_computed else solved.problem)
+    return None if total is None else specialised(replace(solved, problem=total), last.point)
+
+
+def _by_quadrature(last: _Failure) -> Solved | None:
+    """What the rules closed can be 0/0, or cancel beyond any precision, where the integral is harmless."""
+    solved = last.solved
+    if isinstance(last.error, AccuracyError):
+        was_lowered = rules.dimension(solved.result) < rules.dimension(solved.unsolved.result) <= 2
+        return solved.unsolved if solved.is_closed_form or was_lowered else None
+    return solved.unsolved if isinstance(last.error, UndefinedError) and not solved.has_zero_divisor else None
+
+
+# Each gives another form of the same quantity to try, or None where it would not help.
+_FALLBACKS: tuple[Callable[[_Failure], Solved | None], ...] = (
+    _at_the_point,
+    _rows_by_zeros,
+    _rows_written_out,
+    _by_quadrature,
+)
+
+
+def _with_fallbacks(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
+    require_names(point, solved.inputs)
     zeros = frozenset(name for name, value in point.items() if value == 0) if certify else None
-    if zeros and not derivation.is_closed_form and derivation.at_zero(zeros).is_closed_form:
+    if zeros and not solved.is_closed_form and solved.at_zero(zeros).is_closed_form:
         # Symmetry often makes such a value exactly zero, which a proof would spend all its effort on.
-        derivation = derivation.at_zero(zeros)
+        solved = solved.at_zero(zeros)
     try:
-        return _value(derivation, point, digits, certify)
+        return _value(solved, point, digits, certify)
     except (UndefinedError, AccuracyError, DivergentError) as error:
-        trouble = error
+        last = _Failure(solved, point, error)
     try:
-        special = _specialise(derivation, point)
-        was_integrated = not (isinstance(trouble, UndefinedError) or _failed(derivation, "conditions", point))
-        try:
-            if was_integrated and 0 < _work(derivation) <= _work(special):
-                raise trouble
-            return _value(special, {}, digits, certify)
-        except (UndefinedError, AccuracyError) as error:
-            # What the rules closed can cancel beyond any precision where the whole integral is harmless.
-            if isinstance(error, AccuracyError) and not (special.is_closed_form or _was_lowered(special)):
-                raise
-            return _integrate(special, {}, digits, certify)
+        for fallback in _FALLBACKS:
+            if (other := fallback(last)) is not None:
+                try:
+                    return _value(other, point, digits, certify)
+                except (UndefinedError, AccuracyError, DivergentError) as error:
+                    last = _Failure(other, point, error)
+        raise last.error
     except (ModelError, AccuracyError, DivergentError) as error:
+        what = f"the {solved.subject.quantity} is undefined: " * isinstance(error, UndefinedError)
         kind = ModelError if isinstance(error, ModelError) else type(error)
-        raise kind(f"{error}{describe(point, derivation.names)}") from None
+        raise kind(f"{what}{error}{describe(point, solved.names)}") from None
 
 
-def _work(derivation: Derivation) -> int:
-    return sum(len(node.effects) for node in derivation.result.atoms(Expectation))
-
-
-def _was_lowered(derivation: Derivation) -> bool:
-    return rules.dimension(derivation.result) < rules.dimension(derivation.unsolved.result) <= 2
-
-
-def _integrate(derivation: Derivation, point: Exact, digits: int, certify: bool) -> Reference:
-    try:
-        return _value(derivation.unsolved, point, digits, certify)
-    except UndefinedError as error:
-        raise ModelError(f"the {derivation.subject.quantity} is undefined: {error}") from None
+def _work(solved: Solved) -> int:
+    return sum(len(node.effects) for node in solved.result.atoms(Expectation))

@@ -98,7 +98,7 @@ def appendix(
     if not isinstance(check, bool):
         checked = _points([check], names)
     elif check and not points:
-        checked = [] if any(derivation.unsolved.inputs for derivation in derivations) else [{}]
+        checked = [] if any(derivation._solved.unsolved.inputs for derivation in derivations) else [{}]
     else:
         checked = points[:1] * check
     with SYMPY_LOCK:
@@ -255,7 +255,7 @@ def _rounded(value: Decimal, digits: int) -> Decimal:
 
 def _check(derivation: Derivation, point: ExactPoint, digits: int) -> Check:
     point = _own(derivation, point)
-    require_names(point, derivation.unsolved.inputs)
+    require_names(point, derivation._solved.unsolved.inputs)
     first = _value(derivation, point, digits)
     try:
         second, digits, methods = _second_opinion(derivation, point, digits)
@@ -277,12 +277,12 @@ def _second_opinion(
     """The value by the most independent means there is, its digits, and what to call the two values."""
     from marginalize.fast import Evaluator
 
-    unsolved = derivation.unsolved
+    unsolved = derivation._solved.unsolved
     if integrals_in(unsolved.result) - integrals_in(derivation.result):
         return _value(derivation, point, digits, "quadrature"), digits, ("Formula", "Quadrature")
     # The result is that very integral. `evaluate` would hand a hard point back to `reference` unnoticed.
     with SYMPY_LOCK:
-        double, declined = Evaluator(derivation.subs(point).unsolved.result, [])({})
+        double, declined = Evaluator(derivation.subs(point)._solved.unsolved.result, [])({})
     if not len(declined) and _SMALLEST < abs(float(double)) < 1 / _SMALLEST:
         names = "Multiple precision", "Double precision"
         return Decimal.from_float(float(double)), min(digits, _DOUBLE_DIGITS), names

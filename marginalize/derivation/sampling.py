@@ -1,22 +1,21 @@
 """Randomised quasi-Monte Carlo estimates, for more dimensions than quadrature takes."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import NDArray
-from sympy import Basic, Expr, Rational, S
+from sympy import Basic, Expr
 
 from marginalize import fast
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise import Formula
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
-from marginalize.symbolic.laws import Elliptical, Law, Mixture
-from marginalize.symbolic.laws.base import floats
+from marginalize.symbolic.building import SYMPY_LOCK, symbol
+from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.numbers import Floats
 
@@ -26,8 +25,6 @@ _BLOCK = 2**21  # uniform variates held in memory at once
 _SOBOL_BITS = 32
 _MAX_SHARE = 0.05  # of the total deviation, in one draw; a normal sample of the least size has 0.004
 _DOUBLE_DIGITS = 17
-_EXISTENCE_DIGITS = 3
-_DIRECTIONS = 4  # of the lines that are tried through a law of several effects
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Estimate:
         return self.value
 
 
-def estimate(expr: Expr, point: Mapping[str, Fraction], *, samples: int, seed: int) -> Estimate:
+def estimate(expr: Expr, *, samples: int, seed: int) -> Estimate:
     """The expression with each expectation replaced by its mean over scrambled Sobol' points.
 
     Each scrambling gives an unbiased mean, independent of the others. The standard error is the jackknife's
@@ -68,7 +65,7 @@ def estimate(expr: Expr, point: Mapping[str, Fraction], *, samples: int, seed: i
     if not _is_whole(seed) or seed < 0:
         raise ModelError(f"seed must be a whole number that is not negative, not {seed!r}")
     with SYMPY_LOCK:
-        outer, nodes = _separate(substitute(expr, {name: Rational(x) for name, x in point.items()}))
+        outer, nodes = _separate(expr)
         formula = Formula(outer)
     size = 1 << math.ceil(math.log2(samples / SCRAMBLINGS))  # Sobol' points are balanced in powers of two
     means = {name: _means(node, size, int(seed)) for name, node in nodes.items()}
@@ -82,7 +79,7 @@ def estimate(expr: Expr, point: Mapping[str, Fraction], *, samples: int, seed: i
 
     value = value_from(np.full(SCRAMBLINGS, True))
     if not nodes:
-        return Estimate(value, 0.0, 0, "closed form, nothing to sample")
+        return Estimate(value, 0.0, 0, f"{formula.reference({}, 1).method}, nothing to sample")
     shifts = [value_from(np.arange(SCRAMBLINGS) != left) - value for left in range(SCRAMBLINGS)]
     centre = math.fsum(shifts) / SCRAMBLINGS
     error = math.hypot(*(shift - centre for shift in shifts)) * math.sqrt(1 - 1 / SCRAMBLINGS)
@@ -98,8 +95,8 @@ def _separate(expr: Expr) -> tuple[Expr, dict[str, Expectation]]:
     names: dict[Expectation, str] = {}
 
     def named(part: Basic) -> Basic:
-        if isinstance(part, Expectation):
-            if part.free_symbols:
+        if isinstance(part, Node):
+            if part.free_symbols or not isinstance(part, Expectation):
                 return part
             return symbol(names.setdefault(part, f"mean {len(names)}"))
         return part.func(*map(named, part.args)) if part.has(Expectation) else part
@@ -118,8 +115,6 @@ def _means(node: Expectation, size: int, seed: int) -> Floats:
         integrand, inner = _separate(node.integrand)
         function = _compile(integrand)
     constants = {name: _means(own, size, seed) for name, own in inner.items()}
-    typical = {name: Rational(own.mean()) for name, own in constants.items()}
-    _require_existence(integrand, node.laws, typical)
 
     streams = np.random.default_rng(seed).spawn(SCRAMBLINGS)
     sobols = [qmc.Sobol(dimension, bits=_SOBOL_BITS, rng=stream) for stream in streams]
@@ -174,41 +169,3 @@ def _draw(laws: tuple[Law, ...], uniform: Floats) -> dict[str, Floats]:
         for law, block in zip(laws, blocks, strict=True)
         for effect, column in zip(law.effects, law.draw(block).T, strict=True)
     }
-
-
-def _require_existence(integrand: Expr, laws: tuple[Law, ...], constants: Mapping[str, Expr]) -> None:
-    """Raise if quadrature finds a pole, a complex value or a heavy tail along a line through a random draw.
-
-    Samples alone cannot see a pole twenty standard deviations out. If the integral along almost every such
-    line is infinite, so is the whole.
-    """
-    if integrand.has(Expectation):
-        return
-    rng = np.random.default_rng(0)
-    draw = _draw(laws, rng.uniform(0.2, 0.8, (1, sum(law.uniforms for law in laws))))
-    held = {name: Rational(own[0]) for name, own in draw.items()} | dict(constants)
-    for paths, law in _lines(laws, rng):
-        with suppress(AccuracyError):
-            with SYMPY_LOCK:
-                along = substitute(integrand, held | paths)
-                formula = Formula(Expectation(along, law) if names_in(along) else S.Zero)
-            formula.reference({}, _EXISTENCE_DIGITS)
-
-
-def _lines(laws: tuple[Law, ...], rng: np.random.Generator) -> Iterator[tuple[dict[str, Expr], Law]]:
-    """For each law, its effects as functions of one variable, and the law of that variable."""
-    from scipy.special import ndtr
-
-    for law in laws:
-        t = law.effects[0]
-        if not isinstance(law, Elliptical) or len(law.effects) == 1:
-            if not isinstance(law, Mixture):
-                yield {t.name: t}, law
-            continue
-        for direction, offset in rng.normal(size=(_DIRECTIONS, 2, len(law.effects))):
-            direction /= np.linalg.norm(direction)
-            offset -= (offset @ direction) * direction
-            slopes, shifts = law.correlate(ndtr(np.array([direction, offset])))
-            entries = zip(law.effects, floats(law.centre) + shifts, slopes, strict=True)
-            paths = {effect.name: Rational(start) + Rational(slope) * t for effect, start, slope in entries}
-            yield paths, law.like([t], [S.Zero], [[S.One]])

@@ -5,25 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import mpmath
 import sympy
 from sympy import DiracDelta, Expr, Heaviside
 
 from marginalize import rules
-from marginalize.derivation import references
+from marginalize.derivation import estimates, references
+from marginalize.derivation.solved import Solved
+from marginalize.derivation.statements import Test
 from marginalize.errors import AccuracyError, DivergentError, ModelError
-from marginalize.precise import Formula, Statement
+from marginalize.precise import Formula
 from marginalize.precise.result import decimal
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.laws import Mixture
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point, require_names
 from marginalize.symbolic.record import Step
-
-if TYPE_CHECKING:
-    from marginalize.derivation.core import Derivation
 
 _STANDARD_ERRORS = 8  # a sampled side differs by more than this by chance less than once in a million
 
@@ -64,21 +63,16 @@ class Verification:
     __repr__ = __str__
 
 
-def verify(derivation: Derivation, at: Point | None = None, digits: int = 15) -> Verification:
-    """Evaluate both sides of each step at a point, with no help from the rule that made it.
-
-    Sides are integrated by quadrature. One that quadrature cannot take without the rule under test, such
-    as ten effects before their reduction, is sampled, and must agree within its standard error.
-    """
-    derivation, point = references.read_point(derivation, at)
-    steps = [step for step in derivation.steps if step.before != step.after]
+def verify(solved: Solved, at: Point | None, digits: int) -> Verification:
+    solved, point = references.read_point(solved, at)
+    steps = [step for step in solved.steps if step.before != step.after]
     require_names(point, names_in(*(step.before for step in steps)))
     return Verification(tuple(_check(step, point, references.read_digits(digits)) for step in steps))
 
 
 def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
     try:
-        if not all(Statement(condition.holds).holds(point) for condition in step.conditions):
+        if any(Test(condition).failure(point) is not None for condition in step.conditions):
             return StepCheck(step, None, "its condition fails at this point")
         sides = [_side(side, step, point, digits) for side in (step.before, step.after)]
     except (AccuracyError, DivergentError, ModelError) as error:
@@ -105,7 +99,7 @@ def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) ->
             # An exact zero has no significant digits to find, but its distance from 1 has.
             found = Formula(side + 1).reference(point, digits + 10)
             return mpmath.fsub(found.value, 1, exact=True), point_number(found.error), "quadrature"
-    sampled = references.sample(side, point)
+    sampled = estimates.sample(side, point)
     slack = _STANDARD_ERRORS * sampled.standard_error + 1e-12 * abs(sampled.value)
     return sampled.value, Fraction(slack), "sampling"
 

@@ -9,13 +9,12 @@ from typing import Any, ClassVar
 import sympy
 from sympy import Expr, S, Symbol
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import families, outside, simulation
 from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
 from marginalize.model.families import Family
 from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
-from marginalize.model.pooling import derive_pooled
 from marginalize.model.quantities import (
     approximations,
     associations,
@@ -269,7 +268,7 @@ class GLMM:
         with SYMPY_LOCK:
             if subject.target not in (Target.ZERO, Target.CONDITIONAL):
                 subject = replace(subject, notes=(*subject.notes, *outside.report(self)))
-            return derive_pooled(
+            return derive(
                 S(problem),
                 subject,
                 requirements=self.population_requirements if requirements is None else requirements,

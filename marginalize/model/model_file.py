@@ -18,6 +18,7 @@ from marginalize.model import families
 from marginalize.model.calls import Call, choose, make_law, read_call, read_law
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
+from marginalize.model.quantities import QUANTITIES
 from marginalize.model.ranges import limit, read_values
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
@@ -31,12 +32,6 @@ MAX_NESTING = 10
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){20}""")
 _MODEL_KEYS = ("predictor", "link", "family", "zero", "offset", "exposure", "quantity")
 KEYS = ("version", "title", "expect", *_MODEL_KEYS, "random", "values", "at", "units", "symbols")
-QUANTITIES = {
-    name: method
-    for name, method in vars(GLMM).items()
-    if inspect.isfunction(method)
-    and method.__annotations__.get("return") in ("Derivation", "dict[str, Derivation]", "Coefficients")
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +62,7 @@ class ModelFile:
                 raise ModelError("a plain expectation has no other quantities")
             return {"expectation": expect(self.model.integrand, *self.model.laws)}
         call, part = _read_quantity(quantity or self.quantity)
-        method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
+        method = self._method(call.name)
         parameters = inspect.signature(method).parameters
         args = [self._argument(name, value) for name, value in zip(parameters, call.args, strict=False)]
         keywords = {name: self._argument(name, value) for name, value in call.keywords.items()}
@@ -77,6 +72,9 @@ class ModelFile:
             require_known([part], sorted(parts), "part")
         return {part: parts[part]} if part else parts
 
+    def _method(self, name: str) -> Any:
+        return getattr(self.model, choose("quantity", name, {own: own for own in QUANTITIES}))
+
     def _argument(self, name: str, value: Any) -> Any:
         if name == "quantity":
             return self.derivation(str(value))
@@ -85,7 +83,7 @@ class ModelFile:
     def tables(self, quantity: str | None = None) -> list[Path]:
         """The files that the quantity reads."""
         call, _ = _read_quantity(quantity or self.quantity)
-        method = choose("quantity", call.name, QUANTITIES).__get__(self.model)
+        method = self._method(call.name)
         given = dict(zip(inspect.signature(method).parameters, call.args, strict=False), **call.keywords)
         inner = self.tables(str(given.pop("quantity"))) if "quantity" in given else []
         return [*inner, *(self.folder / value for value in given.values() if _is_table(value))]

@@ -14,9 +14,8 @@ from marginalize.derivation import Derivation, derive
 from marginalize.errors import MarginalizeError
 from marginalize.model.effects import averaged, with_signs
 from marginalize.model.links import Range
-from marginalize.model.pooling import derive_pooled
 from marginalize.render.phrases import Phrase
-from marginalize.render.reports.unknowns import unsigned
+from marginalize.symbolic.building import unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.record import Target
 
@@ -40,7 +39,7 @@ def out_of_range(model: GLMM) -> Derivation:
         r"\Pr(\mu \text{ out of range})",
         target=Target.POPULATION,
     )
-    return derive_pooled(
+    return derive(
         _problem(model), subject, requirements=model.requirements, names=model.names, declared=model.declared
     )
 

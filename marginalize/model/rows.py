@@ -1,17 +1,18 @@
-"""Rows of data as a law: the weighted distribution of some columns."""
+"""Weighted rows of covariates, and averages over them."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
-import sympy
-from sympy import Basic
+from sympy import Expr
 
 from marginalize.data.columns import exact_columns, named_columns, pick
 from marginalize.errors import ModelError
-from marginalize.render.latex.laws import Empirical
-from marginalize.symbolic.building import symbol
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
 from marginalize.symbolic.nodes.row_table import RowTable
+
+WRITTEN_OUT = 6  # so few rows make an ordinary sum, which can be simplified and read
 
 
 def read_table(data: Any, names: Collection[str], weights: Any = None) -> RowTable:
@@ -28,20 +29,14 @@ def read_table(data: Any, names: Collection[str], weights: Any = None) -> RowTab
     return RowTable.merged({name: read[name] for name in used}, read["the weights"])
 
 
-class Rows(Empirical):
-    """The law that picks one of a table's rows by its weight. Only `pooling` takes expectations over it."""
+def over_rows(term: Expr, table: RowTable) -> Expr:
+    """The weighted average of `term` over the rows."""
+    average = RowAverage(term, table)
+    return average.written_out() if table.size <= WRITTEN_OUT and average != term else average
 
-    @classmethod
-    def of(cls, table: RowTable) -> "Rows":
-        return cls.build(map(symbol, table.columns), table)
 
-    @property
-    def table(self) -> RowTable:
-        return self.args[1]
-
-    @property
-    def parameters(self) -> dict[str, Basic]:
-        return {"distinct": sympy.Integer(self.table.size)}
-
-    def requirements(self) -> Iterator[Condition]:
-        yield from ()
+def in_rows(requirements: Iterable[Condition], table: RowTable) -> list[Condition]:
+    """The requirements in every row."""
+    if table.size <= WRITTEN_OUT:
+        return [own.substituted(setting) for own in requirements for setting in table.settings]
+    return [replace(own, holds=EveryRow(own.holds, table)) for own in requirements]

@@ -11,7 +11,6 @@ import sympy
 from sympy import Add, Basic, Expr, Mul, Rational, S, Symbol
 from sympy.core.relational import Relational
 
-from marginalize.render.latex.laws import is_empirical
 from marginalize.render.latex.names import is_greek, natural, split
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Density, Elliptical, Law, Mixture
@@ -49,7 +48,7 @@ class Style:
 
 def style_of(parts: Sequence[Basic], declared: Sequence[Law] = (), predictor: Expr = S.Zero) -> Style:
     """The style for the `parts` of a derivation, of which the user typed the laws and the predictor."""
-    laws = {law for part in parts for law in part.atoms(Law) if not is_empirical(law)}
+    laws = {law for part in parts for law in part.atoms(Law)}
     given = [predictor, *(arg for law in declared if not isinstance(law, Density) for arg in law.args)]
     weights = {weight for law in declared if isinstance(law, Mixture) for weight in law.weights}
     variances = {row[i] for law in laws if isinstance(law, Elliptical) for i, row in enumerate(law.matrix)}

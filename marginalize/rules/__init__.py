@@ -3,7 +3,8 @@
 from marginalize.rules.catalogue import REDUCING_RULES
 from marginalize.rules.corners import corners, may_break
 from marginalize.rules.engine import Solution, as_derivative, resting_on, solve
-from marginalize.rules.rule import Rewrite, UserRule, dimension
+from marginalize.rules.growth import unproven
+from marginalize.rules.rule import Rewrite, UserRule, containers, dimension
 
 __all__ = [
     "REDUCING_RULES",
@@ -11,9 +12,11 @@ __all__ = [
     "Solution",
     "UserRule",
     "as_derivative",
+    "containers",
     "corners",
     "dimension",
     "may_break",
     "resting_on",
     "solve",
+    "unproven",
 ]

@@ -9,7 +9,7 @@ from sympy import Abs, And, Basic, Eq, Expr, Max, Min, Ne, Not, Or, S, Symbol
 from marginalize.errors import UndefinedError
 from marginalize.rules.library.gaussian import vanishing_part
 from marginalize.rules.library.kinks import innermost_kink, invert, split_at, spread_of
-from marginalize.rules.rule import open_nodes
+from marginalize.rules.rule import containers, open_nodes
 from marginalize.rules.simplification.algebraic import size
 from marginalize.rules.terms import is_zero, split_product, split_sum
 from marginalize.symbolic.building import apply, substitute
@@ -18,6 +18,8 @@ from marginalize.symbolic.kinks import JUMPS, KINKS, between_jumps, boundaries, 
 from marginalize.symbolic.laws import Density, Elliptical, Law
 from marginalize.symbolic.laws.base import Growth
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.scopes import lifted
 from marginalize.symbolic.polynomials import Effects, depends, dot, linear
 
 _MAX_COMPARED = 200  # operations in an expression whose slopes are compared across a kink
@@ -41,6 +43,11 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
     """
     for inner in open_nodes(expr):
         yield from corners(inner.integrand, by, inner)
+    for own in containers(expr):
+        # A root moves with `by`, so a kink in its variable counts too.
+        moving = {by.name, *own.bound_names} if isinstance(own, Root) else {by.name} - own.bound_names
+        for name in (free for free in own.body.free_symbols if free.name in moving):
+            yield from lifted(own, corners(own.body, name))
     in_law = node is not None and any(by in law.free_symbols for law in node.laws)
     if node is not None:
         yield from _moving_ends(expr, by, node)

@@ -8,13 +8,17 @@ from sympy import Expr, S, Symbol
 
 from marginalize.rules import catalogue
 from marginalize.rules.growth import unproven
-from marginalize.rules.rule import Rewrite, Rule, UserRule, dimension, open_nodes, replace_nodes
+from marginalize.rules.rule import Rewrite, Rule, UserRule, containers, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
 from marginalize.rules.simplification.tidy import tidy
-from marginalize.symbolic.building import substitute
+from marginalize.symbolic.building import substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import RowAverage
+from marginalize.symbolic.nodes.scopes import lifted, within
 from marginalize.symbolic.record import Step
 
 
@@ -23,14 +27,53 @@ class Solution:
     result: Expr
     steps: tuple[Step, ...]
     conditions: tuple[Condition, ...]
-    needs: tuple[Expectation, ...]  # open expectations that must exist, whatever the result makes of them
+    needs: tuple[Expr, ...]  # what must have a value at each point, whatever the result makes of it
 
 
 def solve(
     problem: Expr, requirements: Iterable[Condition], rules: Iterable[UserRule] = (), closing: bool = True
 ) -> Solution:
     """Rewrite every expectation in `problem`. Without `closing`, only lower their dimensions."""
+    requirements, rules = tuple(requirements), tuple(rules)
     state = substitute(problem, _signed_symbols(requirements))
+    if not (inner := containers(state)):
+        return _solve_expectations(state, rules, closing)
+    # To the rules around it, an average over rows or a root is a number. Text cannot spell these names.
+    names = {node: symbol(f"`node {index}") for index, node in enumerate(inner)}
+    frame, values = state.xreplace(names), {name: node for node, name in names.items()}
+    steps, conditions, needs = list[Step](), list[Condition](), list[Expr]()
+    for node, name in names.items():
+        own = _solve_container(node, requirements, rules, closing)
+        steps += [replace(step, result=frame.xreplace({**values, name: step.result})) for step in own.steps]
+        values[name], conditions, needs = own.result, [*conditions, *own.conditions], [*needs, *own.needs]
+    # A formula for one of them can join the rest.
+    closed = {name: value for name, value in values.items() if not value.has(Node)}
+    outer = _solve_expectations(frame.xreplace(closed), rules, closing)
+    steps += [step.xreplace(values) for step in outer.steps]
+    conditions += [replace(own, holds=own.holds.xreplace(values)) for own in outer.conditions]
+    needs += [need.xreplace(values) for need in outer.needs]
+    needs += [
+        need for name, value in values.items() if not outer.result.has(name) for need in unproven(value)
+    ]
+    return Solution(outer.result.xreplace(values), tuple(steps), _distinct(conditions), _once(needs))
+
+
+def _solve_container(
+    node: RowAverage | Root, requirements: tuple[Condition, ...], rules: tuple[UserRule, ...], closing: bool
+) -> Solution:
+    """The solution of the body, with its steps, conditions and needs taken over the rows or at the root."""
+    own = solve(node.body, within(node, requirements), rules, closing)
+    steps, state = [], node
+    for step in own.steps:
+        if (after := node.with_body(step.result)) != state:
+            conditions = lifted(node, step.conditions)
+            steps.append(replace(step, before=state, after=after, result=after, conditions=conditions))
+            state = after
+    needs = tuple(map(node.over, own.needs))
+    return Solution(node.with_body(own.result), tuple(steps), lifted(node, own.conditions), needs)
+
+
+def _solve_expectations(state: Expr, rules: tuple[UserRule, ...], closing: bool) -> Solution:
     search = Search(catalogue.CLOSING if closing else catalogue.REDUCING, tuple(map(_from_user, rules)))
     outcomes = [search.start(node) for node in open_nodes(state)]
     conditions = [condition for outcome in outcomes for condition in outcome.conditions]
@@ -49,14 +92,24 @@ def solve(
     steps += [_left_open(node, state, search) for node in open_nodes(state)]
     needs = [node for outcome in outcomes for node in outcome.needs]
     needs += [node for outcome in outcomes for node in unproven(outcome.value) if not state.has(node)]
-    return Solution(state, tuple(steps), _distinct(conditions), tuple(dict.fromkeys(needs)))
+    return Solution(state, tuple(steps), _distinct(conditions), _once(needs))
 
 
 def resting_on(solution: Solution, premise: Solution) -> Solution:
     """The solution for a quantity that exists only where the premise does."""
-    conditions = [*(c for c in premise.conditions if c.existence), *solution.conditions]
-    needs = [*premise.needs, *unproven(premise.result), *solution.needs]
-    return replace(solution, conditions=_distinct(conditions), needs=tuple(dict.fromkeys(needs)))
+    # Where a condition of the premise's formula fails, its existence is open until it is derived again.
+    conditions = [*premise.conditions, *solution.conditions]
+    lost = [node for node in unproven(premise.result) if not _is_always_computed(node, solution.result)]
+    needs = _once([*premise.needs, *lost, *solution.needs])
+    return replace(solution, conditions=_distinct(conditions), needs=needs)
+
+
+def _is_always_computed(node: Expr, result: Expr) -> bool:
+    return node in outermost(result, (Node, sympy.Piecewise))
+
+
+def _once(needs: Iterable[Expr]) -> tuple[Expr, ...]:
+    return tuple(dict.fromkeys(needs))
 
 
 def as_derivative(solution: Solution) -> Solution:

@@ -3,11 +3,12 @@
 import sympy
 from sympy import Expr
 
-from marginalize.rules.rule import open_nodes
 from marginalize.rules.terms import split_sum
 from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.laws.base import Growth
+from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.polynomials import Effects, depends, linear
 
 _BOUNDED = (sympy.DiracDelta, *(function for function, facts in FUNCTIONS.items() if facts.bounded))
@@ -19,7 +20,7 @@ def growth(expr: Expr, effects: Effects) -> Growth:
         return Growth.BOUNDED
     if expr.is_Symbol:
         return Growth.POLYNOMIAL
-    if isinstance(expr, Expectation | sympy.Piecewise):
+    if isinstance(expr, Node | sympy.Piecewise):
         return Growth.SINGULAR
     if isinstance(expr, _BOUNDED) and all(arg.is_real for arg in expr.args) and not expr.has(Expectation):
         return Growth.BOUNDED
@@ -53,6 +54,12 @@ def surely_exists(node: Expectation) -> bool:
     return growth(node.integrand, node.effects) <= min(law.integrates for law in node.laws)
 
 
-def unproven(expr: Expr) -> list[Expectation]:
-    """The open expectations whose form does not show that they exist."""
-    return [node for node in open_nodes(expr) if not surely_exists(node)]
+def unproven(expr: Expr) -> list[Expr]:
+    """The outermost nodes whose form does not show that they exist."""
+
+    def is_sure(node: Node) -> bool:
+        if isinstance(node, Expectation):
+            return surely_exists(node)
+        return isinstance(node, RowAverage) and not unproven(node.body)
+
+    return [node for node in outermost(expr, Node) if not is_sure(node)]

@@ -6,9 +6,12 @@ from typing import Any
 
 from sympy import Basic, Expr
 
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.nodes.binding import outermost
+from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.record import Definition
 
 
@@ -55,13 +58,28 @@ def rule(name: str, *, probes: bool = False) -> Callable[[Callable[..., Any]], R
 
 
 def open_nodes(expr: Basic) -> list[Expectation]:
-    """The outermost expectations in an expression, each once, in a fixed order."""
-    return outermost(expr, Expectation)
+    """The expectations that lie inside no other node, each once, in a fixed order."""
+    return [node for node in outermost(expr, Node) if isinstance(node, Expectation)]
+
+
+def containers(expr: Basic) -> list[RowAverage | Root]:
+    """The outermost averages over rows and roots: their bodies are problems of their own.
+
+    Those that depend on an enclosing effect are left out. They stay in the integrand as they are.
+    """
+    found: list[RowAverage | Root] = []
+    for node in outermost(expr, Node):
+        if isinstance(node, RowAverage | Root):
+            found.append(node)
+        else:
+            inner = (own for arg in node.args for own in containers(arg))
+            found += [own for own in inner if names_in(own).isdisjoint(node.bound_names)]
+    return list(dict.fromkeys(found))
 
 
 def replace_nodes(expr: Expr, values: dict[Expectation, Expr]) -> Expr:
     """Replace outermost expectations only: one further in may depend on the effects around it."""
-    return expr.xreplace({node: values.get(node, node) for node in open_nodes(expr)})
+    return expr.xreplace({node: values.get(node, node) for node in outermost(expr, Node)})
 
 
 def dimension(expr: Expr) -> int:
@@ -71,4 +89,4 @@ def dimension(expr: Expr) -> int:
         inner = [n for n in open_nodes(node.integrand) if n.free_symbols & set(node.effects)]
         return len(node.effects) + max(map(of, inner), default=0)
 
-    return max(map(of, open_nodes(expr)), default=0)
+    return max([*map(of, open_nodes(expr)), *(dimension(own.body) for own in containers(expr))], default=0)

@@ -63,6 +63,11 @@ def names_in(*parts: Basic) -> frozenset[str]:
     return frozenset(free.name for part in parts for free in part.free_symbols)
 
 
+def unsigned(node: Any) -> Any:
+    """Symbols are matched by name, so the signs that some of them carry are dropped."""
+    return node.xreplace({own: symbol(own.name) for own in node.atoms(Symbol)})
+
+
 def bit_size(number: Expr) -> int:
     return int(max(abs(number.p), number.q)).bit_length()
 

@@ -1,13 +1,14 @@
 """The special functions of mixed models, as SymPy functions."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import sympy
 from sympy import Expr, S, atan, exp, pi, sqrt
 
 from marginalize.symbolic import special
+from marginalize.symbolic.intervals import NONNEGATIVE, POSITIVE, REALS, UNIT, Interval
 
 
 class RealFunction(sympy.Function):
@@ -169,55 +170,64 @@ class log1p(Primitive):
 
 @dataclass(frozen=True)
 class Facts:
-    """What holds of a function wherever it is real, and its other names in text."""
+    """What the rules and back ends may take for granted of a function, and its other names in text."""
 
     aliases: tuple[str, ...] = ()
-    bounded: bool = False
-    nonnegative: bool = False
+    domain: Interval | None = None  # of all its arguments, on which it is real and finite
+    range: Interval = REALS  # holds its values wherever it is real
+    rises: bool = False  # strictly, from one end of its range to the other
     keeps_sign: bool = False  # it has the sign of its argument
 
+    @property
+    def bounded(self) -> bool:
+        return self.range.is_bounded and self.domain in (REALS, None)
 
-_PROBABILITY = Facts(bounded=True, nonnegative=True)
+    @property
+    def nonnegative(self) -> bool:
+        return self.range.is_nonnegative
+
+
+_WAVE, _OPEN = Interval.closed(-S.One, S.One), Interval(-S.One, S.One)
 
 # Every function that an expression may hold, beside sums, products and powers. A back end that has no row
 # for one of them refuses it by name.
 FUNCTIONS: dict[type[Expr], Facts] = {
-    Phi: replace(_PROBABILITY, aliases=("pnorm",)),
-    phi: replace(_PROBABILITY, aliases=("dnorm",)),
-    expit: replace(_PROBABILITY, aliases=("plogis",)),
-    OwenT: Facts(bounded=True),
-    Phi2: _PROBABILITY,
-    sympy.exp: Facts(nonnegative=True),
-    sympy.log: Facts(("ln",)),
-    sympy.Abs: Facts(("abs",), nonnegative=True),
-    sympy.sign: Facts(bounded=True, keeps_sign=True),
-    sympy.Heaviside: Facts(bounded=True),
-    sympy.Max: Facts(("max",)),
-    sympy.Min: Facts(("min",)),
+    Phi: Facts(("pnorm",), REALS, UNIT, rises=True),
+    phi: Facts(("dnorm",), REALS, Interval(S.Zero, S.Half)),
+    expit: Facts(("plogis",), REALS, UNIT, rises=True),
+    OwenT: Facts((), REALS, Interval(-S.One / 4, S.One / 4)),
+    Phi2: Facts(range=Interval.closed(S.Zero, S.One)),
+    sympy.exp: Facts((), REALS, POSITIVE, rises=True),
+    sympy.log: Facts(("ln",), POSITIVE, rises=True),
+    sympy.Abs: Facts(("abs",), REALS, NONNEGATIVE),
+    sympy.sign: Facts((), REALS, _WAVE, keeps_sign=True),
+    sympy.Heaviside: Facts((), REALS, _WAVE),
+    sympy.Max: Facts(("max",), REALS),
+    sympy.Min: Facts(("min",), REALS),
     sympy.Piecewise: Facts(),
-    sympy.sin: Facts(bounded=True),
-    sympy.cos: Facts(bounded=True),
+    sympy.sin: Facts((), REALS, _WAVE),
+    sympy.cos: Facts((), REALS, _WAVE),
     sympy.tan: Facts(),
     sympy.cot: Facts(),
-    sympy.asin: Facts(keeps_sign=True),
-    sympy.acos: Facts(),
-    sympy.atan: Facts(bounded=True, keeps_sign=True),
-    sympy.sinh: Facts(keeps_sign=True),
-    sympy.cosh: Facts(nonnegative=True),
-    sympy.tanh: Facts(bounded=True, keeps_sign=True),
-    sympy.asinh: Facts(keeps_sign=True),
-    sympy.atanh: Facts(),
-    sympy.erf: Facts(bounded=True, keeps_sign=True),
-    sympy.erfc: Facts(bounded=True, nonnegative=True),
-    sympy.erfinv: Facts(),
-    sympy.gamma: Facts(),
-    sympy.loggamma: Facts(("lgamma",)),
+    sympy.asin: Facts((), _WAVE, Interval.closed(-pi / 2, pi / 2), rises=True, keeps_sign=True),
+    sympy.acos: Facts((), _WAVE, Interval.closed(S.Zero, pi)),
+    sympy.atan: Facts((), REALS, Interval(-pi / 2, pi / 2), rises=True, keeps_sign=True),
+    sympy.sinh: Facts((), REALS, rises=True, keeps_sign=True),
+    sympy.cosh: Facts((), REALS, Interval.closed(S.One, S.Infinity)),
+    sympy.tanh: Facts((), REALS, _OPEN, rises=True, keeps_sign=True),
+    sympy.asinh: Facts((), REALS, rises=True, keeps_sign=True),
+    sympy.atanh: Facts((), _OPEN, rises=True),
+    sympy.erf: Facts((), REALS, _OPEN, rises=True, keeps_sign=True),
+    sympy.erfc: Facts((), REALS, Interval(S.Zero, S(2))),
+    sympy.erfinv: Facts((), _OPEN, rises=True),
+    sympy.gamma: Facts((), POSITIVE),
+    sympy.loggamma: Facts(("lgamma",), POSITIVE),
     sympy.polygamma: Facts(),
-    sympy.factorial: Facts(),
-    sympy.binomial: Facts(),
-    sympy.beta: Facts(),
-    sympy.zeta: Facts(),
-    sympy.besselk: Facts(),
+    sympy.factorial: Facts((), Interval(-S.One)),
+    sympy.binomial: Facts((), NONNEGATIVE),
+    sympy.beta: Facts((), POSITIVE),
+    sympy.zeta: Facts((), Interval(S.One)),
+    sympy.besselk: Facts((), POSITIVE),
     sympy.hyper: Facts(),
 }
 SUPPORTED = tuple(FUNCTIONS)

@@ -72,6 +72,17 @@ class Step:
     definitions: tuple[Definition, ...] = ()
     bookkeeping: bool = False  # a reader can follow without it
 
+    def xreplace(self, values: Mapping[Expr, Expr]) -> "Step":
+        """The step with parts replaced in all its formulas."""
+        return replace(
+            self,
+            before=self.before.xreplace(values),
+            after=self.after.xreplace(values),
+            result=self.result.xreplace(values),
+            conditions=tuple(replace(own, holds=own.holds.xreplace(values)) for own in self.conditions),
+            definitions=tuple(replace(own, value=own.value.xreplace(values)) for own in self.definitions),
+        )
+
     def __str__(self) -> str:
         return f"{self.rule}: {self.before} = {self.after} ({self.reason})"
 

@@ -54,6 +54,8 @@ def _threshold(decider: Expr, names: Collection[str]) -> tuple[Expr, Expr, Expr]
 
 def _is_exact(value: Expr) -> bool:
     """Whether it is a double wherever its names are."""
+    if value.is_Rational:
+        return bool(nearest_double(value) == value)
     return bool(value.is_Symbol or (isinstance(value, Abs | Max | Min) and all(map(_is_exact, value.args))))
 
 

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import marginalize as mg
+from marginalize.derivation import public, state
 from marginalize.fast import Evaluator
 from marginalize.fast.quadrature.kernel import Kernel
 
@@ -119,7 +120,7 @@ def test_logarithms_are_finite_and_accurate_also_near_zero(link):
 def test_the_logarithm_of_a_probit_moment_below_the_range_of_doubles():
     at = {"m": [-70.0], "s": [1.0]}
     values = fast(derived("Phi(ETA)^2", "normal"), at, log=True)
-    assert_agree(derived("Phi(ETA)^2", "normal").unsolved, at, values, log=True)
+    assert_agree(public(state(derived("Phi(ETA)^2", "normal")).unsolved), at, values, log=True)
 
 
 @pytest.mark.parametrize("text", ["Phi2(h, k, r)", "OwenT(h, 10*r)", "Phi2(h, k, r) - Phi(h)*Phi(k)"])
@@ -274,4 +275,4 @@ def test_a_count_that_must_be_whole_stays_vectorised():
 )
 def test_series_and_bessel_functions_of_a_single_input(text, law):
     derivation, at = mg.expect(text, law), {"k": [0.5, 1.5]}
-    assert_agree(derivation.unsolved, at, derivation.evaluate(at))
+    assert_agree(public(state(derivation).unsolved), at, derivation.evaluate(at))

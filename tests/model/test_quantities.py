@@ -157,7 +157,7 @@ def test_a_quantile_with_no_formula_is_an_enclosed_root():
     median = quantile.subs({"k": 1, "p": 0.5})
     assert str(median.reference({"x": 0}, 30)) == "0.693147180559945309417232121458"  # log 2
     assert not median.is_closed_form
-    assert "root of an equation" in median.methods()
+    assert "The root q" in median.methods()
     with pytest.raises(mg.ModelError, match="no formula"):
         median.code("c")
 

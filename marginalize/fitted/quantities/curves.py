@@ -1,7 +1,7 @@
 """A quantity as a function of rows and parameters, with its exact gradient, by way of Derivations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -13,7 +13,7 @@ from marginalize.fitted.design.doubles import Form, derivative
 from marginalize.fitted.quantities.reduction import reduce
 from marginalize.model import GLMM
 from marginalize.model.quantities.means import unit_means
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
+from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.numbers import Floats
 
@@ -105,8 +105,9 @@ def _defined(values: Floats, rows: Arrays) -> Floats:
     return values
 
 
-def _partial(outer: Derivation, name: str) -> Derivation:
-    return outer.memo(("partial", name), lambda: outer.diff(name))
+@lru_cache(maxsize=256)
+def _partial(outer: Derivation, name: str, shift: str | None = None) -> Derivation:
+    return outer.diff(name) if shift is None else _partial(outer, name) + symbol(shift)
 
 
 def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Floats) -> Floats:
@@ -118,15 +119,9 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
     At 0 or 1, where most derivatives are exactly zero, the distance is that to the other end.
     """
     shift = fresh_name("scale", outer.names)
-
-    def shifted() -> Derivation:
-        own, by = _partial(outer, name), symbol(shift)
-        with SYMPY_LOCK:
-            return replace(own, problem=own.problem + by, result=own.result + by, names=own.names | {shift})
-
     room = np.minimum(value, 1 - value)
     scale = np.where(room > 0, room, 1) / np.maximum(np.abs(inputs[name]), 1)
-    return outer.memo(("shifted", name), shifted).evaluate({**inputs, shift: scale}, rtol=SPREAD) - scale
+    return _partial(outer, name, shift).evaluate({**inputs, shift: scale}, rtol=SPREAD) - scale
 
 
 @lru_cache(maxsize=64)

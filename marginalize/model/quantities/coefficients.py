@@ -14,12 +14,11 @@ from sympy import Add, Expr, S
 from sympy.polys.matrices import DomainMatrix
 
 from marginalize.data import aligned
-from marginalize.derivation import Derivation, derive
+from marginalize.derivation import Derivation, Provisos, derive
 from marginalize.errors import ModelError, unknown
-from marginalize.model.averaging import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.effects import linear_form
 from marginalize.model.quantities.means import unit_means
-from marginalize.model.rows import read_table
+from marginalize.model.rows import WRITTEN_OUT, in_rows, over_rows, read_table
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
@@ -180,7 +179,7 @@ def _exact(
             requirements=required,
             names=names,
             declared=model.declared,
-            premises=[mean.problem],
+            provisos=Provisos((mean.problem,)),
         )
 
     terms = {_label(term): coefficient(value, _subject(model, term, note)) for term, value in values.items()}

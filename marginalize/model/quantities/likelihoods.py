@@ -16,9 +16,9 @@ from marginalize.data.columns import exact_columns, named_columns, pick
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import outside
-from marginalize.model.averaging import WRITTEN_OUT, over_rows
 from marginalize.model.effects import averaged
 from marginalize.model.links import POSITIVE, UNIT
+from marginalize.model.rows import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.wording import describe
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
@@ -128,7 +128,8 @@ class Observations:
             first = first or setting
             settings.append((setting, 1))
         each, required = self.likelihood(settings)
-        return sum(counts) * over_rows(sympy.log(each), RowTable(columns, np.array(counts, float))), required
+        table = RowTable(columns, np.array(counts, float))
+        return sum(counts) * over_rows(sympy.log(each), table), in_rows(required, table)
 
     def derive(self, problem: Expr, subject: Subject, required: Iterable[Condition]) -> Derivation:
         return self.model.derive(problem, subject, required, self.model.names.difference(self.covariates))

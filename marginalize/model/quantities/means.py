@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sympy import Expr, S
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, described
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS
@@ -133,4 +133,4 @@ def slope(model: GLMM, name: Any) -> Derivation:
     subject = replace(
         of_mean.subject, quantity=f"slope of the mean in {maths(symbol(name))}", notation=notation
     )
-    return of_mean.diff(name, subject)
+    return described(of_mean.diff(name), subject)

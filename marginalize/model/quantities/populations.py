@@ -9,20 +9,18 @@ from typing import TYPE_CHECKING, Any
 from sympy import Expr, S
 from sympy.logic.boolalg import Boolean
 
-from marginalize.derivation import Derivation, derive
+from marginalize.derivation import Derivation, Provisos, derive, state
 from marginalize.errors import ModelError
 from marginalize.model import outside
-from marginalize.model.averaging import in_rows, over_rows
 from marginalize.model.effects import Laws, averaged, effect_names, used_by
-from marginalize.model.implicit import Implicit
-from marginalize.model.pooling import Pooled, derive_pooled
-from marginalize.model.rows import read_table
+from marginalize.model.rows import in_rows, over_rows, read_table
 from marginalize.model.validity import for_all
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
+from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of
+from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.nodes.row_table import RowTable
 
@@ -70,6 +68,22 @@ class Population:
             *(own for law in self.laws for own in law.requirements()),
         ]
 
+    def provisos(self, given: Provisos, problem: Expr) -> Provisos:
+        """The provisos of a quantity, for its average."""
+        if self.table is not None:
+            corners = tuple(in_rows(given.corners, self.table))
+            return replace(replace(given, corners=()).mapped(self.average), corners=corners)
+        # Under a continuous law, a kink or a pole at one value of a covariate has probability zero.
+        finite = tuple(law for law in self.laws if isinstance(law, Discrete))
+        others = tuple(law for law in self.laws if law not in finite)
+        kinks = (own for own in given.corners if not used_by(own.holds, others))
+        return Provisos(
+            tuple(self.average(own) for own in given.premises if given.is_derivative or not problem.has(own)),
+            tuple(self.average(own) for own in given.operations if not used_by(own, others)),
+            tuple(for_all(kinks, finite)),
+            given.is_derivative,
+        )
+
     def _on_average(self, holds: Boolean) -> Boolean:
         if not (holds.is_Relational and used_by(holds, self.laws)):
             return holds
@@ -94,25 +108,22 @@ def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -
     """
     if not isinstance(quantity, Derivation):
         raise ModelError(f"average takes a quantity such as model.mean(), not {type(quantity).__name__}")
-    if isinstance(quantity, Pooled):
-        raise ModelError("this quantity already sums over rows: average over all the covariates at once")
-    if isinstance(quantity, Implicit):
-        raise ModelError("a quantile with no formula cannot be averaged: average share_below(level) instead")
     population = Population.read(over, weights, quantity.names)
     if not population.covariates:
         raise ModelError("average needs a law or rows of the covariates to average over")
-    subject = quantity.subject
-    with SYMPY_LOCK:
-        return derive_pooled(
-            population.average(quantity.problem),
-            replace(
-                subject,
-                quantity=Phrase.of(subject.quantity, f", averaged over {listed(population.covariates)}"),
-                notation=subject.notation and Phrase.of(r"\mathrm{E}_X\bigl[", subject.notation, r"\bigr]"),
-                laws=subject.laws + population.laws,
-                notes=subject.notes + population.notes,
-            ),
-            requirements=population.requirements(quantity.requirements),
-            names=population.names(quantity.names),
-            declared={**declared_symbols(*population.laws), **quantity.declared},
-        )
+    subject, solved = quantity.subject, state(quantity)
+    return derive(
+        population.average(quantity.problem),
+        replace(
+            subject,
+            quantity=Phrase.of(subject.quantity, f", averaged over {listed(population.covariates)}"),
+            notation=subject.notation and Phrase.of(r"\mathrm{E}_X\bigl[", subject.notation, r"\bigr]"),
+            laws=subject.laws + population.laws,
+            notes=subject.notes + population.notes,
+        ),
+        requirements=population.requirements(quantity.requirements),
+        names=population.names(quantity.names),
+        declared={**declared_symbols(*population.laws), **solved.declared},
+        rules=solved.rules,
+        provisos=population.provisos(solved.provisos, quantity.problem),
+    )

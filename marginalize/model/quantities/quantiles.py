@@ -23,13 +23,13 @@ from marginalize.model.effects import (
     used_by,
 )
 from marginalize.model.families import Custom
-from marginalize.model.implicit import implicit
 from marginalize.model.links import Linked
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.laws import Bridge, Cauchy, Discrete, Laplace, Law, Logistic, Normal, Uniform
+from marginalize.symbolic.nodes.root import Root
 
 if TYPE_CHECKING:
     from marginalize.model.glmm import GLMM
@@ -88,7 +88,9 @@ def mean_quantile(model: GLMM, p: Any) -> Derivation:
         return derived(*(_discrete_quantile(part, laws, share) for part in (mean, model.given.linked.mu)))
     eta = _predictor_quantile(model.predictor, laws, share)
     fixed, root = fixed_part(model.predictor, model.effects), symbol(model.unused_name("q", share))
-    at = replace(model.given, linked=Linked(model.link, fixed + root if eta is None else eta))
+    below = averaged(Heaviside(root - (model.predictor - fixed), 1), laws)
+    quantile = fixed + Root(below - share, root) if eta is None else eta
+    at = replace(model.given, linked=Linked(model.link, quantile))
     if names_in(at.mean).intersection(model.effects):
         raise _no_quantile("effects in the zero part or the dispersion move the mean too")
     if not model.link.increasing or (isinstance(model.family, Custom) and mean != model.given.linked.mu):
@@ -96,8 +98,7 @@ def mean_quantile(model: GLMM, p: Any) -> Derivation:
     if eta is not None:
         return derived(at.mean, at.linked.mu, "The mean rises with the predictor, so it keeps its quantiles.")
     note = f"The mean rises with the predictor, whose random part has the quantile `{root}`."
-    below = averaged(Heaviside(root - (model.predictor - fixed), 1), laws)
-    return implicit(derived(at.mean, at.linked.mu, note), root.name, below, share)
+    return derived(at.mean, at.linked.mu, note)
 
 
 def _no_quantile(why: str) -> ModelError:

@@ -22,11 +22,6 @@ if TYPE_CHECKING:
 
 
 def expectation(printer: Printer, node: Expectation) -> Box:
-    if all(map(laws.is_empirical, node.laws)):
-        return row(
-            r"\operatorname{mean}_{\mathrm{rows}}",
-            bracketed(printer.box(node.integrand, inner=True), BRACKETS[2]),
-        )
     return _integral(printer, node) if printer.integrals else _operator(printer, node)
 
 

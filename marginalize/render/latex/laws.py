@@ -34,17 +34,8 @@ def density(law: Law) -> Expr | None:
     return None if pdf is None or pdf.has(S.NaN, S.ComplexInfinity) else pdf
 
 
-class Empirical(Law):
-    """The law of a table's rows. An expectation over it is written as an average, and is no integral."""
-
-
-def is_empirical(law: Law) -> bool:
-    return isinstance(law, Empirical)
-
-
 def integrals_in(expr: Expr) -> set[Expectation]:
-    """The expectations that are no mere averages over rows."""
-    return {node for node in expr.atoms(Expectation) if not all(map(is_empirical, node.laws))}
+    return expr.atoms(Expectation)
 
 
 def is_stated(law: Law, stated: Collection[Law]) -> bool:

@@ -8,9 +8,8 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.render.arranging import balanced, in_order, is_stronger
 from marginalize.render.latex.names import natural
-from marginalize.render.reports.unknowns import unsigned
 from marginalize.render.reports.writers import Latex
-from marginalize.symbolic.building import names_in
+from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws import Elliptical, Normal
 from marginalize.symbolic.laws.parameters import ROUNDING

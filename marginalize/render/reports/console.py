@@ -8,8 +8,9 @@ from marginalize.render.arranging import style_of
 from marginalize.render.plain_text import formula
 from marginalize.render.reports import prose
 from marginalize.render.reports.outline import Outline
-from marginalize.render.reports.unknowns import Unknown, unsigned
+from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Plain
+from marginalize.symbolic.building import unsigned
 from marginalize.symbolic.record import Record
 
 _SUMMARY_LENGTH = 160

@@ -17,9 +17,9 @@ from marginalize.render.reports.chains import Line
 from marginalize.render.reports.naming import Named
 from marginalize.render.reports.outline import Chain
 from marginalize.render.reports.recognising import Recogniser
-from marginalize.render.reports.unknowns import Unknown, unsigned
+from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
-from marginalize.symbolic.building import symbol
+from marginalize.symbolic.building import symbol, unsigned
 from marginalize.symbolic.laws import Density, Law, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
 

@@ -8,8 +8,9 @@ from marginalize.render.latex.displays import Row
 from marginalize.render.latex.lines import unbroken
 from marginalize.render.reports import equations, prose
 from marginalize.render.reports.naming import Named
-from marginalize.render.reports.unknowns import Unknown, unsigned
+from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
+from marginalize.symbolic.building import unsigned
 
 
 def inline(writer: Latex) -> str:

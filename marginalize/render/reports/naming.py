@@ -12,8 +12,7 @@ from marginalize.render.arranging import Style, in_order
 from marginalize.render.latex.names import natural
 from marginalize.render.reports.chains import outermost
 from marginalize.render.reports.recognising import Recogniser
-from marginalize.render.reports.unknowns import unsigned
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import names_in, symbol, unsigned
 from marginalize.symbolic.functions import RealFunction
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.record import Definition

@@ -11,8 +11,8 @@ from marginalize.render.arranging import Style, is_stronger, style_of
 from marginalize.render.latex.laws import integrals_in
 from marginalize.render.reports.chains import Line, Stage, is_variable, outermost, stages
 from marginalize.render.reports.naming import Named, Naming
-from marginalize.render.reports.unknowns import Equation, Unknown, unsigned, with_unknowns
-from marginalize.symbolic.building import names_in
+from marginalize.render.reports.unknowns import Equation, Unknown, with_unknowns
+from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation

@@ -140,8 +140,6 @@ def how(writer: Plain) -> str:
     if outline.divergence:
         return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
-        if any(condition.holds.has(Expectation) for condition in outline.record.conditions):
-            return "It depends on the root of an equation, which is found numerically with error control."
         return found or "No integration is needed."
     if not nodes:
         if found:

@@ -7,7 +7,7 @@ from typing import Any
 from sympy import Basic, Expr, Ge, Le, Symbol, preorder_traversal
 
 from marginalize.render.arranging import sides
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import names_in, symbol, unsigned
 from marginalize.symbolic.nodes.binding import Binding, fresh_name
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
@@ -50,11 +50,6 @@ class _ShownEveryRow(EveryRow):
 
 
 _SHOWN = {RowAverage: _ShownAverage, EveryRow: _ShownEveryRow}
-
-
-def unsigned(node: Any) -> Any:
-    """Symbols are matched by name, so the signs that some of them carry are dropped."""
-    return node.xreplace({own: symbol(own.name) for own in node.atoms(Symbol)})
 
 
 def with_unknowns(record: Record) -> tuple[Record, list[Unknown]]:

@@ -12,6 +12,7 @@ from marginalize.rules.simplification.inverses import without_inverses
 from marginalize.rules.terms import merge_exponentials
 from marginalize.symbolic.building import Held, exponential, power
 from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 
 _MAX_TERMS = 300  # of a sum to collect
@@ -32,7 +33,7 @@ class Tidier:
         self._done: dict[Expr, Expr] = {}
 
     def tidy(self, expr: Expr) -> Expr:
-        if not expr.args or isinstance(expr, Expectation | Held) or not isinstance(expr, Expr):
+        if not expr.args or isinstance(expr, Node | Held) or not isinstance(expr, Expr):
             return expr
         if expr not in self._done:
             if is_algebraic(expr):

@@ -11,6 +11,7 @@ from sympy import Basic, Expr, S, Symbol
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.base import MAX_EFFECTS
@@ -21,7 +22,10 @@ class Expectation(Node):
     """E[integrand] over independent `laws`. Building one derives nothing."""
 
     def __new__(cls, integrand: Expr, *laws: Law) -> Expr:
-        integrand = sympy.sympify(integrand, strict=True)
+        integrand = integrand if isinstance(integrand, Expr) else to_expr(integrand)
+        for law in laws:
+            if not isinstance(law, Law):
+                raise ModelError(f"expected a law such as Normal('b', sd=1), got {str(law)[:60]!r}")
         return super().__new__(cls, integrand, *laws) if laws else integrand
 
     @property

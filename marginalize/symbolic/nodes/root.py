@@ -3,7 +3,7 @@
 from typing import Any
 
 import sympy
-from sympy import Expr, S, Symbol
+from sympy import Basic, Expr, S, Symbol
 
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.kinks import differentiate
@@ -34,12 +34,16 @@ class Root(Node):
     def bound_symbols(self) -> tuple[Symbol, ...]:
         return (self.variable,)
 
+    def over(self, part: Basic) -> Any:
+        """An expression or a statement in the variable, at the root."""
+        return substitute(part, {self.variable.name: self})
+
     def _eval_derivative(self, by: Symbol) -> Expr:
         """By the implicit function theorem."""
         if by not in self.free_symbols or by not in self.body.free_symbols:
             return S.Zero
-        own = next(free for free in self.body.free_symbols if free.name == self.variable.name)
-        return substitute(-differentiate(self.body, by) / differentiate(self.body, own), {own.name: self})
+        own = next((s for s in self.body.free_symbols if s.name == self.variable.name), self.variable)
+        return self.over(-differentiate(self.body, by) / differentiate(self.body, own))
 
     def _sympystr(self, printer: Any) -> str:
         return f"Root[{printer._print(self.variable)} | {printer._print(self.body)} = 0]"

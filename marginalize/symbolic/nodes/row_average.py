@@ -54,6 +54,10 @@ class RowAverage(OverRows, Node):
         terms = zip(self.table.shares, self.in_each_row(), strict=True)
         return Add(*(sympy.Rational(share) * term for share, term in terms))
 
+    def over(self, part: Basic) -> Any:
+        """The average of another expression in the columns, or a statement for every row."""
+        return (RowAverage if isinstance(part, Expr) else EveryRow)(part, *self.args[1:])
+
     def _eval_derivative(self, by: Symbol) -> Expr:
         return self.with_body(differentiate(self.body, by)) if by in self.free_symbols else S.Zero
 

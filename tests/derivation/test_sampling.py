@@ -4,11 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from scipy.special import expit
+from scipy.special import digamma, expit
 
 import marginalize as mg
+from marginalize.derivation.existence import require_existence
 from marginalize.derivation.sampling import estimate
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.binding import outermost
 from marginalize.symbolic.nodes.expectation import Expectation
 
 NAMES = [f"b{i}" for i in range(5)]
@@ -21,7 +23,9 @@ def mean(text, *laws):
 
 
 def sampled(expr, samples=2**12, seed=0):
-    return estimate(expr, {}, samples=samples, seed=seed)
+    for node in outermost(expr, Expectation):
+        require_existence(node)
+    return estimate(expr, samples=samples, seed=seed)
 
 
 def assert_near(result, truth, relative=0.02):
@@ -83,13 +87,28 @@ def test_a_closed_form_needs_no_samples():
     [
         ("expit(b0*b1)/(60 + b2 + b3*b4/100)", [EXCHANGEABLE]),
         ("expit(b0*b1*b2)*exp(exp((b3 + b4)/50))", [EXCHANGEABLE]),
+        ("exp(b0*b1*b2/1000)*expit(b3*b4)", [EXCHANGEABLE]),
+        ("expit(b0*b1*b2*b3)*log(b4 + 50)", [EXCHANGEABLE]),
         ("expit(b*c)*c", [STANDARD, mg.Cauchy("c")]),
         ("exp((u + v)/100)", [mg.StudentT(["u", "v"], df=30)]),
     ],
 )
 def test_an_expectation_that_does_not_exist_gets_no_number(text, laws):
-    with pytest.raises(mg.DivergentError):
-        sampled(mean(text, *laws))
+    with pytest.raises((mg.DivergentError, mg.AccuracyError), match=r"exist|diverge|infinite"):
+        mg.expect(text, *laws).estimate()
+
+
+@pytest.mark.parametrize(
+    ("text", "truth"),
+    [
+        ("sqrt(b0^2 + b1^2 + b2^2 + b3^2 + b4^2)", 8 * math.sqrt(2 / math.pi) / 3),
+        ("log(b0^2 + b1^2 + b2^2 + b3^2 + b4^2)", digamma(2.5) + math.log(2)),
+        ("exp(b0)/(exp(b0) + exp(b1) + exp(b2) + exp(b3) + exp(b4))", 1 / 5),
+        ("log(expit(b0*b1 + b2*b3 + b4)) - log(expit(-b0*b1 - b2*b3 - b4)) + 30", 30),
+    ],
+)
+def test_unbounded_integrands_are_shown_to_exist(text, truth):
+    assert_near(sampled(mean(text, mg.Normal(NAMES, sd=1))), truth)
 
 
 @pytest.mark.parametrize("text", ["Heaviside(b - 7)", "exp(9*b)", "exp(1000*b)", "expit(b - 1000)"])

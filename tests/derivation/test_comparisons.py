@@ -1,0 +1,53 @@
+"""Compared with a constant, the float nearest to it equals it. Everywhere else a float is that double."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import marginalize as mg
+
+B = mg.Normal("b", sd=1)
+
+
+@pytest.mark.parametrize("constant", ["0.1", "0.3", "-2.7", "1e-30", "1/3", "pi"])
+@pytest.mark.parametrize(
+    ("test", "outcomes"),
+    [
+        ("x == C", (0, 1, 0)),
+        ("x != C", (1, 0, 1)),
+        ("x > C", (0, 0, 1)),
+        ("C >= x", (1, 1, 0)),
+        ("10*x < 10*C", (1, 0, 0)),
+        ("sign(x - C)", (-1, 0, 1)),
+        ("Heaviside(C - x)", (1, 0.5, 0)),
+        ("Max(x, -5) <= C", (1, 1, 0)),
+    ],
+)
+def test_the_nearest_float_equals_the_constant(test, outcomes, constant):
+    double = {"1/3": 1 / 3, "pi": math.pi}.get(constant) or float(constant)
+    xs = [math.nextafter(double, -math.inf), double, math.nextafter(double, math.inf)]
+    mean = mg.expect(f"({test.replace('C', f'({constant})')}) + b", B)
+    assert tuple(mean.evaluate({"x": xs})) == outcomes
+    assert tuple(float(mean.reference({"x": x})) for x in xs) == outcomes
+    assert mean.estimate({"x": double}).value == outcomes[1]
+
+
+def test_elsewhere_a_float_is_that_double():
+    found = mg.expect("x*(x == 0.3) + b", B).reference({"x": 0.3}, digits=20)
+    assert str(found) == "0.29999999999999998890"
+    assert mg.expect("x - 0.1 + b", B).evaluate({"x": 0.1}) == float(Fraction(0.1) - Fraction(1, 10))
+
+
+def test_text_and_fractions_are_exact_in_evaluate():
+    step, gap = mg.expect("(x > 0.1) + b", B), mg.expect("x - 0.1 + b", B)
+    xs = ["0.1", "0.10000000000000000001", Fraction(0.1), 0.1]
+    assert list(step.evaluate({"x": xs})) == [0, 1, 1, 0]
+    assert list(gap.evaluate({"x": xs[:2]})) == [0, 1e-20]
+    assert mg.expect("x - 2^60 + b", B).evaluate({"x": np.array([2**60 + 1])}) == 1
+
+
+def test_a_comparison_in_a_law():
+    mean = mg.expect("b^2", mg.Normal("b", var="1 + (dose == 0.3)"))
+    assert list(mean.evaluate({"dose": [0.2, 0.3]})) == [1, 2]

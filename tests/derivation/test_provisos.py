@@ -1,0 +1,92 @@
+"""What cancels from a formula must still exist."""
+
+import math
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import sympy
+
+import marginalize as mg
+
+NORMAL = mg.Normal("b", sd="s")
+
+
+def every_path(derivation, at):
+    floats = {name: float(value) for name, value in at.items()}
+    yield lambda: derivation.reference(at)
+    yield lambda: derivation.reference(at, method="quadrature")
+    yield lambda: derivation.evaluate(floats)
+    yield lambda: derivation.estimate(at)
+    yield lambda: derivation.subs(at).reference()
+
+
+def assert_refused(derivation, at, error):
+    for path in every_path(derivation, at):
+        with pytest.raises(error):
+            path()
+
+
+@pytest.mark.parametrize("formula", ["a - a2", "a/a2", "0*a + 1", "x*a", "(a + 1) - a2"])
+@pytest.mark.parametrize("integrand", ["exp(x + b^2)", "exp(b^2)*expit(x + b)"])
+def test_a_part_that_cancels_must_exist(formula, integrand):
+    part = mg.expect(integrand, NORMAL)
+    parts = dict.fromkeys(("a", "a2") if "a2" in formula else ("a",), part)
+    assert_refused(mg.combine(formula, **parts), {"x": 0, "s": 1}, mg.DivergentError)
+
+
+def test_parts_that_cancel_only_at_the_point():
+    mean = mg.expect("expit(b)/(x + b)", NORMAL)
+    assert_refused(mean / mean.subs({"x": "y"}), {"x": 1, "y": 1, "s": 1}, mg.DivergentError)
+
+
+@pytest.mark.parametrize(
+    ("formula", "x"), [("a/a2", 0), ("log(a) - log(a2) + 1", -1), ("sqrt(a)/sqrt(a2)", -1)]
+)
+def test_an_operation_that_cancels_must_be_defined(formula, x):
+    mean = mg.expect("x + b", NORMAL)
+    whole = mg.combine(formula, a=mean, a2=mean)
+    assert_refused(whole, {"x": x, "s": 1}, mg.ModelError)
+    assert whole.evaluate({"x": 1, "s": 1}) == 1
+
+
+def test_a_derivative_needs_its_function_to_be_defined():
+    slope = mg.expect("log(x) + b", NORMAL).diff("x")
+    assert_refused(slope, {"x": -2, "s": 1}, mg.ModelError)
+    assert slope.evaluate({"x": 2, "s": 1}) == 0.5
+
+
+def test_a_derivative_needs_the_components_that_it_does_not_move():
+    law = mg.NormalMixture("b", weights=[0.25, 0.75], means=["m", 1], sds=[0.5, "s"])
+    slope = mg.expect("Abs(b - a)^1.5*exp((a + 2*b)^2/4)", law).diff("m")
+    assert_refused(slope, {"a": 1, "m": 0, "s": 2}, mg.DivergentError)
+
+
+def test_an_average_of_slopes_keeps_off_the_kinks():
+    model = mg.GLMM("Abs(x - 3) + b", link="log", family="poisson", random=mg.Normal("b", sd=1))
+    for size in (4, 9):
+        with pytest.raises(mg.ModelError, match="kink"):
+            model.average(model.slope("x"), {"x": range(size)}).evaluate()
+
+
+def test_arithmetic():
+    a, b = mg.expect("exp(b)", NORMAL), mg.expect("b^2", NORMAL)
+    x, y = math.exp(2), 4
+    whole = (1 + a * b - np.float64(2) / a) ** 2 - 2**b + abs(-b) * Fraction(1, 3) + sympy.pi * a
+    truth = (1 + x * y - 2 / x) ** 2 - 2**y + y / 3 + math.pi * x
+    for own in (whole, pickle.loads(pickle.dumps(whole))):
+        assert own.evaluate({"s": 2}) == pytest.approx(truth, rel=1e-13)
+    assert whole.verify({"s": 2})
+    assert {step.rule for step in (a - a).steps} >= {step.rule for step in a.steps}
+    with pytest.raises(TypeError):
+        a + None
+    with pytest.raises(mg.ModelError, match="did you mean 'gain'"):
+        mg.combine("log(gain)", gains=a)
+
+
+def test_text_in_an_expectation_is_parsed():
+    inner = mg.Expectation("Phi(c)", mg.Normal("c", mean="b", sd=1))
+    assert mg.expect(inner, mg.Normal("b", sd=1)).evaluate() == 0.5
+    with pytest.raises(mg.ModelError):
+        mg.Expectation("__import__('os')", NORMAL)
