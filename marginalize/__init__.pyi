@@ -10,7 +10,7 @@ from .model.model_file import read_model
 from .precise import Reference
 from .rules import Rewrite
 from .symbolic.conditions import Condition
-from .symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from .symbolic.functions import OwenT, Phi, Phi2, expit, pbeta, pgamma, phi, pt, qnorm
 from .symbolic.laws import (
     Beta,
     Bridge,
@@ -75,7 +75,11 @@ __all__ = [
     "expit",
     "families",
     "fit_model",
+    "pbeta",
+    "pgamma",
     "phi",
+    "pt",
+    "qnorm",
     "read_fit",
     "read_model",
     "read_table",

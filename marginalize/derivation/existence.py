@@ -15,7 +15,6 @@ from marginalize.derivation.solved import posed
 from marginalize.errors import AccuracyError, DivergentError, ModelError
 from marginalize.symbolic.building import names_in, power
 from marginalize.symbolic.functions import FUNCTIONS, Phi, expit
-from marginalize.symbolic.intervals import REALS
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.ranges import supports, value_range
@@ -96,7 +95,7 @@ class _Moments:
         if isinstance(f, sympy.log):
             return self._logarithm(f.args[0], order)
         facts = FUNCTIONS.get(f.func)
-        is_bounded = facts is not None and facts.domain == REALS and facts.range.is_bounded
+        is_bounded = facts is not None and facts.is_total and facts.range.is_bounded
         return is_bounded and self.are_finite(f.args, _SMALL)
 
     def _product(self, factors: Iterable[Expr], order: Expr) -> bool:

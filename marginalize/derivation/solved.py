@@ -12,8 +12,8 @@ from marginalize import rules as engine
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.declarations import declared_requirements
 from marginalize.symbolic.functions import FUNCTIONS
-from marginalize.symbolic.intervals import REALS
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node, outermost
@@ -226,7 +226,7 @@ def partial_operations(expr: Basic) -> Iterator[Expr]:
     if isinstance(expr, sympy.Piecewise):
         return
     is_power = expr.is_Pow and not (expr.exp.is_Integer and expr.exp.is_positive)
-    if is_power or (expr.func in FUNCTIONS and FUNCTIONS[expr.func].domain != REALS):
+    if is_power or (expr.func in FUNCTIONS and not FUNCTIONS[expr.func].is_total):
         yield expr
     bound = expr.bound_names if isinstance(expr, Node) else frozenset()
     for arg in expr.args:
@@ -251,12 +251,7 @@ def posed(
     declared = dict(declared or {})
     parts = (problem, *provisos.premises, *provisos.operations)
     free = names_in(*parts)
-    # Zero stays allowed for a symbol declared positive: it is the limit that people ask for.
-    of_symbols = [
-        Condition(symbol(name) >= 0, f"{name} was declared positive")
-        for name in sorted(free.intersection(declared))
-        if declared[name].is_nonnegative
-    ]
+    of_symbols = declared_requirements(declared, free, subject.laws)
     of_laws = [own for part in parts for own in _law_requirements(part)]
     required = undecided([*requirements, *of_laws, *of_symbols])
     names = free.union(names, *(names_in(requirement.holds) for requirement in required))

@@ -11,7 +11,7 @@ from sympy.logic.boolalg import BooleanAtom
 
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.building import SYMPY_LOCK, Held, apply, names_in, require_real, symbol
-from marginalize.symbolic.functions import SUPPORTED
+from marginalize.symbolic.functions import SUPPORTED, uppergamma
 from marginalize.symbolic.numbers import decimal, model_number
 from marginalize.symbolic.parsing import MAX_DEPTH, names_written, parse
 
@@ -49,6 +49,10 @@ def _normalise(node: Basic, depth: int) -> Basic:
     if node.is_Atom:
         raise ModelError(f"an expression must be real and finite, but this one holds {node}")
     args = [_normalise(arg, depth + 1) for arg in node.args]
+    if node.func is sympy.uppergamma:
+        return uppergamma(*args)
+    if node.func is sympy.expint:
+        return args[1] ** (args[0] - 1) * uppergamma(1 - args[0], args[1])
     if node.func in _RECIPROCALS:
         return 1 / _RECIPROCALS[node.func](*args)
     if not issubclass(node.func, (*SUPPORTED, *_STRUCTURE)):
@@ -91,9 +95,12 @@ def declared_symbols(*inputs: Any) -> dict[str, Symbol]:
     found: dict[str, Symbol] = {}
     for value in inputs:
         if hasattr(value, "declared"):
-            found = {**value.declared, **found}
+            symbols = value.declared.values()
         elif isinstance(value, Basic):
-            found = {**{own.name: own for own in value.atoms(Symbol)}, **found}
-        elif is_sequence(value):
-            found = {**declared_symbols(*items_of(value)), **found}
+            symbols = value.atoms(Symbol)
+        else:
+            symbols = declared_symbols(*items_of(value)).values() if is_sequence(value) else ()
+        for own in symbols:
+            # Of two symbols with one name, the one that assumes more is the one to check.
+            found[own.name] = max(found.get(own.name, own), own, key=lambda s: len(s.assumptions0))
     return found

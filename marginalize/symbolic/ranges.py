@@ -130,7 +130,9 @@ def _function(function: type[Expr], parts: list[Interval]) -> Interval:
         sides = [(S.Zero, False)] * (not first.is_nonnegative) + [(S.One, False)] * bool(first.high > 0)
         return Interval.hull([*sides, *parts[1].ends])
     domain = facts.domain
-    if domain is None or not all(part.within(domain) for part in parts):
+    if domain is None or not all(
+        part.within(POSITIVE if index in facts.positive else domain) for index, part in enumerate(parts)
+    ):
         raise _Unknown
     if not facts.rises:
         # These are positive on their domains, though not wherever they are real.

@@ -60,6 +60,46 @@ def expit(ctx: MPContext, z: Any) -> Any:
     return 1 / (1 + ctx.exp(ctx.fneg(z, exact=True)))
 
 
+def normal_quantile(ctx: MPContext, p: Any) -> Any:
+    """In a tail, by Newton's method on log Phi, which is concave: from the left it rises to the root."""
+    if not 0 < p < 1:
+        raise UndefinedError("qnorm needs a probability strictly between 0 and 1")
+    tail = min(p, ctx.fsub(1, p, exact=True))
+    with ctx.extraprec(_GUARD):
+        if tail > 0.1:
+            value = ctx.sqrt(2) * ctx.erfinv(2 * ctx.fsub(p, 0.5, exact=True))
+        else:
+            level = ctx.log(tail)
+            z, step = -ctx.sqrt(-2 * level), ctx.inf
+            while step > abs(z) * ctx.ldexp(1, _GUARD // 2 - ctx.prec):
+                chance = normal_cdf(ctx, z)
+                z += (step := (level - ctx.log(chance)) * chance / normal_pdf(ctx, z))
+            value = z if p < 0.5 else -z
+    return +value
+
+
+def gamma_cdf(ctx: MPContext, x: Any, shape: Any) -> Any:
+    return ctx.gammainc(shape, 0, x, regularized=True) if x > 0 else ctx.zero
+
+
+def beta_cdf(ctx: MPContext, x: Any, a: Any, b: Any) -> Any:
+    return ctx.betainc(a, b, 0, x, regularized=True) if 0 < x < 1 else ctx.mpf(x >= 1)
+
+
+def t_cdf(ctx: MPContext, x: Any, df: Any) -> Any:
+    with ctx.extraprec(_GUARD + ctx.prec):  # df/(df + x**2) is near 1 for a small x
+        tail = beta_cdf(ctx, df / (df + x * x), df / 2, ctx.mpf(0.5)) / 2
+    return +tail if x < 0 else 1 - tail
+
+
+def upper_gamma(ctx: MPContext, a: Any, x: Any) -> Any:
+    return ctx.gammainc(a, x)
+
+
+def exponential_integral(ctx: MPContext, x: Any) -> Any:
+    return ctx.e1(x)
+
+
 def owen_t(ctx: MPContext, h: Any, a: Any) -> Any:
     """Owen's T(h, a), which is even in h and odd in a."""
     h, a = ctx.convert(h), ctx.convert(a)

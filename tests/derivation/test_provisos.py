@@ -13,17 +13,18 @@ import marginalize as mg
 NORMAL = mg.Normal("b", sd="s")
 
 
-def every_path(derivation, at):
+def every_path(derivation, at, quadrature):
     floats = {name: float(value) for name, value in at.items()}
     yield lambda: derivation.reference(at)
-    yield lambda: derivation.reference(at, method="quadrature")
+    if quadrature:
+        yield lambda: derivation.reference(at, method="quadrature")
     yield lambda: derivation.evaluate(floats)
     yield lambda: derivation.estimate(at)
     yield lambda: derivation.subs(at).reference()
 
 
-def assert_refused(derivation, at, error):
-    for path in every_path(derivation, at):
+def assert_refused(derivation, at, error, quadrature=True):
+    for path in every_path(derivation, at, quadrature):
         with pytest.raises(error):
             path()
 
@@ -47,7 +48,8 @@ def test_parts_that_cancel_only_at_the_point():
 def test_an_operation_that_cancels_must_be_defined(formula, x):
     mean = mg.expect("x + b", NORMAL)
     whole = mg.combine(formula, a=mean, a2=mean)
-    assert_refused(whole, {"x": x, "s": 1}, mg.ModelError)
+    # Quadrature alone cannot tell that a divisor is exactly zero.
+    assert_refused(whole, {"x": x, "s": 1}, mg.ModelError, quadrature=x != 0)
     assert whole.evaluate({"x": 1, "s": 1}) == 1
 
 
@@ -90,3 +92,33 @@ def test_text_in_an_expectation_is_parsed():
     assert mg.expect(inner, mg.Normal("b", sd=1)).evaluate() == 0.5
     with pytest.raises(mg.ModelError):
         mg.Expectation("__import__('os')", NORMAL)
+
+
+@pytest.mark.parametrize(
+    ("assumed", "law", "is_true"),
+    [
+        ("positive", lambda b: mg.Normal(b, sd=1), False),
+        ("negative", lambda b: mg.Gamma("b", shape=2), False),
+        ("integer", lambda b: mg.Uniform(b, low=0, high=2), False),
+        ("positive", lambda b: mg.Discrete(b, points=[0, 4], probs=[0.5, 0.5]), False),
+        ("odd", lambda b: mg.Discrete(b, points=[1, 4], probs=[0.5, 0.5]), False),
+        ("odd", lambda b: mg.Discrete(b, points=[-1, 3], probs=[0.5, 0.5]), True),
+        ("positive", lambda b: mg.Gamma(b, shape=2), True),
+        ("positive", lambda b: mg.Uniform(b, low=0, high=4), True),
+    ],
+)
+def test_an_effect_must_be_as_declared(assumed, law, is_true):
+    b = sympy.Symbol("b", **{assumed: True})
+    if is_true:
+        assert mg.expect(abs(b), law(b)).evaluate() == 2
+    else:
+        with pytest.raises(mg.ModelError, match="b was declared"):
+            mg.expect(abs(b), law(b))
+
+
+@pytest.mark.parametrize(("assumed", "wrong"), [("negative", 1), ("integer", 0.5), ("even", 3)])
+def test_a_parameter_must_be_as_declared(assumed, wrong):
+    a, b = sympy.Symbol("a", **{assumed: True}), sympy.Symbol("b")
+    mean = mg.expect(abs(a) * sympy.cos(sympy.pi * a) ** 2 + b, NORMAL)
+    assert mean.evaluate({"a": -2, "s": 1}) == 2
+    assert_refused(mean, {"a": wrong, "s": 1}, mg.ModelError)

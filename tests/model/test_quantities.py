@@ -158,8 +158,9 @@ def test_a_quantile_with_no_formula_is_an_enclosed_root():
     assert str(median.reference({"x": 0}, 30)) == "0.693147180559945309417232121458"  # log 2
     assert not median.is_closed_form
     assert "The root q" in median.methods()
-    with pytest.raises(mg.ModelError, match="no formula"):
-        median.code("c")
+    assert median.diff("x").evaluate({"x": 0}) == close(np.log(2))
+    linear = counts("w/2", mg.Gamma("w", shape=1)).mean_quantile("p")  # (1 - p)**-0.5
+    assert linear.diff("p").evaluate({"p": 0.75}) == close(4)
 
 
 @pytest.mark.parametrize(

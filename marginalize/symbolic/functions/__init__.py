@@ -1,0 +1,45 @@
+"""The functions that an expression may hold."""
+
+from marginalize.symbolic.functions.base import (
+    OwenT,
+    Phi,
+    Phi2,
+    Primitive,
+    RealFunction,
+    expit,
+    expm1,
+    log1p,
+    phi,
+)
+from marginalize.symbolic.functions.distributions import (
+    E1,
+    pbeta,
+    pgamma,
+    pt,
+    qnorm,
+    upper_pgamma,
+    uppergamma,
+)
+from marginalize.symbolic.functions.table import FUNCTIONS, SUPPORTED, Facts
+
+__all__ = [
+    "E1",
+    "FUNCTIONS",
+    "SUPPORTED",
+    "Facts",
+    "OwenT",
+    "Phi",
+    "Phi2",
+    "Primitive",
+    "RealFunction",
+    "expit",
+    "expm1",
+    "log1p",
+    "pbeta",
+    "pgamma",
+    "phi",
+    "pt",
+    "qnorm",
+    "upper_pgamma",
+    "uppergamma",
+]
