@@ -11,7 +11,7 @@ from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, Rule, UserRule, containers, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
 from marginalize.rules.simplification.tidy import tidy
-from marginalize.symbolic.building import substitute, symbol
+from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.binding import Node, outermost
@@ -39,23 +39,25 @@ def solve(
     if not (inner := containers(state)):
         return _solve_expectations(state, rules, closing)
     # To the rules around it, an average over rows or a root is a number. Text cannot spell these names.
-    names = {node: symbol(f"`node {index}") for index, node in enumerate(inner)}
-    frame, values = state.xreplace(names), {name: node for node, name in names.items()}
+    values = {f"`node {index}": node for index, node in enumerate(inner)}
+    frame = state.xreplace({node: symbol(name) for name, node in values.items()})
     steps, conditions, needs = list[Step](), list[Condition](), list[Expr]()
-    for node, name in names.items():
+    for name, node in values.items():
         own = _solve_container(node, requirements, rules, closing)
-        steps += [replace(step, result=frame.xreplace({**values, name: step.result})) for step in own.steps]
+        steps += [
+            replace(step, result=substitute(frame, {**values, name: step.result})) for step in own.steps
+        ]
         values[name], conditions, needs = own.result, [*conditions, *own.conditions], [*needs, *own.needs]
     # A formula for one of them can join the rest.
     closed = {name: value for name, value in values.items() if not value.has(Node)}
-    outer = _solve_expectations(frame.xreplace(closed), rules, closing)
-    steps += [step.xreplace(values) for step in outer.steps]
-    conditions += [replace(own, holds=own.holds.xreplace(values)) for own in outer.conditions]
-    needs += [need.xreplace(values) for need in outer.needs]
+    outer = _solve_expectations(substitute(frame, closed), rules, closing)
+    steps += [step.substituted(values) for step in outer.steps]
+    conditions += [own.substituted(values) for own in outer.conditions]
+    needs += [substitute(need, values) for need in outer.needs]
     needs += [
-        need for name, value in values.items() if not outer.result.has(name) for need in unproven(value)
+        need for name in sorted(values.keys() - names_in(outer.result)) for need in unproven(values[name])
     ]
-    return Solution(outer.result.xreplace(values), tuple(steps), _distinct(conditions), _once(needs))
+    return Solution(substitute(outer.result, values), tuple(steps), _distinct(conditions), _once(needs))
 
 
 def _solve_container(

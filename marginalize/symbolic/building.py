@@ -9,6 +9,7 @@ import sympy
 from sympy import Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError, UndefinedError
+from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS
 
 P = ParamSpec("P")
@@ -150,11 +151,23 @@ def substitute(expr: Basic, values: Mapping[str, Expr]) -> Basic:
         raise UndefinedError(f"{expr.func.__name__} is undefined there") from error
 
 
+def _without_bound_cases(value: Basic) -> Basic:
+    """SymPy lifts any Piecewise out of a condition, even from under a node that binds its variable."""
+    if not value.has(sympy.Piecewise):
+        return value
+    if hasattr(value, "substituted"):
+        return piecewise_as_steps(value)
+    return value.func(*map(_without_bound_cases, value.args))
+
+
 def _substitute_branches(expr: sympy.Piecewise, values: Mapping[str, Expr]) -> Expr:
     """A branch that is ruled out is not substituted into: it may well be undefined."""
-    branches = []
+    branches, in_cases = (
+        [],
+        {name: _without_bound_cases(values[name]) for name in names_in(expr) & values.keys()},
+    )
     for value, case in expr.args:
-        case = substitute(case, values)
+        case = substitute(case, in_cases)
         if case is not S.false:
             branches.append((substitute(value, values), case))
         if case is S.true:

@@ -72,15 +72,14 @@ class Step:
     definitions: tuple[Definition, ...] = ()
     bookkeeping: bool = False  # a reader can follow without it
 
-    def xreplace(self, values: Mapping[Expr, Expr]) -> "Step":
-        """The step with parts replaced in all its formulas."""
+    def substituted(self, values: Mapping[str, Expr]) -> "Step":
         return replace(
             self,
-            before=self.before.xreplace(values),
-            after=self.after.xreplace(values),
-            result=self.result.xreplace(values),
-            conditions=tuple(replace(own, holds=own.holds.xreplace(values)) for own in self.conditions),
-            definitions=tuple(replace(own, value=own.value.xreplace(values)) for own in self.definitions),
+            before=substitute(self.before, values),
+            after=substitute(self.after, values),
+            result=substitute(self.result, values),
+            conditions=tuple(own.substituted(values) for own in self.conditions),
+            definitions=tuple(replace(own, value=substitute(own.value, values)) for own in self.definitions),
         )
 
     def __str__(self) -> str:

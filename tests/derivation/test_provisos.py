@@ -122,3 +122,10 @@ def test_a_parameter_must_be_as_declared(assumed, wrong):
     mean = mg.expect(abs(a) * sympy.cos(sympy.pi * a) ** 2 + b, NORMAL)
     assert mean.evaluate({"a": -2, "s": 1}) == 2
     assert_refused(mean, {"a": wrong, "s": 1}, mg.ModelError)
+
+
+def test_a_case_inside_an_integral_stays_there():
+    part = mg.expect("expit(x + b)*(b > 0)", NORMAL)
+    above = mg.combine("Piecewise((1, a > 0.25), (2, True))", a=part)
+    assert above.inputs == {"x", "s"}
+    assert list(above.evaluate({"x": [0, -5], "s": 1})) == [1, 2]
