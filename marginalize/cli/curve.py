@@ -11,7 +11,7 @@ from marginalize.errors import DivergentError, ModelError, unknown
 
 if TYPE_CHECKING:
     from marginalize.derivation import Derivation
-    from marginalize.model.model_file import ModelFile
+    from marginalize.model.files.model_file import ModelFile
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -79,7 +79,7 @@ def run(args: Namespace) -> int:
 def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivation]]:
     """The quantity; beside a population's mean, the mean at b = 0; then the conditional means asked for."""
     from marginalize.model import GLMM
-    from marginalize.model.calls import split
+    from marginalize.model.files.typed_calls import split
 
     columns = list(described.parts().items())
     model = described.model

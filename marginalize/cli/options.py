@@ -12,7 +12,7 @@ from marginalize.errors import ModelError
 
 if TYPE_CHECKING:
     from marginalize.derivation import Derivation
-    from marginalize.model.model_file import ModelFile
+    from marginalize.model.files.model_file import ModelFile
 
 _MODEL_OPTIONS = {
     "link": ("NAME", "logit, probit, log, cloglog, identity, ..."),
@@ -109,7 +109,7 @@ def _describe(args: Namespace) -> ModelFile:
                 f"a predictor needs a link, a family and a law: add, say, {' '.join(missing)} "
                 "(the name of a model file ends in .toml)"
             )
-    from marginalize.model import model_file
+    from marginalize.model.files import model_file
 
     entries = model_file.read_entries(path) if path else {}
     options = {name: getattr(args, name) for name in (*_MODEL_OPTIONS, "random")}
@@ -127,7 +127,7 @@ def derivation(args: Namespace, free: Collection[str] = ()) -> Derivation:
 
 def axes(args: Namespace) -> dict[str, list[str]]:
     """The values of each name: a model file's, then those of --at."""
-    from marginalize.model.ranges import read_values
+    from marginalize.model.files.typed_ranges import read_values
 
     given = {name: read_values(text) for name, text in assignments(args.at, "--at time=0,12").items()}
     return {**(described(args).at if _model_path(args) else {}), **given}
@@ -135,9 +135,9 @@ def axes(args: Namespace) -> dict[str, list[str]]:
 
 def grid(axes: Mapping[str, Sequence[str]]) -> list[dict[str, str]]:
     """Every combination of the values."""
-    from marginalize.model import ranges
+    from marginalize.model.files import typed_ranges
 
-    return ranges.grid(axes)
+    return typed_ranges.grid(axes)
 
 
 def domain(args: Namespace) -> dict[str, tuple[str, str]]:

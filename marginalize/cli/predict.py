@@ -91,7 +91,7 @@ def _check(args: argparse.Namespace) -> None:
 def _fit(args: argparse.Namespace) -> tuple[Fit, Axes]:
     """The fit, and a model file's own points."""
     from marginalize.fitted import Fit, read_fit
-    from marginalize.model.model_file import read_model
+    from marginalize.model.files.model_file import read_model
 
     if args.fit.lower().endswith(".toml"):
         described: Any = read_model(args.fit)
@@ -123,7 +123,7 @@ def _rows(fit: Fit, args: argparse.Namespace, axes: Axes) -> dict[str, Any]:
     import numpy as np
 
     from marginalize.data.columns import size_of
-    from marginalize.model.ranges import MAX_POINTS
+    from marginalize.model.files.typed_ranges import MAX_POINTS
 
     columns, points = fit.read(args.rows, fit.model.effects), options.grid(axes)
     if twice := axes.keys() & columns.keys():

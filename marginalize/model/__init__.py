@@ -1,9 +1,9 @@
 """Generalised linear mixed models: links, families, and the quantities that follow from them."""
 
 from marginalize.model import families
+from marginalize.model.files.model_file import read_model
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
-from marginalize.model.model_file import read_model
-from marginalize.model.outside import RangeWarning
+from marginalize.model.range_checks import RangeWarning
 
 __all__ = ["GLMM", "Link", "RangeWarning", "families", "read_model"]

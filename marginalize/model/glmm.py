@@ -11,7 +11,8 @@ from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import families, outside, simulation
+from marginalize.model import families, simulation
+from marginalize.model import range_checks as outside
 from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
 from marginalize.model.families import Family
 from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link

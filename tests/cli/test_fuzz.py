@@ -149,9 +149,9 @@ import os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import marginalize as mg
 from marginalize.data import read_rows
-from marginalize.model.calls import read_law
-from marginalize.model.model_file import read_model
-from marginalize.model.ranges import grid, read_values
+from marginalize.model.files.typed_calls import read_law
+from marginalize.model.files.model_file import read_model
+from marginalize.model.files.typed_ranges import grid, read_values
 from marginalize.symbolic.parsing import parse
 
 def saved(text, size=None):

@@ -6,8 +6,8 @@ import pytest
 from mpmath import MPContext
 
 import marginalize as mg
-from marginalize.model.calls import read_call, read_law
-from marginalize.model.ranges import read_values
+from marginalize.model.files.typed_calls import read_call, read_law
+from marginalize.model.files.typed_ranges import read_values
 
 PINNED = Path(__file__).parents[1] / "data/cli/version_1.toml"
 HEAD = 'version = 1\npredictor = "a + b"\nlink = "log"\nfamily = "poisson"\n'

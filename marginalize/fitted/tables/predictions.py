@@ -23,7 +23,7 @@ from marginalize.fitted.tables.options import Options, choice, read_options
 from marginalize.fitted.tables.settings import Setting, read_setting
 from marginalize.model import GLMM
 from marginalize.model.effects import read_effects
-from marginalize.model.outside import RangeWarning, leaves_range
+from marginalize.model.range_checks import RangeWarning, leaves_range
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import name_of
 from marginalize.symbolic.numbers import Floats

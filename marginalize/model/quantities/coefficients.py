@@ -18,7 +18,7 @@ from marginalize.derivation import Derivation, Provisos, derive
 from marginalize.errors import ModelError, unknown
 from marginalize.model.effects import linear_form
 from marginalize.model.quantities.means import unit_means
-from marginalize.model.rows import WRITTEN_OUT, in_rows, over_rows, read_table
+from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows, read_table
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr

@@ -9,7 +9,7 @@ from sympy import Add, Expr, S
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
-from marginalize.model import outside
+from marginalize.model import range_checks as outside
 from marginalize.model.effects import averaged
 from marginalize.model.families import Ordinal
 from marginalize.model.links import UNIT

@@ -15,10 +15,10 @@ from sympy import Add, Expr, Mul, S
 from marginalize.data.columns import exact_columns, named_columns, pick
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import outside
+from marginalize.model import range_checks as outside
 from marginalize.model.effects import averaged
 from marginalize.model.links import POSITIVE, UNIT
-from marginalize.model.rows import WRITTEN_OUT, in_rows, over_rows
+from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows
 from marginalize.model.wording import describe
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided

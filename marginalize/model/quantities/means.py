@@ -12,7 +12,7 @@ from marginalize.derivation import Derivation, described
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS
-from marginalize.model.outside import in_range, possible_mean, report
+from marginalize.model.range_checks import in_range, possible_mean, report
 from marginalize.model.wording import describe, in_words, listed
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol

@@ -11,9 +11,9 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation import Derivation, Provisos, derive, state
 from marginalize.errors import ModelError
-from marginalize.model import outside
+from marginalize.model import range_checks as outside
 from marginalize.model.effects import Laws, averaged, effect_names, used_by
-from marginalize.model.rows import in_rows, over_rows, read_table
+from marginalize.model.row_averages import in_rows, over_rows, read_table
 from marginalize.model.validity import for_all
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase

@@ -12,7 +12,7 @@ from sympy import Add, Expr, Heaviside, S, cot, log, pi, sin, sqrt
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
-from marginalize.model import outside
+from marginalize.model import range_checks as outside
 from marginalize.model.effects import (
     Laws,
     averaged,

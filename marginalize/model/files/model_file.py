@@ -15,11 +15,11 @@ from marginalize.data.disk import FilePath
 from marginalize.derivation import Derivation, expect
 from marginalize.errors import ModelError, require_known, unknown
 from marginalize.model import families
-from marginalize.model.calls import Call, choose, make_law, read_call, read_law
+from marginalize.model.files.typed_calls import Call, choose, make_law, read_call, read_law
+from marginalize.model.files.typed_ranges import limit, read_values
 from marginalize.model.glmm import GLMM
 from marginalize.model.links import Link
 from marginalize.model.quantities import QUANTITIES
-from marginalize.model.ranges import limit, read_values
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws import Law

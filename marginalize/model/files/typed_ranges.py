@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 
 from marginalize.errors import ModelError
-from marginalize.model.calls import split, unquoted
+from marginalize.model.files.typed_calls import split, unquoted
 from marginalize.symbolic.numbers import decimal
 
 MAX_POINTS = 100_000
