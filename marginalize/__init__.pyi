@@ -6,7 +6,7 @@ from .derivation.reports import appendix
 from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
 from .fitted import Fit, fit_model, read_fit
 from .model import GLMM, Link, RangeWarning, families
-from .model.model_file import read_model
+from .model.files.model_file import read_model
 from .precise import Reference
 from .rules import Rewrite
 from .symbolic.conditions import Condition
