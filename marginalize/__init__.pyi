@@ -2,7 +2,7 @@
 
 from .checking import Report, Table, assert_accurate, check, check_results, read_table, write_table
 from .derivation import Derivation, combine, expect
-from .derivation.reports import appendix
+from .derivation.appendices import appendix
 from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
 from .fitted import Fit, fit_model, read_fit
 from .model import GLMM, Link, RangeWarning, families

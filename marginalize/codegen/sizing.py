@@ -1,179 +1,129 @@
-"""Sizing a quadrature rule for a domain, and checking the generated function there against references."""
+"""Sizing a quadrature rule for a domain."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
-from sympy import Rational, Symbol
+from sympy import Rational, S, Symbol
 
-from marginalize.codegen import domains, guards
-from marginalize.codegen.integrals import Integral
-from marginalize.codegen.printing import LANGUAGES, source
-from marginalize.codegen.printing.program import Routine
-from marginalize.codegen.routines import TERM_ERROR, Plan, Rule
-from marginalize.errors import AccuracyError, ModelError
+from marginalize.codegen.planning import Plan, cancels
+from marginalize.codegen.routine import Definitions, call
+from marginalize.codegen.slopes import UNIT
+from marginalize.codegen.sums import Integral, Rule
+from marginalize.errors import AccuracyError
+from marginalize.symbolic.building import symbol
+from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.numbers import Floats
-from marginalize.symbolic.points import describe
 
-MAX_NODES = 2048
-_COUNTS = [round(8 * 2 ** (i / 3)) for i in range(3 * int(math.log2(MAX_NODES / 8)) + 1)]
+MAX_NODES = 4096
+ADVICE = "narrow the ranges, or allow a larger rtol or, if the value comes near zero, an atol"
+PILOT = Rule(S(-12), S(12), 96)  # a rough rule, for what the sizing itself must compute
+_COUNTS = [round(16 * 2 ** (i / 3)) for i in range(3 * int(math.log2(MAX_NODES / 16)) + 1)]
 _MARGIN = 8  # between the error seen at the sampled points and the tolerance, for the points between them
+_SPARE = 0.1  # of the tolerance: where rounding takes more, no finer rule would help
 _NEGLIGIBLE = 1e-18
-_UNDERFLOW = 1e-300  # smaller values are held to this absolute error: the terms of their sums are subnormal
-_CELL = Rational(1, 4)
-_GRID = np.arange(-154, 155) * float(_CELL)  # of z: the normal density underflows beyond
-_REFERENCES, _SUSPECTS = 200, 24
-_SCATTERED = 100
-_ADVICE = "narrow the ranges, or allow a larger rtol or, if the value comes near zero, an atol"
+_LEAST_TERM = -745.0  # the logarithm of the least double
+_CELLS = 308  # of the grid on which terms are inspected
+_HARDEST = 32
 
 
-def checked(plan: Plan) -> tuple[Routine, str]:
-    """A routine that meets the plan's tolerance on its domain, and a sentence on how that is known."""
-    points = domains.sample(plan.domain) if plan.domain else np.empty((0, 1))
-    points = points[:, np.isfinite(_run(plan.validity(), points))]
-    if not points.shape[1]:
-        raise ModelError(f"the {plan.derivation.subject.quantity} exists nowhere in these ranges")
-    rule, doubt, how = None, None, ""
-    if plan.integrals:
-        rule, doubt = _size(plan, points)
-        kind = "tanh-sinh" if rule.split else "trapezoid"
-        how = f"The {kind} rule has about {rule.count} nodes, and was sized on {points.shape[1]} points. "
-    routine = plan.routine(rule)
-    values = _run(routine, points)
-    # NaN sorts last. The largest and smallest values are where a formula is most often stretched.
-    ranks = [np.argsort(np.abs(values)), *([] if doubt is None else [np.argsort(doubt)])]
-    suspects = [i for rank in ranks for i in (*rank[::-1][:_SUSPECTS], *rank[: _SUSPECTS // 2])]
-    chosen = list(dict.fromkeys([*suspects, *range(min(_REFERENCES, len(values)))]))
-    for index in chosen:
-        _confirm(plan, points[:, index], values[index])
-    return routine, f"{how}Checked against 20-digit reference values at {len(chosen)} points."
-
-
-def tried(plan: Plan) -> tuple[Routine, str]:
-    """The routine for a closed form with no ranges, if the numbers it gives at scattered points are right."""
-    routine = plan.routine()
-    points = domains.scattered(len(plan.inputs)) if plan.inputs else np.empty((0, 1))
-    values = _run(routine, points)
-    chosen = np.flatnonzero(np.isfinite(values) & (abs(values) > _UNDERFLOW))[:_SCATTERED]
-    for index in chosen:
-        _confirm(plan, points[:, index], values[index])
-    return routine, f"No ranges were stated. Checked against reference values at {len(chosen)} points."
-
-
-def _run(routine: Routine, points: Any) -> Floats:
-    """Run the very code that would be generated. It holds no user's text: names have become identifiers."""
-    namespace: dict[str, Any] = {}
-    exec(source(routine, LANGUAGES["python"], "generated"), namespace)
-    shape = np.broadcast_shapes((1,), *(np.shape(column) for column in points))
-    return np.broadcast_to(namespace["generated"](*points), shape)
-
-
-def _tolerance(plan: Plan, values: Any) -> Any:
-    return np.maximum(plan.atol + plan.rtol * np.abs(values), _UNDERFLOW)
-
-
-def _where(plan: Plan, point: Floats) -> str:
-    return describe(dict(zip(plan.inputs, map(Fraction, point), strict=True)), plan.inputs)
-
-
-def _confirm(plan: Plan, point: Floats, value: float) -> None:
-    truth = float(plan.derivation.reference(dict(zip(plan.inputs, point, strict=True)), 20))
-    if not abs(float(value) - truth) <= _tolerance(plan, truth) < math.inf:
-        raise AccuracyError(
-            f"in double precision the code gives {value}, but the value is {truth}{_where(plan, point)}: "
-            + (_ADVICE if plan.domain else "state the range of each input, with over or --over")
-        )
-
-
-def _size(plan: Plan, points: Floats) -> tuple[Rule, Floats]:
-    """The rule with the fewest nodes that agrees with a finer and wider one, and its relative errors."""
-    wide, tight, signed = _windows(plan, points)
-    cancels = bool(signed) or guards.magnitude(plan.formula, {}) is not None
-    doubt = np.zeros(points.shape[1])
-    hard = None
-    for rule in _candidates(plan, Rule(wide if cancels else tight, signed=signed)):
-        # A ratio that is no simple fraction keeps the two rules from sharing an error.
-        finer = replace(rule, windows=wide, count=round(1.7 * rule.count) + 9)
+def size(plan: Plan, points: Floats) -> Rule:
+    """The rule with the fewest nodes whose own error estimate passes, and that a finer one agrees with."""
+    known: dict[Symbol, Any] = {}
+    samples = [_Sample(plan, integral, points, known) for integral in plan.translator.integrals]
+    is_plain = not (plan.request.log or cancels(plan.quantity.result))
+    level = plan.request.rtol / 1000 if is_plain else _NEGLIGIBLE
+    lows, highs = zip(*(sample.window(level) for sample in samples), strict=True)
+    hard, doubt = None, np.zeros(points.shape[1])
+    for rule in _candidates(plan, Rule(min(lows), max(highs), 0)):
+        # Inside other loops a whole run is slow, so each integral is first tried by itself.
+        if plan.translator.passes > 1 and not all(sample.converges(rule) for sample in samples):
+            continue
         # The points that failed the last rule dismiss most of the next ones at little cost.
-        if hard is not None and _disagreement(plan, rule, finer, points[:, hard]).max() > 1:
+        if hard is not None and _estimate(plan, rule, points[:, hard]).max() > 1:
             continue
-        doubt = _disagreement(plan, rule, finer, points)
-        hard = np.argsort(doubt)[-32:]
-        if doubt.max() > 1:
-            continue
-        if not cancels:
-            return rule, doubt
-        # The guard against cancellation multiplies the sums' error, which must leave room for the values.
-        error = _sum_error(plan, rule, finer, points)
-        rule = replace(rule, error=max(TERM_ERROR, 2 * error))
-        if error <= 4 * TERM_ERROR or np.isfinite(_run(plan.routine(rule), points)).all():
-            return rule, doubt
-    where = _where(plan, points[:, doubt.argmax()])
-    raise AccuracyError(f"no rule of up to {MAX_NODES:,} nodes reaches the tolerance{where}: {_ADVICE}")
+        if (doubt := _estimate(plan, rule, points)).max() <= 1:
+            doubt = _disagreement(plan, rule, points)
+        if doubt.max() <= 1:
+            return rule
+        hard = np.argsort(doubt)[-_HARDEST:]
+    where = "" if hard is None else plan.describe(points[:, doubt.argmax()])
+    raise AccuracyError(f"no rule of up to {MAX_NODES:,} nodes reaches the tolerance{where}: {ADVICE}")
 
 
 def _candidates(plan: Plan, base: Rule) -> Iterator[Rule]:
     for count in _COUNTS:
-        if not any(integral.kinks for integral in plan.integrals):
-            yield replace(base, count=count)
-        if any(integral.kinks + integral.turns for integral in plan.integrals):
+        yield replace(base, count=count)
+        if any(integral.turns for integral in plan.translator.integrals):
             yield replace(base, count=count, split=True)
 
 
-def _disagreement(plan: Plan, rule: Rule, finer: Rule, points: Floats) -> Floats:
-    """The difference between two rules' results, as a share of what is allowed."""
-    rough, fine = (_run(Routine(plan.inputs, plan.formula, plan.sums(r)), points) for r in (rule, finer))
+def _share(plan: Plan, rule: Rule, points: Floats, *cautions: float) -> Floats:
+    """The error bound over what is allowed, with the rule's own error counted so many times: a row each."""
+    name = fresh_name("caution", plan.inputs)
+    allowed = plan.allowed if plan.request.log else call("Max", plan.allowed, Rational(1, 10**307))
+    definitions = plan.definitions(rule, symbol(name))
+    shares = plan.run(plan.error / allowed, definitions, points, **{name: np.array(cautions)[:, None]})
+    return np.nan_to_num(shares, nan=np.inf, posinf=np.inf)
+
+
+def _estimate(plan: Plan, rule: Rule, points: Floats) -> Floats:
+    """The rule's estimate of its error, as a share of what is allowed, where rounding leaves it room."""
+    rounding, whole = _share(plan, rule, points, 0, _MARGIN)
     with np.errstate(all="ignore"):
-        # Rounding errors do not shrink with the step, so they get no margin.
-        allowed = np.maximum(_tolerance(plan, fine) / _MARGIN, 4 * TERM_ERROR * np.abs(fine))
-        share = np.nan_to_num(np.abs(rough - fine) / allowed, nan=np.inf)
-    for name in plan.zero_cases:
-        share[points[plan.inputs.index(name)] == 0] = 0
-    return share
+        return np.where(rounding <= 1, whole / np.maximum(1, rounding / _SPARE), 0)
 
 
-def _sum_error(plan: Plan, rule: Rule, finer: Rule, points: Floats) -> float:
-    """The largest error of any sum, relative to the sum of its terms' sizes."""
-    worst = 0.0
-    for integral in plan.integrals:
-        rough, fine = (
-            _run(Routine(plan.inputs, integral.value, plan.sums(r)), points) for r in (rule, finer)
-        )
-        definitions = plan.sums(rule)
-        size = integral.total(
-            rule.windows[integral.value], rule.count, rule.split, definitions, absolute=True
-        )
-        scale = np.maximum(_run(Routine(plan.inputs, size, definitions), points), _UNDERFLOW / TERM_ERROR)
-        worst = max(worst, np.nanmax(np.abs(rough - fine) / scale))
-    return worst
+def _disagreement(plan: Plan, rule: Rule, points: Floats) -> Floats:
+    """The distance to a finer rule's result, which shows a spike that falls between all the nodes."""
+    # A ratio that is no simple fraction keeps the two rules from sharing an error.
+    finer = replace(rule, count=round(1.3 * rule.count) + 9)
+    rough, fine = plan.values(rule, points), plan.run(plan.value, plan.definitions(finer), points)
+    with np.errstate(all="ignore"):
+        allowed = np.maximum(plan.request.atol + plan.request.rtol * np.abs(fine), 1e-307)
+        return np.nan_to_num(np.abs(rough - fine) / (2 * allowed))
 
 
-Windows = dict[Symbol, tuple[Rational, Rational]]
+class _Sample:
+    """One integral at the points, each with one of the rows and the roots that the loops around it set."""
 
+    def __init__(self, plan: Plan, integral: Integral, points: Floats, known: dict[Symbol, Any]) -> None:
+        self.plan, self.integral, self.points = plan, integral, points
+        self.given: dict[str, Any] = {}
+        self.fixed: Definitions = {}
+        rng = np.random.default_rng(0)
+        for loop in plan.translator.integrals[integral]:
+            if (key := loop.root or loop.variable) not in known:
+                rows = rng.integers(loop.count, size=points.shape[1])
+                known[key] = self._run(key, plan.definitions(PILOT, 0)) if loop.root else rows
+            self.given[name := self._new_name()] = known[key]
+            self.fixed[loop.variable] = symbol(name)
 
-def _windows(plan: Plan, points: Floats) -> tuple[Windows, Windows, frozenset[Symbol]]:
-    """Where each integral's terms matter to a double, and to the tolerance; and which have both signs."""
-    wide: Windows = {}
-    tight: Windows = {}
-    signed = set()
-    for integral in plan.integrals:
-        terms = _terms(plan, integral, Rule(wide, 256), points)
-        if ((terms > 0).any(axis=0) & (terms < 0).any(axis=0)).any():
-            signed.add(integral.value)
-        sizes = np.abs(terms)
-        for windows, level in ((wide, _NEGLIGIBLE), (tight, plan.rtol / _MARGIN**2)):
-            matters = (sizes > np.maximum(level * sizes.max(axis=0), _UNDERFLOW * level)).any(axis=1)
-            first, last = _GRID[matters][[0, -1]] if matters.any() else (0, 0)
-            windows[integral.value] = Rational(first) - _CELL, Rational(last) + _CELL
-    return wide, tight, frozenset(signed)
+    def _new_name(self) -> str:
+        return fresh_name("given", [*self.plan.inputs, *self.given])
 
+    def _run(self, value: Any, definitions: Definitions, **more: Any) -> Floats:
+        return self.plan.run(value, {**definitions, **self.fixed}, self.points, **self.given, **more)
 
-def _terms(plan: Plan, integral: Integral, inner: Rule, points: Floats) -> Floats:
-    """The term at each z of the grid (rows) and each point. One that overflows far out counts as zero."""
-    z = Symbol("z" + "_" * max(map(len, plan.inputs)))
-    definitions = {**plan.sums(inner), integral.z: z, integral.effect[0]: integral.effect[1]}
-    routine = Routine((*plan.inputs, z.name), integral.term, definitions)
-    return np.nan_to_num(_run(routine, [*points, _GRID[:, None]]), posinf=0, neginf=0)
+    def window(self, level: float) -> tuple[Rational, Rational]:
+        """The range of z in which a term, at any point, is above `level` times the largest."""
+        integral, name = self.integral, self._new_name()
+        cell = 2 * integral.reach / _CELLS
+        grid = (np.arange(_CELLS + 1) - _CELLS // 2) * float(cell)
+        definitions = {**self.plan.definitions(PILOT), integral.z: symbol(name)}
+        sizes = self._run(integral.log_size, definitions, **{name: grid[:, None]})
+        sizes = np.where(np.isfinite(sizes), sizes, -np.inf)
+        floor = np.maximum(sizes.max(axis=0) + math.log(level), -np.inf if integral.peak else _LEAST_TERM)
+        matters = np.flatnonzero((sizes > floor).any(axis=1)) - _CELLS // 2
+        first, last = matters[[0, -1]] if len(matters) else (0, 0)
+        return (int(first) - 1) * cell, (int(last) + 1) * cell
+
+    def converges(self, rule: Rule) -> bool:
+        """Whether the rule reaches the tolerance for this integral at nearly all the points."""
+        name, request = self._new_name(), self.plan.request
+        share = UNIT * self.integral.error / (request.atol + request.rtol * call("Abs", self.integral.value))
+        cautions = {name: np.array([[0], [_MARGIN]])}
+        rounding, whole = self._run(share, self.plan.definitions(rule, symbol(name)), **cautions)
+        return bool(np.mean(whole > np.maximum(1, rounding / _SPARE)) <= 0.02)

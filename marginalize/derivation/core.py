@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Number
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,11 @@ from marginalize import codegen
 from marginalize import rules as engine
 from marginalize.derivation import arrays, estimates, references, reports, verification
 from marginalize.derivation.combining import combined
-from marginalize.derivation.generated import Source
+from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Provisos, Solved, posed
 from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
+from marginalize.render.reports import console, formats
 from marginalize.symbolic.building import SYMPY_LOCK, locked, power, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
@@ -128,6 +129,7 @@ class Derivation(Record):
         """
         return verification.verify(self._solved, at, digits)
 
+    @locked
     def code(
         self,
         language: str,
@@ -136,23 +138,78 @@ class Derivation(Record):
         over: Mapping[Any, Any] | None = None,
         rtol: float = 1e-10,
         atol: float = 0.0,
+        log: bool = False,
     ) -> str:
-        """The source of a stand-alone function in "python" (NumPy), "r" or "c".
+        """The source of a stand-alone function, called `name`, in "python" (NumPy), "r" or "c".
 
-        `over` maps each input to its range (low, high), in the order of the arguments. The function
-        is then checked there against `reference`, to `atol + rtol*|value|`. An open integral needs `over`,
-        for which its quadrature rule is sized. The function gives NaN outside the ranges, where the quantity
-        does not exist, and where terms cancel beyond the tolerance.
+        The function gives the value to `atol + rtol*|value|`, or NaN. With `log` it gives the natural
+        logarithm, also where the value underflows. `over` maps each input to its range (low, high), in the
+        order of the arguments. An open integral needs it, as its quadrature rule is sized for those ranges.
+
+        >>> import marginalize as mg
+        >>> made = {}
+        >>> exec(mg.expect("Phi(x + b)", mg.Normal("b", var=3)).code("python", name="f", log=True), made)
+        >>> round(float(made["f"](-100)), 3)
+        -1254.831
         """
-        source = Source(state(self).for_doubles(self.names))
-        return codegen.code(source, language, name=name, over=over, rtol=rtol, atol=atol)
+        solved = split_at_zeros(state(self).for_doubles(self.names))
+        options = codegen.Options(language, name, over, rtol, atol, log)
+        return codegen.code(solved, partial(references.reference, self._solved), console.text(self), options)
 
-    latex = reports.latex
-    markdown = reports.markdown
-    methods = reports.methods
-    __str__ = reports.text
-    __repr__ = reports.summary
-    _repr_latex_ = reports.notebook
+    @locked
+    def latex(
+        self,
+        form: str = "steps",
+        *,
+        symbols: Mapping[Any, str] | None = None,
+        title: str | None = None,
+        units: Mapping[Any, str] | None = None,
+        at: Point | Sequence[Point] | None = None,
+        check: Point | bool = True,
+        digits: int = 10,
+        width: float | None = None,
+    ) -> str:
+        r"""LaTeX that needs only amsmath and amssymb.
+
+        `form` is "steps", "formula", "inline" (bare maths, for your own environment) or "document". `symbols`
+        maps names to their LaTeX, and lines break at `width` ems. For the other options, see `appendix`.
+
+        >>> import marginalize as mg
+        >>> print(mg.expect("b**2", mg.Normal("b", sd="s")).latex("inline", symbols={"s": r"\tau"}))
+        \tau^{2}
+        """
+        if form not in formats.FORMS:
+            raise unknown("form", form, formats.FORMS)
+        if form == "document":
+            return reports.document([state(self)], [()], symbols, title, units, at, check, digits, width)
+        if title is not None or units or at is not None:
+            raise ModelError(f"title, units and at belong to latex('document'), not to the form {form!r}")
+        return formats.fragment(self, self.names, form, symbols, width)
+
+    @locked
+    def markdown(self, *, symbols: Mapping[Any, str] | None = None, title: str | None = None) -> str:
+        """The model, the steps and the conditions as Markdown, under `title`. `symbols` is as in `latex`."""
+        return formats.markdown(self, self.names, symbols, title)
+
+    @locked
+    def methods(self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False) -> str:
+        """A paragraph for a methods section: which target was computed, under what model, and how.
+
+        With `latex` its maths is LaTeX, in which `symbols` sets that of any name.
+        """
+        return formats.methods(self, self.names, symbols, latex)
+
+    @locked
+    def __str__(self) -> str:
+        return console.text(self)
+
+    @locked
+    def __repr__(self) -> str:
+        return console.summary(self)
+
+    @locked
+    def _repr_latex_(self) -> str:
+        return formats.notebook(self)
 
     __add__, __radd__ = _operator(sympy.Add), _operator(sympy.Add, reflected=True)
     __sub__, __rsub__ = _operator(Expr.__sub__), _operator(Expr.__sub__, reflected=True)

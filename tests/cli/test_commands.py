@@ -80,6 +80,7 @@ def test_values_stay_symbols_in_formulas_until_asked_for(cli):
     assert "beta0" in cli("derive", TOENAIL).out
     assert "1.61464" in cli("derive", TOENAIL, "--numeric").out
     assert "1.61464" in cli("code", TOENAIL, "--link", "probit").out
+    assert "log.p = TRUE" in cli("code", TOENAIL, "--link", "probit", "--language", "r", "--log").out
 
 
 def test_csv_goes_to_the_file(cli, tmp_path):

@@ -2,11 +2,9 @@
 
 import keyword
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-_EVERYWHERE = "exp log sqrt floor expm1 log1p sin cos tan sinh cosh tanh"
-_INVERSES = "asin acos atan atan2 asinh acosh atanh"
+from marginalize.codegen.function_table import library_names
 
 
 @dataclass(frozen=True)
@@ -18,7 +16,8 @@ class Language:
     conjunction: str
     disjunction: str
     select: str
-    functions: Mapping[str, str]  # templates, in which {all} stands for all the arguments
+    array: tuple[str, str]  # the lines that open and close stored numbers
+    element: str
     number: str  # declares a variable
     truth: str
     update: str
@@ -36,10 +35,6 @@ class Language:
     library: frozenset[str] = frozenset()  # and no function may be named as one of these
 
 
-def _same(names: str, prefix: str = "") -> dict[str, str]:
-    return {name: f"{prefix}{name}({{all}})" for name in names.split()}
-
-
 def _words(*words: str) -> re.Pattern[str]:
     return re.compile("|".join(" ".join(words).split()))
 
@@ -52,18 +47,8 @@ PYTHON = Language(
     conjunction="&",
     disjunction="|",
     select="np.where({0}, {1}, {2})",
-    functions={
-        **_same(f"{_EVERYWHERE} isfinite sign", "np."),
-        **{name: f"np.arc{name[1:]}({{all}})" for name in _INVERSES.split()},
-        **_same("erf erfc erfinv", "special."),
-        "Abs": "np.abs({0})",
-        "Max": "np.maximum({all})",
-        "Min": "np.minimum({all})",
-        "Phi": "special.ndtr({0})",
-        "log_Phi": "special.log_ndtr({0})",
-        "lgamma": "special.gammaln({0})",
-        "tgamma": "special.gamma({0})",
-    },
+    array=("{0} = np.array([", "])"),
+    element="{0}[np.intp({1})]",
     number="{0} = {1}",
     truth="{0} = {1}",
     update="{0} = {1}",
@@ -73,14 +58,13 @@ PYTHON = Language(
     conversion="    {0} = np.asarray({0}, dtype=float)",
     opening=("def {name}({parameters}):", "{conversions}", '    with np.errstate(all="ignore"):'),
     depth=2,
-    closing=("        return {value}[()]", ""),
+    closing=("        return np.asarray({value})[()]", ""),
     imports=(("import numpy as np", "np."), ("from scipy import special", "special.")),
     helper="_{helper}",
     private="",
     reserved=_words(*keyword.kwlist, "np special float"),
 )
 
-_R_FUNCTIONS = f"{_EVERYWHERE} {_INVERSES} sign lgamma"
 R = Language(
     name="R",
     comment="#",
@@ -88,20 +72,10 @@ R = Language(
     power="^",
     conjunction="&",
     disjunction="|",
-    select="ifelse(rep_len({0}, .size), {1}, {2})",  # ifelse takes its length from the test alone
-    functions={
-        **_same(_R_FUNCTIONS),
-        "isfinite": "is.finite({0})",
-        "Abs": "abs({0})",
-        "Max": "pmax({all})",
-        "Min": "pmin({all})",
-        "Phi": "pnorm({0})",
-        "log_Phi": "pnorm({0}, log.p = TRUE)",
-        # Near 0, where the square would underflow, the slope is 2/sqrt(pi).
-        "erf": "ifelse(abs({0}) < 1e-9, {0}*1.1283791670955126, sign({0})*pgamma(({0})^2, 0.5))",
-        "erfinv": "ifelse(abs({0}) < 1e-9, {0}/1.1283791670955126, sign({0})*sqrt(qgamma(abs({0}), 0.5)))",
-        "tgamma": "gamma({0})",
-    },
+    # ifelse takes its length from the test alone, and would pass on the NA of a comparison with NaN.
+    select="ifelse(rep_len(({0}) %in% TRUE, .size), {1}, {2})",
+    array=("{0} <- c(", ")"),
+    element="{0}[{1} + 1]",
     number="{0} <- {1}",
     truth="{0} <- {1}",
     update="{0} <- {1}",
@@ -125,14 +99,13 @@ R = Language(
         "NA_(?:integer|real|complex|character)_",
     ),
     library=frozenset(
-        f"{_R_FUNCTIONS} abs pmax pmin pnorm pgamma qgamma gamma ifelse rep_len seq_len length "
-        "suppressWarnings".split()
+        {*library_names("R"), "c", "ifelse", "rep_len", "seq_len", "length", "suppressWarnings"}
     ),
 )
 
-_C_FUNCTIONS = f"{_EVERYWHERE} {_INVERSES} erf erfc lgamma tgamma isfinite pow"
+_C_FUNCTIONS = " ".join([*library_names("C"), "pow"])
 _C_LIBRARY = (
-    f"{_C_FUNCTIONS} fabs fmax fmin cbrt ceil copysign drem exp2 exp10 fdim finite floor fma fmod frexp "
+    f"{_C_FUNCTIONS} cbrt ceil copysign drem exp2 exp10 fdim finite floor fma fmod frexp "
     "gamma hypot ilogb j0 j1 jn ldexp llrint llround log10 log2 logb lrint lround modf nan nearbyint "
     "nextafter nexttoward remainder remquo rint round scalb scalbln scalbn significand sincos trunc y0 y1 yn"
 )
@@ -144,13 +117,8 @@ C = Language(
     conjunction="&&",
     disjunction="||",
     select="({0} ? {1} : {2})",
-    functions={
-        **_same(_C_FUNCTIONS),
-        "Abs": "fabs({0})",
-        # fmax and fmin would drop a NaN.
-        "Max": "(isunordered({all}) ? NAN : fmax({all}))",
-        "Min": "(isunordered({all}) ? NAN : fmin({all}))",
-    },
+    array=("static const double {0}[] = {{", "};"),
+    element="{0}[(int){1}]",
     number="double {0} = {1};",
     truth="int {0} = {1};",
     update="{0} = {1};",
@@ -168,7 +136,7 @@ C = Language(
         "alignas alignof asm auto bool break case char const constexpr continue default do double else enum",
         "extern false float for goto if inline int long nullptr register restrict return short signed sizeof",
         "static static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned",
-        f"void volatile while {_C_FUNCTIONS} fabs fmax fmin errno linux unix i386 signgam signbit fpclassify",
+        f"void volatile while {_C_FUNCTIONS} errno linux unix i386 signgam signbit fpclassify",
         "float_t double_t math_errhandling NAN INFINITY HUGE HUGE_VAL[FL]? MAXFLOAT DOMAIN SING OVERFLOW",
         r"UNDERFLOW [TP]LOSS (?:M|FP|MATH)_[A-Z0-9_]*[A-Z0-9][a-z]? is(?:nan|inf|normal|unordered)",
         "is(?:less|greater)(?:equal)? islessgreater",

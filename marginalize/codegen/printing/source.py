@@ -3,30 +3,31 @@
 import inspect
 from collections.abc import Iterable
 
+from marginalize.codegen.function_table import TABLE
+from marginalize.codegen.printing.emitting import Emitter
+from marginalize.codegen.printing.identifiers import Identifiers, comment
 from marginalize.codegen.printing.languages import Language
-from marginalize.codegen.printing.lowering import Lowering
-from marginalize.codegen.printing.names import Identifiers, comment
-from marginalize.codegen.printing.program import Routine
-from marginalize.codegen.printing.special import HELPERS
+from marginalize.codegen.routine import Routine
 from marginalize.symbolic.building import symbol
 
 
 def source(routine: Routine, language: Language, name: str, paragraphs: Iterable[str] = ()) -> str:
     """The routine as a function whose identifier is made from `name`, below `paragraphs` as comments."""
     name = Identifiers(language, language.library).new(name)
-    helper_names = {key: language.helper.format(name=name, helper=key) for key in HELPERS}
+    helpers = {key: row.helper for key, row in TABLE.items() if row.helper}
+    helper_names = {key: language.helper.format(name=name, helper=key) for key in helpers}
     blocks: dict[str, str] = {}
 
-    def lower(routine: Routine) -> Lowering:
-        return Lowering(routine, language, Identifiers(language, helper_names.values()), helper)
+    def emit(routine: Routine) -> Emitter:
+        return Emitter(routine, language, Identifiers(language, helper_names.values()), helper)
 
     def helper(key: str) -> str:
         if key not in blocks:
-            inputs = map(symbol, inspect.signature(HELPERS[key]).parameters)
-            blocks[key] = language.private + _function(lower(HELPERS[key](*inputs)), helper_names[key])
+            inputs = map(symbol, inspect.signature(helpers[key]).parameters)
+            blocks[key] = language.private + _function(emit(helpers[key](*inputs)), helper_names[key])
         return helper_names[key]
 
-    main = lower(routine)
+    main = emit(routine)
     code = "\n\n".join([*blocks.values(), _function(main, name)])
     renamed = [f"The argument {new} is {old}." for old, new in main.inputs.items() if new != old]
     comments = [line for text in (*paragraphs, *renamed) for line in comment(language, text)]
@@ -36,7 +37,7 @@ def source(routine: Routine, language: Language, name: str, paragraphs: Iterable
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
-def _function(body: Lowering, name: str) -> str:
+def _function(body: Emitter, name: str) -> str:
     language, inputs = body.language, list(body.inputs.values())
     parameters = ", ".join(map(language.parameter.format, inputs))
     fields = {

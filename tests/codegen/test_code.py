@@ -14,6 +14,7 @@ import marginalize as mg
 mp = MPContext()
 mp.dps = 30
 NAN = math.nan
+STANDARD = mg.Normal("b", sd=1)
 
 
 def normal_mean(f, mu, sigma, *kinks):
@@ -120,6 +121,54 @@ CASES = {
         {},
         [((2,), 2 * normal_mean(lambda x: -mp.expm1(-mp.exp(x)), 0, 1))],
     ),
+    "a level, a narrow interval and a decimal threshold": lambda: (
+        bernoulli("logit", "b*(1 + 7*(x == 2) + 3*(x > 1.5)*(x < 1.5001)) - 1 + (x == 1.1)", STANDARD).mean(),
+        {"over": {"x": (1, 3)}},
+        [
+            ((x,), normal_mean(expit, m, s))
+            for x, m, s in ((2, -1, 8), (1.50005, -1, 4), (1.1, 0, 1), (3, -1, 1))
+        ],
+    ),
+    "comparisons of sums, exact or in doubt": lambda: (
+        mg.expect("b**2 + (x + y == 1)", STANDARD),
+        {},
+        [((0.25, 0.75), 2), ((0.3, 0.8), 1), ((1e-20, 1), NAN)],
+    ),
+    "arithmetic on the inputs that cancels": lambda: (
+        mg.expect("(x + b)**2 - 2*x*y + y**2", STANDARD),
+        {},
+        [((3, 1), 5), ((1e8 + 0.125, 1e8), NAN)],
+    ),
+    "a product that underflows or overflows midway": lambda: (
+        mg.expect("b**2*x*y/sqrt(z)/w", STANDARD),
+        {},
+        [((1, 2, 3, 4), 3), ((1e-300, 1e-170, 1e-170, 1), NAN), ((1e300, 1e170, 1e170, 1), NAN)],
+    ),
+    "a narrow interval of the effect, far out": lambda: (
+        mg.expect("expit(b)*(b > x)*(b < x + 0.01)", STANDARD),
+        {"over": {"x": (6, 7)}, "rtol": 1e-8},
+        [((6.5,), mp.quad(lambda z: expit(z) * mp.npdf(z), [6.5, mp.mpf("6.51")]))],
+    ),
+    "the logarithm of a formula": lambda: (
+        mg.expect("Phi(mu + b)", mg.Normal("b", var=3)),
+        {"log": True},
+        [((-1e4,), mp.log(mp.ncdf(-5000))), ((40,), -mp.ncdf(-20))],
+    ),
+    "the logarithm of an integral": lambda: (
+        bernoulli("logit").mean().subs({"sigma": 2}),
+        {"log": True, "over": {"mu": (-5000, 50)}},
+        [((-5000,), -4998), ((50,), -mp.exp(-48)), ((0.5,), mp.log(normal_mean(expit, 0.5, 2)))],
+    ),
+    "the logarithm of what is not positive": lambda: (
+        mg.expect("x*exp(b)", STANDARD),
+        {"log": True},
+        [((2,), mp.log(2) + 0.5), ((0,), NAN), ((-1,), NAN)],
+    ),
+    "a division that has cancelled": lambda: (
+        (lambda mean: mean / mean)(mg.expect("x - 1 + b", STANDARD)),
+        {},
+        [((3,), 1), ((1,), NAN)],
+    ),
     "a ratio of integrals": lambda: (
         bernoulli("logit").icc().subs({"mu": -1}),
         {"over": {"sigma": (0.1, 3)}, "rtol": 1e-9},
@@ -221,7 +270,7 @@ def test_any_name_becomes_a_distinct_identifier_and_no_text_leaves_its_comment(r
             lambda: mg.expect("expit(mu + abs(b^2 - 2))", mg.Normal("b", sd=1)),
             {"over": {"mu": (0, 0)}},
             mg.AccuracyError,
-            "no rule",
+            "not linear",
         ),
     ],
 )
