@@ -19,6 +19,7 @@ from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Provisos, Solved, posed
 from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
+from marginalize.render.existence import with_needs
 from marginalize.render.reports import console, formats
 from marginalize.symbolic.building import SYMPY_LOCK, locked, power, substitute, symbol
 from marginalize.symbolic.conditions import Condition
@@ -154,7 +155,9 @@ class Derivation(Record):
         """
         solved = split_at_zeros(state(self).for_doubles(self.names))
         options = codegen.Options(language, name, over, rtol, atol, log)
-        return codegen.code(solved, partial(references.reference, self._solved), console.text(self), options)
+        return codegen.code(
+            solved, partial(references.reference, self._solved), console.text(self._record), options
+        )
 
     @locked
     def latex(
@@ -184,12 +187,12 @@ class Derivation(Record):
             return reports.document([state(self)], [()], symbols, title, units, at, check, digits, width)
         if title is not None or units or at is not None:
             raise ModelError(f"title, units and at belong to latex('document'), not to the form {form!r}")
-        return formats.fragment(self, self.names, form, symbols, width)
+        return formats.fragment(self._record, self.names, form, symbols, width)
 
     @locked
     def markdown(self, *, symbols: Mapping[Any, str] | None = None, title: str | None = None) -> str:
         """The model, the steps and the conditions as Markdown, under `title`. `symbols` is as in `latex`."""
-        return formats.markdown(self, self.names, symbols, title)
+        return formats.markdown(self._record, self.names, symbols, title)
 
     @locked
     def methods(self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False) -> str:
@@ -197,11 +200,16 @@ class Derivation(Record):
 
         With `latex` its maths is LaTeX, in which `symbols` sets that of any name.
         """
-        return formats.methods(self, self.names, symbols, latex)
+        return formats.methods(self._record, self.names, symbols, latex)
+
+    @property
+    def _record(self) -> Record:
+        """What readers are shown."""
+        return with_needs(self, self._solved.needs)
 
     @locked
     def __str__(self) -> str:
-        return console.text(self)
+        return console.text(self._record)
 
     @locked
     def __repr__(self) -> str:
@@ -209,7 +217,7 @@ class Derivation(Record):
 
     @locked
     def _repr_latex_(self) -> str:
-        return formats.notebook(self)
+        return formats.notebook(self._record)
 
     __add__, __radd__ = _operator(sympy.Add), _operator(sympy.Add, reflected=True)
     __sub__, __rsub__ = _operator(Expr.__sub__), _operator(Expr.__sub__, reflected=True)

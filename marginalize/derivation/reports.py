@@ -9,6 +9,7 @@ from marginalize.derivation.references import reference
 from marginalize.derivation.solved import Solved
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise.result import decimal
+from marginalize.render.existence import with_needs
 from marginalize.render.latex.laws import integrals_in
 from marginalize.render.reports import documents, formats
 from marginalize.render.reports.numerics import QUANTITY, Check, Entry, ExactPoint
@@ -44,7 +45,8 @@ def document(
         checked = [] if any(derivation.unsolved.inputs for derivation in derivations) else [{}]
     else:
         checked = points[:1] * check
-    writers = formats.document_writers(derivations, names, symbols, width)
+    records = [with_needs(derivation, derivation.needs) for derivation in derivations]
+    writers = formats.document_writers(records, names, symbols, width)
     given_units = formats.read_texts(units, names | {QUANTITY}, "unit")
     entries = [
         Entry(

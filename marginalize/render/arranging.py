@@ -290,7 +290,8 @@ def balanced(relation: Relational) -> Relational:
 def sides(body: Expr, unknown: Symbol) -> tuple[Expr, Expr]:
     """The equation body = 0, with the terms that are free of the unknown on the right."""
     left = Add(*(term for term in Add.make_args(body) if unknown.name in names_in(term)))
-    is_negative = all(term.as_coeff_Mul()[0] < 0 for term in Add.make_args(left))
+    leading = left if left == body else left - body
+    is_negative = all(term.as_coeff_Mul()[0] < 0 for term in Add.make_args(leading))
     return (-left, body - left) if is_negative else (left, left - body)
 
 

@@ -6,6 +6,7 @@ import sympy
 from sympy import Basic, S, Symbol, Tuple
 
 from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, sides, written
+from marginalize.render.existence import Exists
 from marginalize.render.latex.escaping import printable
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
@@ -36,6 +37,8 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
         return f"E[{formula(node.integrand, style)}; {listed(node.laws)}]"
     if isinstance(node, RowAverage):
         return f"mean_{style.rows(node.table)}[{formula(node.body, style)}]"
+    if isinstance(node, Exists):
+        return f"{listed(node.args)} exists"
     if isinstance(node, EveryRow):
         return f"{formula(node.body, style)} in every row"
     if isinstance(node, Root):

@@ -19,6 +19,7 @@ from marginalize.render.arranging import (
     indicated,
     written,
 )
+from marginalize.render.existence import Exists
 from marginalize.render.latex import laws
 from marginalize.render.latex.expectations import expectation, root, row_average
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
@@ -27,7 +28,7 @@ from marginalize.render.latex.pieces import FRACTION, SIZES, Box, bracketed, dig
 from marginalize.render.latex.widths import width
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
-from marginalize.symbolic.functions import phi
+from marginalize.symbolic.functions import phi, qnorm
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -60,9 +61,8 @@ _FUNCTIONS = {
     "sign": r"\operatorname{sgn}",
     "erfinv": r"\operatorname{erf}^{-1}",
     "Heaviside": "H",
-    "quantile": r"\Phi^{-1}",
+    "besselk": "K",
 }
-_QUANTILE = sympy.Function("quantile")
 _RELATIONS = {"==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge", "<": "<", ">": ">"}
 _MAX_COLUMNS = 10  # amsmath's limit for a matrix
 
@@ -73,7 +73,7 @@ def _with_quantile(term: Expr) -> Expr:
     inverses = [factor for factor in factors if isinstance(factor, erfinv)]
     if len(inverses) != 1:
         return term
-    return term.xreplace({inverses[0]: _QUANTILE((inverses[0].args[0] + 1) / 2) / sympy.sqrt(2)})
+    return term.xreplace({inverses[0]: qnorm((inverses[0].args[0] + 1) / 2, evaluate=False) / sympy.sqrt(2)})
 
 
 @dataclass(frozen=True)
@@ -307,6 +307,8 @@ class Printer:
     def _statement(self, node: Basic) -> Box:
         if isinstance(node, PositiveSemidefinite):
             return row(self.box(node.args[0]), rf"{SPACE}\text{{ is positive semidefinite}}")
+        if isinstance(node, Exists):
+            return row(self.box(node.args[0]), rf"{SPACE}\text{{ exists}}")
         if isinstance(node, EveryRow):
             return row(self.box(node.body), rf"{SPACE}\text{{ in every row}}")
         if isinstance(node, sympy.Not):

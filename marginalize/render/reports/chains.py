@@ -55,9 +55,17 @@ def is_variable(definition: Definition, step: Step) -> bool:
     )
 
 
+def is_one_derivative(steps: Sequence[Step]) -> bool:
+    """Whether derivatives were taken, and each of the whole quantity. One may also be a part of a ratio."""
+    taken = [step for step in steps if isinstance(step.before, Derivative)]
+    return bool(taken) and all(step.after == step.result for step in taken)
+
+
 def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> list[Stage]:
     """One stage for the quantity, and one more for each time that it was differentiated."""
     cuts = [i for i, step in enumerate(steps) if isinstance(step.before, Derivative)]
+    if cuts and not is_one_derivative(steps):
+        return [_with_derivatives(problem, steps, result)]
     ends = [*(steps[i].before.expr for i in cuts), result]
     found = [_stage(problem, steps[: cuts[0]] if cuts else steps, ends[0], style)]
     for cut, stop, end in zip(cuts, [*cuts[1:], len(steps)], ends[1:], strict=False):
@@ -65,6 +73,16 @@ def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> 
         lines = replay.lines(Line(step.after, (step.reason,)))
         found.append(Stage(step.before, (), _ending(lines, end, replay.unused()), step.before.variables[0]))
     return found
+
+
+def _with_derivatives(problem: Expr, steps: Sequence[Step], result: Expr) -> Stage:
+    """A part for each expectation and derivative that the steps start from, and then the whole."""
+    replay, parts = _Replay(steps), []
+    for step in steps:
+        if isinstance(step.before, Node | Derivative) and step.before not in replay.met:
+            parts.append(replay.lines(Line(step.before)))
+    ending = Line(result, ("derivatives pass under the expectation",))
+    return Stage(problem, tuple(parts), (Line(problem), ending))
 
 
 def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage:

@@ -135,7 +135,10 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
     if existence := [condition for condition in outline.conditions if condition.existence]:
         holds = prose.listed(writer.maths(condition.holds) for condition in existence)
         otherwise = ", or ".join(dict.fromkeys(writer.phrase(condition.reason) for condition in existence))
-        yield f"The {quantity} exists provided that {holds}; otherwise {otherwise}."
+        # Whether an open integral exists is decided only when it is evaluated.
+        suffices = not outline.is_open and len(existence) == len(outline.conditions)
+        link = "provided that" if suffices else "only if"
+        yield f"The {quantity} exists {link} {holds}; otherwise {otherwise}."
     if needed := [
         writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
     ]:

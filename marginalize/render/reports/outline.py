@@ -1,5 +1,6 @@
 """What a report says about a record, in any format: its names, its chains of equalities, its conditions."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,14 +10,15 @@ from sympy import Basic, Derivative, Expr, Symbol
 
 from marginalize.render.arranging import Style, is_stronger, style_of
 from marginalize.render.latex.laws import integrals_in
-from marginalize.render.reports.chains import Line, Stage, is_variable, outermost, stages
+from marginalize.render.phrases import maths
+from marginalize.render.reports.chains import Line, Stage, is_one_derivative, is_variable, outermost, stages
 from marginalize.render.reports.naming import Named, Naming
 from marginalize.render.reports.unknowns import Equation, Unknown, with_unknowns
 from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.record import Record
+from marginalize.symbolic.record import Definition, Record, Step
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,10 @@ class Outline:
     def __init__(self, record: Record) -> None:
         record, self._unknowns = with_unknowns(record)
         self.record, self.subject = record, record.subject
-        self.steps = [replace(s, before=unsigned(s.before), after=unsigned(s.after)) for s in record.steps]
+        self.steps = [
+            replace(s, before=unsigned(s.before), after=unsigned(s.after), result=unsigned(s.result))
+            for s in record.steps
+        ]
         predictor = [] if self.subject.predictor is None else [self.subject.predictor]
         parts = [record.problem, record.result, *self.subject.laws, *predictor]
         parts += [part for step in self.steps for part in (step.before, step.after)]
@@ -41,7 +46,12 @@ class Outline:
         self.names = {own.name for part in parts for own in part.atoms(Symbol)}
         self.names |= names_in(*(condition.holds for condition in record.requirements))
         style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
-        of_steps = [d for step in self.steps for d in step.definitions if not is_variable(d, step)]
+        of_steps = [
+            self._explained(d, step)
+            for step in self.steps
+            for d in step.definitions
+            if not is_variable(d, step)
+        ]
         self.named = Naming([*self.subject.definitions, *of_steps], record.result, self.names, style)
         self.integrals = self.named.integrals
         self.style: Style = replace(
@@ -50,16 +60,27 @@ class Outline:
             integrals=frozenset(integral.symbol.name for integral in self.integrals),
         )
 
+    def _explained(self, definition: Definition, step: Step) -> Definition:
+        """A step's new effect is known only within its chain, so a meaning says what it stands for."""
+        meaning, predictor = definition.meaning, self.subject.predictor
+        for variable in (own for own in step.definitions if is_variable(own, step)):
+            form, effects = unsigned(variable.value), names_in(*(e for law in self.laws for e in law.effects))
+            is_whole = predictor is not None and not names_in(sympy.expand_mul(predictor - form)) & effects
+            meaning = meaning.replace(f"`{variable.name}`", "the random part" if is_whole else maths(form))
+        return replace(definition, meaning=meaning)
+
     @cached_property
     def laws(self) -> tuple[Law, ...]:
-        """The declared laws."""
+        """The declared laws. Where parts give one effect different laws, each expectation shows its own."""
         laws = self.subject.laws or dict.fromkeys(
             law
             for part in (self.record.problem, *_sides(own.equations[0] for own in self._unknowns))
             for node in outermost(part, Style(), Expectation)
             for law in node.laws
         )
-        return tuple(map(unsigned, laws))
+        laws = dict.fromkeys(map(unsigned, laws))
+        uses = Counter(effect for law in laws for effect in law.effects)
+        return tuple(law for law in laws if all(uses[e] == 1 for e in law.effects))
 
     @property
     def symbols(self) -> set[str]:
@@ -72,8 +93,8 @@ class Outline:
 
     @cached_property
     def _stages(self) -> list[Stage]:
-        start, steps = self.record.problem, self.record.steps
-        if any(isinstance(step.before, Derivative) for step in steps):
+        start, steps = self.record.problem, self.steps
+        if is_one_derivative(steps):
             # The problem is the derivative by now, so the first step has to tell where it all began.
             first = steps[0]
             if isinstance(first.before, Derivative):

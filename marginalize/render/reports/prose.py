@@ -9,7 +9,19 @@ from marginalize.render.latex.laws import integrals_in
 from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Plain
 from marginalize.symbolic.building import names_in, symbol
-from marginalize.symbolic.functions import OwenT, Phi, Phi2, expit, phi
+from marginalize.symbolic.functions import (
+    E1,
+    OwenT,
+    Phi,
+    Phi2,
+    expit,
+    pbeta,
+    pgamma,
+    phi,
+    pt,
+    qnorm,
+    uppergamma,
+)
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Target
 
@@ -19,6 +31,13 @@ _GLOSSARY: dict[type, str] = {
     Phi2: "the standard bivariate normal distribution function, whose last argument is the correlation",
     OwenT: "Owen's function",
     expit: "the inverse of the logit",
+    qnorm: "the standard normal quantile function",
+    pgamma: "the gamma distribution function with scale 1, whose last argument is the shape",
+    pbeta: "the beta distribution function, whose last two arguments are the shapes",
+    pt: "the distribution function of Student's law, whose last argument is the degrees of freedom",
+    uppergamma: "with two arguments the upper incomplete gamma function",
+    E1: "the exponential integral",
+    sympy.besselk: "the modified Bessel function of the second kind",
     sympy.beta: "the beta function",
     sympy.DiracDelta: "the Dirac delta",
     sympy.zeta: "the zeta function",
@@ -130,7 +149,7 @@ def methods(writer: Plain) -> str:
     if conditions := [
         writer.maths(condition.holds) for condition in outline.record.conditions if not outline.divergence
     ]:
-        sentences.append(f"The result requires {listed(conditions)}.")
+        sentences.append(f"The result requires that {listed(conditions)}.")
     return " ".join(filter(None, sentences))
 
 
@@ -140,7 +159,10 @@ def how(writer: Plain) -> str:
     if outline.divergence:
         return f"It does not exist: {writer.phrase(outline.divergence)}."
     if not outline.integrates:
-        return found or "No integration is needed."
+        is_tested = any(own.holds.has(Expectation) for own in outline.record.conditions)
+        return found or (
+            "The formula itself needs no integration." if is_tested else "No integration is needed."
+        )
     if not nodes:
         if found:
             return f"The expectations are in closed form. {found}"

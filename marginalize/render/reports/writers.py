@@ -133,8 +133,10 @@ class Latex(Plain):
     def _read(self, source: str) -> str | Basic:
         if source in self.printer.symbols:
             return symbol(source)
+        copies = {name: f"`{name}`" for name in self.printer.symbols if name.endswith(PRIME)}
+        quoted = re.sub(rf"\w+{PRIME}+(?!\w)", lambda name: copies.get(name[0], name[0]), source)
         try:
-            read = parse(source.translate(_RELATIONS).replace(" = ", " == "))
+            read = parse(quoted.translate(_RELATIONS).replace(" = ", " == "))
         except ModelError:
             return source  # notation such as z′Gz, which is no expression
         return read if (statement := indicated(read)) is None else statement

@@ -54,10 +54,10 @@ def _reduce(node: Expectation, law: Elliptical, others: list[Elliptical]) -> Rew
     reduced = law.like(new, [dot(z, law.centre) for z in basis], matrix)
     kind, spread = ("normal", "variance") if isinstance(law, Normal) else ("Student t", "squared scale")
     definitions = [
-        Definition(u.name, dot(z, law.effects), "the random part") for u, z in zip(new, basis, strict=True)
+        Definition(u.name, dot(z, law.effects), "a linear form") for u, z in zip(new, basis, strict=True)
     ]
     if len(new) == 1:
-        definitions.append(Definition("v", matrix[0][0], f"the {spread} of the random part"))
+        definitions.append(Definition("v", matrix[0][0], f"the {spread} of `{new[0].name}`"))
         reason = f"a linear form of {kind} effects is {kind}"
     else:
         reason = f"linear forms of {kind} effects are jointly {kind}"
@@ -96,8 +96,11 @@ def _basis(forms: list[Vector]) -> tuple[list[Vector], dict[Vector, Vector]]:
     for form in sorted(forms, key=lambda z: sum(sympy.count_ops(entry) for entry in z)):
         if (weights := _coordinates(form, basis)) is None:
             sign = -1 if next(entry for entry in form if entry != 0).could_extract_minus_sign() else 1
-            weights = [S.Zero] * len(basis) + [S(sign)]
-            basis.append(tuple(sign * entry for entry in form))
+            # 2 b0 + 2 b1 t is twice the form that the model names, and no new one.
+            counts = [entry.as_content_primitive()[0] for entry in form if entry != 0]
+            scale = sign * (sympy.igcd(0, *counts) if all(count.is_Integer for count in counts) else 1)
+            weights = [S.Zero] * len(basis) + [S(scale)]
+            basis.append(tuple(entry / scale for entry in form))
         found[form] = weights
     return basis, {form: (*w, *[S.Zero] * (len(basis) - len(w))) for form, w in found.items()}
 

@@ -1,0 +1,22 @@
+"""What a quantity needs beyond its conditions, as conditions that a reader is shown."""
+
+from collections.abc import Iterable
+from dataclasses import fields, replace
+
+from sympy import Expr
+from sympy.logic.boolalg import Boolean
+
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.record import Record
+
+
+class Exists(Boolean):
+    """The statement that its argument has a value."""
+
+
+def with_needs(record: Record, needs: Iterable[Expr]) -> Record:
+    """A cancelled or differentiated part must still exist, though the result no longer shows it."""
+    hidden = [need for need in needs if not record.result.has(need)]
+    added = (Condition(Exists(need), "a part of it has no value") for need in hidden)
+    plain = Record(*(getattr(record, field.name) for field in fields(Record)))
+    return replace(plain, conditions=(*record.conditions, *added))
