@@ -1,21 +1,15 @@
 """`GLMM`: a model, whose quantities are each a `Derivation`."""
 
-from collections.abc import Iterable, Mapping
 from copy import copy
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-import sympy
-from sympy import Expr, S, Symbol
+from sympy import Expr
 
-from marginalize.derivation import Derivation, derive
-from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import families, simulation
-from marginalize.model import range_checks as outside
-from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
+from marginalize.derivation import Derivation
+from marginalize.model import simulation
 from marginalize.model.families import Family
-from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
+from marginalize.model.links import Link
 from marginalize.model.quantities import (
     approximations,
     associations,
@@ -29,16 +23,12 @@ from marginalize.model.quantities import (
     variances,
 )
 from marginalize.model.response import Response
-from marginalize.model.validity import for_all
-from marginalize.render.phrases import Described, ModelNote, Phrase
-from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, substitute, symbol
-from marginalize.symbolic.conditions import Condition, undecided
-from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
-from marginalize.symbolic.laws import Discrete
-from marginalize.symbolic.nodes.binding import fresh_name
-from marginalize.symbolic.nodes.expectation import independent_laws
-from marginalize.symbolic.points import Point, by_name
-from marginalize.symbolic.record import Definition, Subject, Target
+from marginalize.model.structure import Structure
+from marginalize.symbolic.building import locked
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.laws import Law
+from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.points import Point
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -50,16 +40,10 @@ class GLMM:
     no zeros of its own. `offset` is added to the predictor, and so is the logarithm of `exposure`.
     """
 
-    predictor: Expr
-    link: Link
-    family: Family
-    random: Laws
-    zero: Expr | None
-    exposure: Expr | None
-    declared: Mapping[str, Symbol] = field(compare=False)
-    cancelled: frozenset[str]  # names that were typed and are still accepted, as the x of 0*x
-    is_internal: ClassVar[bool] = False  # if so, its names mean nothing to the user
+    _structure: Structure
+    _is_internal: ClassVar[bool] = False  # if so, its names mean nothing to the user
 
+    @locked
     def __init__(
         self,
         predictor: Any,
@@ -71,251 +55,290 @@ class GLMM:
         offset: Any = None,
         exposure: Any = None,
     ) -> None:
-        typed = predictor, zero, offset, exposure
-        listed = items_of(random) if is_sequence(random) else [random]
-        link, by_name_only = read_link(link), not isinstance(family, Family)
-        family = family if isinstance(family, Family) else families.named(family)
-        declared = declared_symbols(*typed, *listed, family, link)
-        with SYMPY_LOCK:
-            eta = to_expr(predictor) + (0 if offset is None else to_expr(offset))
-            if exposure is not None:
-                exposure = to_expr(exposure)
-                eta += _log_exposure(exposure, link)
-            zero = None if zero is None else to_expr(zero)
-            parts = [eta, *map(symbol, link.names), *([] if zero is None else [zero])]
-            laws = independent_laws(listed, *parts, *map(symbol, family.names))
-            if by_name_only and (clash := family.names & names_in(*parts, *laws)):
-                raise ModelError(
-                    f"{min(clash)} is both a name in the model and a parameter of the {family.name} family: "
-                    f"give the family as families.{type(family).__name__}({min(clash)}=...)"
-                )
-            family.check_link(link)
-            vars(self).update(
-                predictor=eta,
-                link=link,
-                family=family,
-                random=laws,
-                zero=zero,
-                exposure=exposure,
-                declared=declared,
-                cancelled=written_names(*typed)
-                - names_in(*parts, *laws)
-                - family.names
-                - {*effect_names(laws)},
-            )
-            undecided(self.requirements)
+        model = Structure.read(predictor, link, family, random, zero, offset, exposure)
+        vars(self)["_structure"] = replace(model, is_internal=True) if self._is_internal else model
 
     def __repr__(self) -> str:
         zero = [] if self.zero is None else [f"zero={self.zero}"]
         parts = [self.predictor, f"link={self.link.name}", f"family={self.family!r}", *zero]
         return f"GLMM({', '.join(map(str, parts))}, random={list(self.random)})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
-
-    @cached_property
-    def effects(self) -> tuple[str, ...]:
-        return effect_names(self.random)
-
-    @cached_property
-    def names(self) -> frozenset[str]:
-        """The covariates and parameters."""
-        return self._used | self.cancelled
+    @property
+    def predictor(self) -> Expr:
+        """The predictor, with any offset and log exposure."""
+        return self._structure.predictor
 
     @property
-    def _used(self) -> frozenset[str]:
-        used = names_in(self.predictor, self.given.extra, *self.random) | self.link.names | self.family.names
-        return used.difference(self.effects)
+    def link(self) -> Link:
+        return self._structure.link
 
-    @cached_property
+    @property
+    def family(self) -> Family:
+        return self._structure.family
+
+    @property
+    def random(self) -> tuple[Law, ...]:
+        """The independent laws of the effects."""
+        return self._structure.random
+
+    @property
+    def zero(self) -> Expr | None:
+        """The logit of an extra zero."""
+        return self._structure.zero
+
+    @property
+    def exposure(self) -> Expr | None:
+        return self._structure.exposure
+
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """The names of the effects."""
+        return self._structure.effects
+
+    @property
+    def names(self) -> frozenset[str]:
+        """The covariates and parameters."""
+        return self._structure.names
+
+    @property
     def given(self) -> Response:
         """The response given the effects."""
-        return Response(self.family, Linked(self.link, self.predictor), self.zero)
+        return self._structure.given
 
-    @cached_property
+    @property
     def requirements(self) -> tuple[Condition, ...]:
         """What the covariates and parameters must satisfy for this to be a model."""
-        own = list(self.family.requirements())
-        if self.exposure is not None:
-            own.append(Condition(self.exposure > 0, "the exposure must be positive"))
-        of_laws = [requirement for law in self.random for requirement in law.requirements()]
-        return undecided([*of_laws, *for_all(own, self.random)])
+        return self._structure.requirements
 
-    @cached_property
-    def population_requirements(self) -> tuple[Condition, ...]:
-        """What a quantity of the whole population requires."""
-        return (*self.requirements, *outside.possible_mean(self, averaged(self.given.linked.mu, self.random)))
-
-    @cached_property
-    def density_requirements(self) -> tuple[Condition, ...]:
-        """What the response's density or probability requires."""
-        # One on a continuous effect, such as that abs(c) is not 0, can fail only with probability zero.
-        continuous = effect_names(law for law in self.random if not isinstance(law, Discrete))
-        own = (r for r in self.family.density_requirements() if names_in(r.holds).isdisjoint(continuous))
-        return undecided([*self.requirements, *for_all(own, self.random)])
-
-    @cached_property
-    def variance_requirements(self) -> tuple[Condition, ...]:
-        """What a quantity that uses the family's variance requires."""
-        within = outside.possible(self, variances.within(self), POSITIVE, "the variance within clusters")
-        return (*self.population_requirements, *within)
-
+    @locked
     def subs(self, values: Point) -> "GLMM":
         """The model with numbers or expressions in place of covariates or parameters."""
-        raw = by_name(values, self.names)
-        given = {name: to_expr(value) for name, value in raw.items()}
-        if captured := names_in(*given.values()).intersection(self.effects):
-            raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of another name")
         changed = copy(self)
-        with SYMPY_LOCK:
-            undecided(requirement.substituted(given) for requirement in self.requirements)
-            try:
-                for name in ("predictor", "zero", "exposure"):
-                    if (part := getattr(self, name)) is not None:
-                        vars(changed)[name] = substitute(part, given)
-                vars(changed).update(
-                    link=self.link.substituted(given),
-                    family=self.family.substituted(given),
-                    random=tuple(law.substituted(given) for law in self.random),
-                    declared={**declared_symbols(*raw.values()), **self.declared},
-                )
-                vars(changed)["cancelled"] = self.names.difference(given) - changed._used
-            except UndefinedError as error:
-                raise ModelError(f"the model is undefined at these values: {error}") from None
-            undecided(changed.requirements)
+        vars(changed)["_structure"] = self._structure.subs(values)
         return changed
 
-    def unused_name(self, stem: str, *also: Expr) -> str:
-        """`stem`, numbered if the model or the other expressions already use it."""
-        return fresh_name(stem, [*self.names, *self.effects, *names_in(*also)])
+    @locked
+    def mean(self) -> Derivation:
+        """E[Y], averaged over the population of clusters."""
+        return means.mean(self._structure)
 
-    def subject(
-        self,
-        quantity: str,
-        notation: str,
-        *,
-        target: Target | None = None,
-        definitions: Iterable[Definition] = (),
-        notes: Iterable[str] = (),
-        approximation: str | None = None,
-    ) -> Subject:
-        """The description of one of this model's quantities."""
-        fixed = [
-            Definition(stem, value, meaning)
-            for stem, part, meaning in (
-                ("eta", self.predictor, "the fixed part of the predictor"),
-                ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
-            )
-            if part is not None and (value := self._nameable(part)).is_Add
-        ]
-        return Described(
-            quantity,
-            target,
-            notation,
-            approximation,
-            self.link.name,
-            self._family_title,
-            self.predictor,
-            self.random,
-            (*fixed, *definitions),
-            (*self._parts, *notes),
-        )
+    @locked
+    def mean_at_zero(self) -> Derivation:
+        """E[Y | b = 0]: the mean in a cluster whose effects are all zero. It is not the population's mean."""
+        return means.mean_at_zero(self._structure)
 
-    def _nameable(self, part: Expr) -> Expr:
-        """The fixed part, less the terms such as a log exposure, which an exponential turns into factors."""
-        terms = sympy.Add.make_args(fixed_part(part, self.effects))
-        is_exponential = part is self.predictor and self.link.formula.has(sympy.exp(ETA))
-        return sympy.Add(
-            *(t for t in terms if not (is_exponential and t.as_coeff_Mul()[1].func is sympy.log))
-        )
+    @locked
+    def conditional_mean(self, given: Any = None) -> Derivation:
+        """E[Y | b] for the effects in `given`, averaged over the others' law given those.
 
-    @cached_property
-    def _family_title(self) -> str:
-        title = self.family.title
-        if self.zero is None:
-            return title
-        if self.family.possible(S.Zero) is S.false:
-            name, *rest = title.parts
-            return Phrase.of(f"hurdle {name.removeprefix('zero-truncated ')}", *rest)
-        return Phrase.of("zero-inflated ", title)
+        `given` maps effects to values, or names effects that stay as inputs. By default all of them stay.
+        """
+        return means.conditional_mean(self._structure, given)
 
-    @cached_property
-    def _parts(self) -> list[str]:
-        """Sentences for what the link's name and the predictor do not say."""
-        parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu"))))]
-        if self.link.name == OWN_LINK:
-            # The link's own argument is no name of the model, so no value may take its place.
-            formula = self.link.inverse(symbol(argument := self.unused_name("eta")))
-            parts.append(ModelNote.of(f"The inverse link takes `{argument}` to ", formula, "."))
-        if self.zero is not None:
-            zero = "The response is 0" if self.family.possible(S.Zero) is S.false else "An extra zero occurs"
-            parts.append(ModelNote.of(f"{zero} with probability ", self.given.extra, "."))
-        return list(filter(None, parts))
+    @locked
+    def gap(self) -> Derivation:
+        """E[Y] - E[Y | b = 0]: what is missed by setting the effects to zero."""
+        return means.gap(self._structure)
 
-    def declaring(self, symbols: Mapping[str, Symbol]) -> "GLMM":
-        """The same model, knowing more of the user's own symbols."""
-        changed = copy(self)
-        vars(changed)["declared"] = {**symbols, **self.declared}
-        return changed
+    @locked
+    def link_mean(self) -> Derivation:
+        """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
+        return means.link_mean(self._structure)
 
-    def derive(
-        self,
-        problem: Expr,
-        subject: Subject,
-        requirements: Iterable[Condition] | None = None,
-        names: Iterable[str] | None = None,
+    @locked
+    def slope(self, name: Any) -> Derivation:
+        """The derivative of the population's mean in a covariate or a parameter."""
+        return means.slope(self._structure, name)
+
+    @locked
+    def difference(self, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+        """The population's mean at the setting `first`, less that at `second`.
+
+        A setting maps covariates to numbers or expressions. With `over` and `weights`, as in `average`, each
+        mean is first averaged over the other covariates.
+        """
+        return contrasts.difference(self._structure, first, second, over, weights)
+
+    @locked
+    def ratio(self, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+        """The population's mean at `first`, over that at `second`: a risk or rate ratio. See `difference`."""
+        return contrasts.ratio(self._structure, first, second, over, weights)
+
+    @locked
+    def odds_ratio(self, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+        """The odds of the population's mean at `first`, over those at `second`. See `difference`."""
+        return contrasts.odds_ratio(self._structure, first, second, over, weights)
+
+    @locked
+    def log_odds_ratio(
+        self, first: Point, second: Point, over: Any = None, weights: Any = None
     ) -> Derivation:
-        """The derivation of one of the model's quantities, by default with its requirements and names."""
-        with SYMPY_LOCK:
-            if subject.target not in (Target.ZERO, Target.CONDITIONAL):
-                subject = replace(subject, notes=(*subject.notes, *outside.report(self)))
-            return derive(
-                S(problem),
-                subject,
-                requirements=self.population_requirements if requirements is None else requirements,
-                names=self.names if names is None else names,
-                declared=self.declared,
-            )
+        """The logarithm of `odds_ratio`."""
+        return contrasts.log_odds_ratio(self._structure, first, second, over, weights)
 
-    mean = locked(means.mean)
-    mean_at_zero = locked(means.mean_at_zero)
-    conditional_mean = locked(means.conditional_mean)
-    gap = locked(means.gap)
-    link_mean = locked(means.link_mean)
-    slope = locked(means.slope)
-    difference = locked(contrasts.difference)
-    ratio = locked(contrasts.ratio)
-    odds_ratio = locked(contrasts.odds_ratio)
-    log_odds_ratio = locked(contrasts.log_odds_ratio)
-    average = locked(populations.average)
-    variance = locked(variances.variance)
-    within_variance = locked(variances.within_variance)
-    between_variance = locked(variances.between_variance)
-    icc = locked(variances.icc)
-    covariance = locked(associations.covariance)
-    correlation = locked(associations.correlation)
-    variance_shares = locked(associations.variance_shares)
-    latent_icc = locked(associations.latent_icc)
-    additive_share = locked(associations.additive_share)
-    median_odds_ratio = locked(associations.median_odds_ratio)
-    median_rate_ratio = locked(associations.median_rate_ratio)
-    probability = locked(distribution.probability)
-    cumulative_probability = locked(distribution.cumulative_probability)
-    mean_quantile = locked(quantiles.mean_quantile)
-    share_below = locked(quantiles.share_below)
-    out_of_range = locked(outside.out_of_range)
-    marginal_coefficients = locked(coefficients.marginal_coefficients)
-    likelihood = locked(likelihoods.likelihood)
-    log_likelihood = locked(likelihoods.log_likelihood)
-    approximate_mean = locked(approximations.approximate_mean)
-    approximation_error = locked(approximations.approximation_error)
-    compare_approximations = locked(approximations.compare_approximations)
-    simulate = simulation.simulate
+    @locked
+    def average(self, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:
+        """The average of one of the model's quantities over covariates.
+
+        `over` is their law, a list of independent laws, or rows: a DataFrame or a mapping of columns, of
+        which those that the quantity names are used. `weights` is a column, or a column's name.
+        """
+        return populations.average(self._structure, quantity, over, weights)
+
+    @locked
+    def variance(self) -> Derivation:
+        """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
+        return variances.variance(self._structure)
+
+    @locked
+    def within_variance(self) -> Derivation:
+        """E[Var(Y | b)]: the mean variance within clusters."""
+        return variances.within_variance(self._structure)
+
+    @locked
+    def between_variance(self, effects: Any = None) -> Derivation:
+        """Var(E[Y | effects]): the variance of the clusters' means. By default it takes all effects."""
+        return variances.between_variance(self._structure, effects)
+
+    @locked
+    def icc(self, effects: Any = None) -> Derivation:
+        """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share those effects, or all."""
+        return variances.icc(self._structure, effects)
+
+    @locked
+    def covariance(
+        self, first: Point | None = None, second: Point | None = None, shared: Any = None
+    ) -> Derivation:
+        """The covariance of two distinct responses, at the covariates' settings `first` and `second`.
+
+        They have the `shared` effects in common, by default all. Given those, the others are drawn for each
+        anew.
+        """
+        return associations.covariance(self._structure, first, second, shared)
+
+    @locked
+    def correlation(
+        self, first: Point | None = None, second: Point | None = None, shared: Any = None
+    ) -> Derivation:
+        """The correlation of two distinct responses. See `covariance`."""
+        return associations.correlation(self._structure, first, second, shared)
+
+    @locked
+    def variance_shares(self, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
+        """The share of Var(Y) for each grouping factor, and the "residual" one. The shares add up to 1.
+
+        A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds
+        to the variance explained by those before it, so list nested factors from the outermost. With
+        `crossed` there is no order, and the share is the average over all orders (the Shapley value).
+        """
+        return associations.variance_shares(self._structure, factors, crossed)
+
+    @locked
+    def latent_icc(self, effects: Any = None, residual: Any = None) -> Derivation:
+        """The effects' share of the variance of the latent response eta + e.
+
+        Var(e) is pi**2/3 for logit, 1 for probit, pi**2/6 for cloglog and loglog, and sd**2 for a linear
+        model. Other models have no latent response, and need `residual` in its place; 0 gives the share of
+        Var(eta).
+        """
+        return associations.latent_icc(self._structure, effects, residual)
+
+    @locked
+    def additive_share(self, effects: Any = None) -> Derivation:
+        """Psi**2 V / Var(Y), where V is the effects' variance in the predictor and Psi = E[d mean / d eta].
+
+        With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the
+        heritability on the response scale.
+        """
+        return associations.additive_share(self._structure, effects)
+
+    @locked
+    def median_odds_ratio(self, effects: Any = None) -> Derivation:
+        """The median of the higher odds over the lower, in two clusters that differ in normal `effects`."""
+        return associations.median_odds_ratio(self._structure, effects)
+
+    @locked
+    def median_rate_ratio(self, effects: Any = None) -> Derivation:
+        """The median of the higher rate over the lower, in two clusters that differ in normal `effects`."""
+        return associations.median_rate_ratio(self._structure, effects)
+
+    @locked
+    def probability(self, k: Any) -> Derivation:
+        """P(Y = k) in the population, for a whole number or a name. Ordinal categories count from 0."""
+        return distribution.probability(self._structure, k)
+
+    @locked
+    def cumulative_probability(self, k: Any) -> Derivation:
+        """P(Y <= k) in the population, for a discrete response."""
+        return distribution.cumulative_probability(self._structure, k)
+
+    @locked
+    def mean_quantile(self, p: Any) -> Derivation:
+        """The p-quantile of the clusters' means E[Y | b]. Those at 0.025 and 0.975 show their spread."""
+        return quantiles.mean_quantile(self._structure, p)
+
+    @locked
+    def share_below(self, level: Any) -> Derivation:
+        """The share of clusters whose mean E[Y | b] is at most `level`."""
+        return quantiles.share_below(self._structure, level)
+
+    @locked
+    def out_of_range(self) -> Derivation:
+        """The probability that a cluster's linked value is not a real number in the family's range."""
+        return distribution.out_of_range(self._structure)
+
+    @locked
+    def marginal_coefficients(
+        self, design: Any, terms: Any = None, weights: Any = None
+    ) -> coefficients.Coefficients:
+        """The coefficients of g(E[Y]) on an intercept and `terms`, by default the fixed predictor's.
+
+        Where averaging preserves the link they are exact, and `design` need only name the covariates.
+        Otherwise it is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
+        """
+        return coefficients.marginal_coefficients(self._structure, design, terms, weights)
+
+    @locked
+    def likelihood(self, data: Any, response: Any = "y") -> Derivation:
+        """The marginal likelihood of one cluster's rows, which share the effects. It includes all constants.
+
+        `data` is a DataFrame or a mapping of columns; those that the model names are its covariates.
+        `response` is a column's name, or the column.
+        """
+        return likelihoods.likelihood(self._structure, data, response)
+
+    @locked
+    def log_likelihood(self, data: Any, response: Any = "y", cluster: Any = "id") -> Derivation:
+        """The sum of the logarithms of the clusters' `likelihood`s.
+
+        `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect.
+        """
+        return likelihoods.log_likelihood(self._structure, data, response, cluster)
+
+    @locked
+    def approximate_mean(self, method: str) -> Derivation:
+        """A shortcut to the population's mean: "b=0", "zeger" (for logit) or "taylor" (of second order)."""
+        return approximations.approximate_mean(self._structure, method)
+
+    @locked
+    def approximation_error(self, method: str) -> Derivation:
+        """`approximate_mean` less the exact mean."""
+        return approximations.approximation_error(self._structure, method)
+
+    @locked
+    def compare_approximations(self, at: Point | None = None, digits: int = 6) -> approximations.Comparison:
+        """The approximations beside the exact mean at one point, with their errors."""
+        return approximations.compare_approximations(self._structure, at, digits)
+
+    def simulate(self, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
+        """`size` responses, each from a new cluster.
+
+        A value in `at` is a number or has one entry for each response. Effects given there are used, not
+        drawn.
+        """
+        return simulation.simulate(self._structure, size, at, seed=seed)
 
 
-def _log_exposure(exposure: Expr, link: Link) -> Expr:
-    if link.name not in ("log", "cloglog"):
-        raise ModelError(f"an exposure needs the log or cloglog link, not {link.name}: use an offset")
-    if exposure.is_positive is False:
-        raise ModelError("the exposure must be positive")
-    return sympy.log(exposure)
+def structure_of(model: GLMM) -> Structure:
+    """The parts behind a model, for the package's own operations on it."""
+    return model._structure

@@ -28,6 +28,11 @@ class Response:
         return S.One if self.zero is None else expit(-self.zero)
 
     @property
+    def outside(self) -> Expr:
+        """1 where the linked value is not a real number in the family's range, and else 0."""
+        return self.linked.link.outside(self.linked.eta, self.family.linked_range)
+
+    @property
     def mean(self) -> Expr:
         return self.kept * self.family.mean(self.linked)
 

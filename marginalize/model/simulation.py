@@ -1,10 +1,8 @@
 """Random responses from a model."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,30 +10,23 @@ from marginalize.derivation import Derivation, derive
 from marginalize.derivation.arrays import doubles
 from marginalize.errors import ModelError
 from marginalize.model.effects import effect_names
-from marginalize.symbolic.building import SYMPY_LOCK, names_in
+from marginalize.model.structure import Structure
+from marginalize.symbolic.building import locked, names_in
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.points import Point, by_name
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 
 @lru_cache(maxsize=16)
-def _inputs(model: GLMM) -> list[Derivation]:
+@locked
+def _inputs(model: Structure) -> list[Derivation]:
     """Whether the link leaves the range, the chance of an extra zero, and what `draw` takes."""
-    with SYMPY_LOCK:
-        outside = model.link.outside(model.predictor, model.family.linked_range)
-        parts = outside, model.given.extra, *model.family.sampler_inputs(model.given.linked)
+    parts = model.given.outside, model.given.extra, *model.family.sampler_inputs(model.given.linked)
     names = model.names.union(model.effects)
     return [derive(part, requirements=model.requirements, names=names) for part in parts]
 
 
-def simulate(model: GLMM, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
-    """`size` responses, each from a new cluster.
-
-    A value in `at` is a number or has one entry for each response. Effects given there are used, not drawn.
-    """
+def simulate(model: Structure, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
     if not isinstance(size, Integral) or size < 1:
         raise ModelError(f"size must be a whole number from 1, not {size!r}")
     rng = np.random.default_rng(seed)

@@ -11,9 +11,9 @@ from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
 from marginalize.fitted.design.doubles import Form, derivative
 from marginalize.fitted.quantities.reduction import reduce
-from marginalize.model import GLMM
+from marginalize.model.glmm import GLMM, structure_of
 from marginalize.model.quantities.means import unit_means
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import locked, names_in, symbol
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.numbers import Floats
 
@@ -125,6 +125,7 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
 
 
 @lru_cache(maxsize=64)
+@locked
 def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivation:
     """Fits with the same link and family reduce to the same model, and so share this."""
     if quantity == "mean":
@@ -135,8 +136,9 @@ def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivati
         return model.icc(shared)
     if quantity == "latent icc":
         return model.latent_icc(shared)
-    share = unit_means(model)[("proportion", "complement").index(quantity)]
-    return model.derive(share, model.subject(quantity, "p"))
+    structure = structure_of(model)
+    share = unit_means(structure)[("proportion", "complement").index(quantity)]
+    return structure.derive(share, structure.subject(quantity, "p"))
 
 
 @lru_cache(maxsize=64)

@@ -29,7 +29,7 @@ class Reduction:
 
 
 class _Reduced(GLMM):
-    is_internal = True
+    _is_internal = True
 
 
 class _Inputs:

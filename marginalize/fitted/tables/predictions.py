@@ -177,13 +177,13 @@ def _out_of_range(settings: Sequence[Setting]) -> dict[str, Floats]:
         return {}
     # A quantity that does not depend on a covariate, as an ICC may not, is asked for without it.
     if not all(setting.gives(own.covariates) for setting in settings):
-        warnings.warn(f"{leaves_range(fit.model)} for some clusters.", RangeWarning, stacklevel=4)
+        warnings.warn(f"{leaves_range(fit.model.given)} for some clusters.", RangeWarning, stacklevel=4)
         return {}
     sides = [Estimand(((1, setting.average(own)),)).values(fit.estimates, SPREAD) for setting in settings]
     if (chance := np.max(sides, axis=0)).any():
         warnings.warn(
-            f"{leaves_range(fit.model)} with probability up to {chance.max():.4g} (the column out_of_range); "
-            "the table counts those clusters as they stand.",
+            f"{leaves_range(fit.model.given)} with probability up to {chance.max():.4g} "
+            "(the column out_of_range); the table counts those clusters as they stand.",
             RangeWarning,
             stacklevel=4,
         )

@@ -1,10 +1,7 @@
 """The usual shortcuts to the population's mean, labelled as such, and their errors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from sympy import Add, Expr, pi, sqrt
 
@@ -13,9 +10,11 @@ from marginalize.derivation import Derivation
 from marginalize.errors import DivergentError, ModelError, unknown
 from marginalize.model.effects import averaged, normal_moments, predictor_covariance
 from marginalize.model.links import ETA, Link, Linked, spelling
+from marginalize.model.quantities import means
 from marginalize.model.quantities.means import MEAN, at_effects, population_mean, zero_effect_mean
 from marginalize.model.quantities.variances import variance_definition
 from marginalize.model.response import Response
+from marginalize.model.structure import Structure
 from marginalize.precise import Reference
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.functions import expit
@@ -23,15 +22,12 @@ from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Target
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 # expit(z) is close to Phi(c z) with this c (Zeger, Liang and Albert 1988).
 _ZEGER = 16 * sqrt(3) / (15 * pi)
 _NOTATION = r"\tilde{\mathrm{E}}(Y)"
 
 
-def _zeger(model: GLMM) -> Expr:
+def _zeger(model: Structure) -> Expr:
     if model.link.name != "logit":
         raise ModelError(f"Zeger's approximation is for the logit link, not {model.link.name}")
     centre, variance = normal_moments(model.predictor, model.random, "Zeger's approximation")
@@ -43,7 +39,7 @@ def _zeger(model: GLMM) -> Expr:
     return at_effects(mean, {"`stretch": sqrt(1 + _ZEGER**2 * variance)})
 
 
-def _taylor(model: GLMM) -> Expr:
+def _taylor(model: Structure) -> Expr:
     """m + tr(m'' C)/2, in the parts of the model that hold effects, at their means and with covariance C."""
     parts: dict[str, Expr] = {}
 
@@ -68,7 +64,7 @@ def _taylor(model: GLMM) -> Expr:
     return at_effects(mean + correction / 2, centres)
 
 
-def _centre(part: Expr, model: GLMM) -> Expr:
+def _centre(part: Expr, model: Structure) -> Expr:
     """E[part], which is written at once where it can be."""
     try:
         return normal_moments(part, model.random, "it")[0]
@@ -76,28 +72,27 @@ def _centre(part: Expr, model: GLMM) -> Expr:
         return averaged(part, model.random)
 
 
-METHODS: dict[str, tuple[str, Callable[[GLMM], Expr]]] = {
+METHODS: dict[str, tuple[str, Callable[[Structure], Expr]]] = {
     "b=0": ("b = 0", zero_effect_mean),
     "zeger": ("Zeger", _zeger),
     "taylor": ("second-order Taylor", _taylor),
 }
 
 
-_EXPLANATIONS: dict[Callable[[GLMM], Expr], list[str]] = {
+_EXPLANATIONS: dict[Callable[[Structure], Expr], list[str]] = {
     _zeger: ["It divides the predictor's mean by the root of 1 plus `256/(75*pi^2)` times its variance."],
     _taylor: ["It expands the conditional mean to second order about the mean of the predictor."],
 }
 
 
-def _read(method: str) -> tuple[str, Callable[[GLMM], Expr]]:
+def _read(method: str) -> tuple[str, Callable[[Structure], Expr]]:
     for key, (label, formula) in METHODS.items():
         if spelling(str(method)) in (key, spelling(label)):
             return label, formula
     raise unknown("approximation", method, METHODS)
 
 
-def approximate_mean(model: GLMM, method: str) -> Derivation:
-    """A shortcut to the population's mean: "b=0", "zeger" (for logit) or "taylor" (of second order)."""
+def approximate_mean(model: Structure, method: str) -> Derivation:
     label, formula = _read(method)
     subject = model.subject(
         "mean",
@@ -110,8 +105,7 @@ def approximate_mean(model: GLMM, method: str) -> Derivation:
     return model.derive(formula(model), subject)
 
 
-def approximation_error(model: GLMM, method: str) -> Derivation:
-    """`approximate_mean` less the exact mean."""
+def approximation_error(model: Structure, method: str) -> Derivation:
     label, formula = _read(method)
     quantity = f"error of the {label} approximation to the population-averaged mean"
     subject = model.subject(quantity, f"{_NOTATION} - {MEAN}")
@@ -141,9 +135,8 @@ class Comparison:
         )
 
 
-def compare_approximations(model: GLMM, at: Point | None = None, digits: int = 6) -> Comparison:
-    """The approximations beside the exact mean at one point, with their errors."""
-    exact = model.mean().reference(at, digits)
+def compare_approximations(model: Structure, at: Point | None = None, digits: int = 6) -> Comparison:
+    exact = means.mean(model).reference(at, digits)
     values, errors, left_out = {}, {}, {}
     for method, (label, _) in METHODS.items():
         try:

@@ -1,12 +1,10 @@
 """How alike two responses are, and how much of a response's variance the effects account for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import combinations
 from math import comb
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 from sympy import Add, Expr, S, sqrt
@@ -32,6 +30,7 @@ from marginalize.model.quantities.variances import (
     variance_definition,
     within,
 )
+from marginalize.model.structure import Structure
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
@@ -43,14 +42,11 @@ from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Definition
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 RESIDUAL = "residual"
 MAX_CROSSED = 5  # factors: their shares take a variance for each subset of them
 
 
-def _covariance(model: GLMM, first: Any, second: Any, shared: Any) -> tuple[Pair, Expr, list[str]]:
+def _covariance(model: Structure, first: Any, second: Any, shared: Any) -> tuple[Pair, Expr, list[str]]:
     pair, common = Pair.read(model, first, second), read_effects(shared, model.random)
     if varying := names_in(*model.random).intersection([*pair.first, *pair.second]):
         raise ModelError(
@@ -62,20 +58,15 @@ def _covariance(model: GLMM, first: Any, second: Any, shared: Any) -> tuple[Pair
 
 
 def covariance(
-    model: GLMM, first: Point | None = None, second: Point | None = None, shared: Any = None
+    model: Structure, first: Point | None = None, second: Point | None = None, shared: Any = None
 ) -> Derivation:
-    """The covariance of two distinct responses, at the settings `first` and `second` of the covariates.
-
-    They have the `shared` effects in common, by default all. Given those, the others are drawn for each anew.
-    """
     pair, problem, notes = _covariance(model, first, second, shared)
     return pair.derive(problem, model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes))
 
 
 def correlation(
-    model: GLMM, first: Point | None = None, second: Point | None = None, shared: Any = None
+    model: Structure, first: Point | None = None, second: Point | None = None, shared: Any = None
 ) -> Derivation:
-    """The correlation of two distinct responses. See `covariance`."""
     pair, problem, notes = _covariance(model, first, second, shared)
     one, other = pair.both(total(model))
     subject = model.subject("correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=notes)
@@ -84,13 +75,7 @@ def correlation(
     )
 
 
-def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
-    """The share of Var(Y) for each grouping factor, and the "residual" one. The shares add up to 1.
-
-    A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds to
-    the variance explained by those before it, so list nested factors from the outermost. With `crossed` there
-    is no order, and the share is the average over all orders (the Shapley value).
-    """
+def variance_shares(model: Structure, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
     given = model.random if factors is None else items_of(factors) if is_sequence(factors) else [factors]
     groups = [read_effects(factor, model.random) for factor in given]
     if sorted(name for group in groups for name in group) != sorted(model.effects) or () in groups:
@@ -139,22 +124,17 @@ def variance_shares(model: GLMM, factors: Any = None, crossed: bool = False) -> 
     return shares
 
 
-def _predictor_variance(model: GLMM, shared: tuple[str, ...]) -> Expr:
+def _predictor_variance(model: Structure, shared: tuple[str, ...]) -> Expr:
     return predictor_covariance(model.predictor, model.predictor, model.random, shared)
 
 
-def _conditional_part_only(model: GLMM) -> list[str]:
+def _conditional_part_only(model: Structure) -> list[str]:
     return (
         [] if model.zero is None else ["It describes the family's predictor, and leaves out the extra zeros."]
     )
 
 
-def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Derivation:
-    """The effects' share of the variance of the latent response eta + e.
-
-    Var(e) is pi**2/3 for logit, 1 for probit, pi**2/6 for cloglog and loglog, and sd**2 for a linear model.
-    Other models have no latent response, and need `residual` in its place; 0 gives the share of Var(eta).
-    """
+def latent_icc(model: Structure, effects: Any = None, residual: Any = None) -> Derivation:
     shared = read_effects(effects, model.random)
     error = model.family.latent_variance(model.link) if residual is None else to_expr(residual)
     if error is None:
@@ -181,12 +161,7 @@ def latent_icc(model: GLMM, effects: Any = None, residual: Any = None) -> Deriva
     )
 
 
-def additive_share(model: GLMM, effects: Any = None) -> Derivation:
-    """Psi**2 V / Var(Y), where V is the effects' variance in the predictor and Psi = E[d mean / d eta].
-
-    With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the
-    heritability on the response scale.
-    """
+def additive_share(model: Structure, effects: Any = None) -> Derivation:
     shared = read_effects(effects, model.random)
     eta = symbol(model.unused_name("eta"))
     mean = replace(model.given, linked=Linked(model.link, eta)).mean
@@ -212,7 +187,7 @@ def additive_share(model: GLMM, effects: Any = None) -> Derivation:
     )
 
 
-def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation:
+def _median_ratio(model: Structure, effects: Any, kind: str, link: str) -> Derivation:
     """exp(sqrt(2 v) z), with z = sqrt(2) erfinv(1/2) the upper quartile of the standard normal law."""
     if model.link.name != link:
         raise ModelError(f"the median {kind} ratio needs the {link} link, not {model.link.name}")
@@ -231,11 +206,9 @@ def _median_ratio(model: GLMM, effects: Any, kind: str, link: str) -> Derivation
     return model.derive(sympy.exp(2 * sympy.erfinv(S.Half) * sqrt(variance)), subject)
 
 
-def median_odds_ratio(model: GLMM, effects: Any = None) -> Derivation:
-    """The median of the higher odds over the lower, in two clusters that differ in the normal `effects`."""
+def median_odds_ratio(model: Structure, effects: Any = None) -> Derivation:
     return _median_ratio(model, effects, "odds", "logit")
 
 
-def median_rate_ratio(model: GLMM, effects: Any = None) -> Derivation:
-    """The median of the higher rate over the lower, in two clusters that differ in the normal `effects`."""
+def median_rate_ratio(model: Structure, effects: Any = None) -> Derivation:
     return _median_ratio(model, effects, "rate", "log")

@@ -1,12 +1,10 @@
 """Marginal coefficients: those of a regression of the population's mean, such as GEE estimates."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sympy
@@ -17,8 +15,9 @@ from marginalize.data import aligned
 from marginalize.derivation import Derivation, Provisos, derive
 from marginalize.errors import ModelError, unknown
 from marginalize.model.effects import linear_form
-from marginalize.model.quantities.means import unit_means
+from marginalize.model.quantities.means import link_mean, unit_means
 from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows, read_table
+from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
@@ -26,9 +25,6 @@ from marginalize.symbolic.nodes.row_table import Column, RowTable, exactly
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Subject, Target
-
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
 
 INTERCEPT = "intercept"
 _SHOWN_DIGITS = 6
@@ -98,16 +94,13 @@ def _combination(expr: Expr, terms: Sequence[Expr], covariates: Sequence[str]) -
     return list(solution) if not any(sympy.expand(gap) != 0 for gap in matrix * solution - wanted) else None
 
 
-def marginal_coefficients(model: GLMM, design: Any, terms: Any = None, weights: Any = None) -> Coefficients:
-    """The coefficients of g(E[Y]) on an intercept and `terms`, which default to those of the fixed predictor.
-
-    Where averaging preserves the link they are exact, and `design` need only name the covariates. Otherwise
-    it is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
-    """
+def marginal_coefficients(
+    model: Structure, design: Any, terms: Any = None, weights: Any = None
+) -> Coefficients:
     table = read_table(design, model.names, weights) if hasattr(design, "items") else None
     covariates = _covariates(model, design, weights) if table is None else list(table.columns)
     columns = _terms(model, terms, covariates)
-    mean = model.link_mean()
+    mean = link_mean(model)
     if mean.is_closed_form and not any(names_in(c.holds).intersection(covariates) for c in mean.conditions):
         formula = substitute(mean.result, {name: symbol(name) for name in mean.names})
         if table is None and terms is None:
@@ -124,7 +117,7 @@ def marginal_coefficients(model: GLMM, design: Any, terms: Any = None, weights: 
     return _projected(model, columns, table)
 
 
-def _covariates(model: GLMM, design: Any, weights: Any) -> list[str]:
+def _covariates(model: Structure, design: Any, weights: Any) -> list[str]:
     if weights is not None:
         raise ModelError("weights go with rows of data: give those as a DataFrame or a mapping of columns")
     names = [name_of(name) for name in (items_of(design) if is_sequence(design) else [design])]
@@ -134,7 +127,7 @@ def _covariates(model: GLMM, design: Any, weights: Any) -> list[str]:
     return names
 
 
-def _terms(model: GLMM, terms: Any, covariates: Sequence[str]) -> list[Expr]:
+def _terms(model: Structure, terms: Any, covariates: Sequence[str]) -> list[Expr]:
     if terms is not None:
         listed = [S.One, *map(to_expr, items_of(terms) if is_sequence(terms) else [terms])]
     elif form := linear_form(model.predictor, model.effects):
@@ -153,17 +146,17 @@ def _terms(model: GLMM, terms: Any, covariates: Sequence[str]) -> list[Expr]:
     return list(dict.fromkeys(listed))
 
 
-def _subject(model: GLMM, term: Expr, *notes: str) -> Subject:
+def _subject(model: Structure, term: Expr, *notes: str) -> Subject:
     quantity = INTERCEPT if term == 1 else f"coefficient of {maths(term)}"
     return model.subject(quantity, r"\beta^{\mathrm{M}}", target=Target.POPULATION, notes=notes)
 
 
-def _misfit_subject(model: GLMM, *notes: str) -> Subject:
+def _misfit_subject(model: Structure, *notes: str) -> Subject:
     return model.subject("lack of fit of the marginal coefficients", r"\mathrm{RMS}", notes=notes)
 
 
 def _exact(
-    model: GLMM, mean: Derivation, values: Mapping[Expr, Expr], covariates: Sequence[str]
+    model: Structure, mean: Derivation, values: Mapping[Expr, Expr], covariates: Sequence[str]
 ) -> Coefficients:
     note = Phrase.of(
         "On the link scale the population's mean is ", mean.result, ", so the coefficients are exact."
@@ -199,7 +192,7 @@ def _design_column(term: Expr, table: RowTable) -> tuple[list[Fraction], bool]:
     ], False
 
 
-def _projected(model: GLMM, terms: Sequence[Expr], table: RowTable) -> Coefficients:
+def _projected(model: Structure, terms: Sequence[Expr], table: RowTable) -> Coefficients:
     """Least squares: beta = E[t t']^-1 E[t y] over the rows, with an exact inverse.
 
     So each coefficient is the average of y = g(E[Y]) times a known multiplier for each row.

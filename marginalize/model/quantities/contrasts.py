@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 from sympy import Expr
@@ -14,6 +14,7 @@ from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.links import UNIT
 from marginalize.model.quantities.means import population_mean, unit_means
 from marginalize.model.quantities.populations import Population
+from marginalize.model.structure import Structure
 from marginalize.model.wording import describe, in_words
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
@@ -22,9 +23,6 @@ from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Subject, Target
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 Setting = Mapping[str, Expr]
 
 
@@ -32,13 +30,13 @@ Setting = Mapping[str, Expr]
 class Pair:
     """A model at two settings, each averaged over the same population of the other covariates."""
 
-    model: GLMM
+    model: Structure
     first: Setting
     second: Setting
     population: Population
 
     @classmethod
-    def read(cls, model: GLMM, first: Any, second: Any, over: Any = None, weights: Any = None) -> Pair:
+    def read(cls, model: Structure, first: Any, second: Any, over: Any = None, weights: Any = None) -> Pair:
         raw = [by_name(setting, model.names) for setting in (first, second)]
         one, other = ({name: to_expr(value) for name, value in setting.items()} for setting in raw)
         incoming = names_in(*one.values(), *other.values())
@@ -97,19 +95,15 @@ def _contrast(pair: Pair, problem: Expr, quantity: str, notation: str) -> Deriva
     return pair.derive(problem, pair.model.subject(quantity, notation, target=Target.POPULATION))
 
 
-def difference(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
-    """The population's mean at the setting `first`, less that at `second`.
-
-    A setting maps covariates to numbers or expressions. With `over` and `weights`, as in `average`, each mean
-    is first averaged over the other covariates.
-    """
+def difference(
+    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
+) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
     one, other = pair.both(population_mean(model))
     return _contrast(pair, pair.population.average(one - other), "difference", f"{_FIRST} - {_SECOND}")
 
 
-def ratio(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
-    """The population's mean at `first`, over that at `second`: a risk or rate ratio. See `difference`."""
+def ratio(model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
     one, other = pair.averages(population_mean(model))
     return _contrast(pair, one / other, "ratio", f"{_FIRST}/{_SECOND}")
@@ -124,15 +118,15 @@ def _odds_ratio(pair: Pair) -> Expr:
     return p * not_q / (not_p * q)
 
 
-def odds_ratio(model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
-    """The odds of the population's mean at `first`, over those at `second`. See `difference`."""
+def odds_ratio(
+    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
+) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
     return _contrast(pair, _odds_ratio(pair), "odds ratio", r"\mathrm{OR}")
 
 
 def log_odds_ratio(
-    model: GLMM, first: Point, second: Point, over: Any = None, weights: Any = None
+    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
 ) -> Derivation:
-    """The logarithm of `odds_ratio`."""
     pair = Pair.read(model, first, second, over, weights)
     return _contrast(pair, sympy.log(_odds_ratio(pair)), "log odds ratio", r"\log \mathrm{OR}")

@@ -1,18 +1,16 @@
 """The probabilities of responses in the population."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 from sympy import Add, Expr, S
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError
-from marginalize.model import range_checks as outside
 from marginalize.model.effects import averaged
 from marginalize.model.families import Ordinal
 from marginalize.model.links import UNIT
+from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
@@ -20,13 +18,10 @@ from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.record import Target
 from marginalize.symbolic.whole import is_whole
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 MAX_TERMS = 200  # in a cumulative probability of counts
 
 
-def _outcome(model: GLMM, k: Any) -> Expr:
+def _outcome(model: Structure, k: Any) -> Expr:
     value = to_expr(k)
     if names_in(value).intersection(model.effects) or (
         value.is_number and not (value.is_Integer and value >= 0)
@@ -35,7 +30,7 @@ def _outcome(model: GLMM, k: Any) -> Expr:
     return value
 
 
-def _mass(model: GLMM, k: Expr) -> Expr:
+def _mass(model: Structure, k: Expr) -> Expr:
     family = model.family
     if k == 0:
         return averaged(model.given.zero_mass, model.random)
@@ -53,26 +48,24 @@ def _mass(model: GLMM, k: Expr) -> Expr:
     return sympy.Piecewise(*zero, (mass, True if possible == (k >= 0) else possible), (0, True))
 
 
-def _derive(model: GLMM, problem: Expr, k: Expr, words: str, relation: str) -> Derivation:
+def _derive(model: Structure, problem: Expr, k: Expr, words: str, relation: str) -> Derivation:
     quantity = Phrase.of(f"probability that `Y` {words} ", k)
     subject = model.subject(quantity, Phrase.of(rf"\Pr(Y {relation} ", k, ")"), target=Target.POPULATION)
     required = [
         *model.population_requirements,
         *model.density_requirements,
         *(Condition(holds, "k must be a whole number from 0") for holds in (k >= 0, is_whole(k))),
-        *outside.possible(model, problem, UNIT, "this probability"),
+        *model.range_check.possible(problem, UNIT, "this probability"),
     ]
     return model.derive(problem, subject, required, model.names | names_in(k))
 
 
-def probability(model: GLMM, k: Any) -> Derivation:
-    """P(Y = k) in the population, for a whole number or a name. Ordinal categories count from 0."""
+def probability(model: Structure, k: Any) -> Derivation:
     value = _outcome(model, k)
     return _derive(model.declaring(declared_symbols(k)), _mass(model, value), value, "=", "=")
 
 
-def cumulative_probability(model: GLMM, k: Any) -> Derivation:
-    """P(Y <= k) in the population, for a discrete response."""
+def cumulative_probability(model: Structure, k: Any) -> Derivation:
     k, family, given = _outcome(model, k), model.family, model.given
     if not family.discrete:
         raise ModelError(f"a {family.name} response is not discrete, so its probabilities cannot be summed")
@@ -88,3 +81,13 @@ def cumulative_probability(model: GLMM, k: Any) -> Derivation:
     else:
         problem = Add(*(_mass(model, S(j)) for j in range(k + 1)))
     return _derive(model, problem, k, "is at most", r"\le")
+
+
+def out_of_range(model: Structure) -> Derivation:
+    subject = model.subject(
+        "probability that the link leaves the family's range",
+        r"\Pr(\mu \text{ out of range})",
+        target=Target.POPULATION,
+    )
+    chance, required = model.range_check.chance, model.requirements
+    return derive(chance, subject, requirements=required, names=model.names, declared=model.declared)

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import sympy
@@ -15,10 +15,10 @@ from sympy import Add, Expr, Mul, S
 from marginalize.data.columns import exact_columns, named_columns, pick
 from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.model import range_checks as outside
 from marginalize.model.effects import averaged
 from marginalize.model.links import POSITIVE, UNIT
 from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows
+from marginalize.model.structure import Structure
 from marginalize.model.wording import describe
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
@@ -28,9 +28,6 @@ from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.row_table import Columns, RowTable, distinct, exactly
 from marginalize.symbolic.record import Subject
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 Setting = Mapping[str, Expr]
 
 
@@ -38,12 +35,12 @@ Setting = Mapping[str, Expr]
 class Observations:
     """Checked rows of a model's covariates and of the response, whose column is named `y`."""
 
-    model: GLMM
+    model: Structure
     y: str
     columns: Columns
 
     @classmethod
-    def read(cls, model: GLMM, data: Any, response: Any) -> Observations:
+    def read(cls, model: Structure, data: Any, response: Any) -> Observations:
         given, y = named_columns(data), model.unused_name("y")
         if not is_sequence(response) and name_of(response) in model.names:
             raise ModelError(f"the response {response} is also a name in the model")
@@ -102,7 +99,7 @@ class Observations:
             raise ModelError("a column that enters the effects' law must be constant within a cluster")
         problem = averaged(_collected(Mul(*factors), model.effects), laws.pop())
         allowed = UNIT if model.family.discrete else POSITIVE
-        return problem, [*required, *outside.possible(model, problem, allowed, "a cluster's likelihood")]
+        return problem, [*required, *model.range_check.possible(problem, allowed, "a cluster's likelihood")]
 
     def written_out(self, rows: Sequence[int]) -> tuple[Expr, list[Condition]]:
         return self.likelihood((self.setting(row), count) for row, count in Counter(rows).items())
@@ -158,12 +155,7 @@ def _collected(product: Expr, effects: Sequence[str]) -> Expr:
     return Mul(*rest, sympy.exp(Add(*(function * Add(*weights) for function, weights in sums.items()))))
 
 
-def likelihood(model: GLMM, data: Any, response: Any = "y") -> Derivation:
-    """The marginal likelihood of one cluster's rows, all of which share the effects. Constants are included.
-
-    `data` is a DataFrame or a mapping of columns; those that the model names are its covariates. `response`
-    is a column's name, or the column.
-    """
+def likelihood(model: Structure, data: Any, response: Any = "y") -> Derivation:
     observations = Observations.read(model, data, response)
     first, code = distinct(observations.columns)
     problem, required = observations.written_out(first[code].tolist())
@@ -171,11 +163,7 @@ def likelihood(model: GLMM, data: Any, response: Any = "y") -> Derivation:
     return observations.derive(problem, model.subject("marginal likelihood", "L", notes=[note]), required)
 
 
-def log_likelihood(model: GLMM, data: Any, response: Any = "y", cluster: Any = "id") -> Derivation:
-    """The sum of the logarithms of the clusters' `likelihood`s.
-
-    `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect.
-    """
+def log_likelihood(model: Structure, data: Any, response: Any = "y", cluster: Any = "id") -> Derivation:
     observations = Observations.read(model, data, response)
     first, code = distinct(observations.columns)
     members = defaultdict(list)

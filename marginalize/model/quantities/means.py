@@ -1,10 +1,8 @@
 """The mean, for each of the three prediction targets, and what follows directly from it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sympy import Expr, S
 
@@ -12,7 +10,7 @@ from marginalize.derivation import Derivation, described
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.effects import averaged, part, read_effects
 from marginalize.model.links import LINKS
-from marginalize.model.range_checks import in_range, possible_mean, report
+from marginalize.model.structure import Structure
 from marginalize.model.wording import describe, in_words, listed
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
@@ -21,19 +19,16 @@ from marginalize.symbolic.expressions import name_of, to_expr
 from marginalize.symbolic.points import by_name
 from marginalize.symbolic.record import Target
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 MEAN = r"\mathrm{E}(Y)"
 MEAN_AT_ZERO = r"\mathrm{E}(Y \mid b = 0)"
 _MAX_SHOWN = 3  # of the held effects, in the notation of a conditional mean
 
 
-def population_mean(model: GLMM) -> Expr:
+def population_mean(model: Structure) -> Expr:
     return averaged(model.given.mean, model.random)
 
 
-def unit_means(model: GLMM) -> tuple[Expr, Expr]:
+def unit_means(model: Structure) -> tuple[Expr, Expr]:
     """The population's mean on the scale that the link function takes, and 1 less that."""
     mean, complement = model.given.unit_mean
     return averaged(mean, model.random), averaged(complement, model.random)
@@ -46,17 +41,15 @@ def at_effects(expr: Expr, values: Mapping[str, Expr]) -> Expr:
         raise ModelError(f"the mean is undefined at {describe(values)}: {error}") from None
 
 
-def zero_effect_mean(model: GLMM) -> Expr:
+def zero_effect_mean(model: Structure) -> Expr:
     return at_effects(model.given.mean, dict.fromkeys(model.effects, S.Zero))
 
 
-def mean(model: GLMM) -> Derivation:
-    """E[Y], averaged over the population of clusters."""
+def mean(model: Structure) -> Derivation:
     return model.derive(population_mean(model), model.subject("mean", MEAN, target=Target.POPULATION))
 
 
-def mean_at_zero(model: GLMM) -> Derivation:
-    """E[Y | b = 0]: the mean in a cluster whose effects are all zero, which is not the population's mean."""
+def mean_at_zero(model: Structure) -> Derivation:
     subject, zeros = (
         model.subject("mean", MEAN_AT_ZERO, target=Target.ZERO),
         dict.fromkeys(model.effects, S.Zero),
@@ -64,17 +57,16 @@ def mean_at_zero(model: GLMM) -> Derivation:
     return model.derive(zero_effect_mean(model), subject, _for_cluster(model, zeros))
 
 
-def _for_cluster(model: GLMM, values: Mapping[str, Expr]) -> list[Condition]:
+def _for_cluster(model: Structure, values: Mapping[str, Expr]) -> list[Condition]:
     """What the mean of a cluster with these values of all the effects in its predictor requires."""
     reason = f"the {model.link.name} link takes this mean outside the {model.family.name} family's range"
-    return [*model.requirements, *in_range(model, at_effects(model.given.linked.mu, values), reason)]
+    return [
+        *model.requirements,
+        *model.range_check.in_range(at_effects(model.given.linked.mu, values), reason),
+    ]
 
 
-def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
-    """E[Y | b] for the effects in `given`, averaged over the others' law given those.
-
-    `given` maps effects to values, or names effects that stay as inputs. By default all of them stay.
-    """
+def conditional_mean(model: Structure, given: Any = None) -> Derivation:
     values = {}
     if hasattr(given, "items"):
         held = read_effects(list(given.keys()), model.random)
@@ -94,23 +86,21 @@ def conditional_mean(model: GLMM, given: Any = None) -> Derivation:
     notation = Phrase.of(r"\mathrm{E}(Y \mid ", shown if 0 < len(held) <= _MAX_SHOWN else "b", ")")
     required = list(model.requirements)
     if names_in(model.predictor).intersection(rest):
-        notes += report(model)
+        notes += model.range_check.report()
         mu = at_effects(substitute(model.given.linked.mu, paths), values)
-        required += possible_mean(model, averaged(mu, others))
+        required += model.range_check.possible_mean(averaged(mu, others))
     else:
         required = _for_cluster(model, values)
     subject = model.subject("mean", notation, target=Target.CONDITIONAL, notes=notes)
     return model.derive(problem, subject, required)
 
 
-def gap(model: GLMM) -> Derivation:
-    """E[Y] - E[Y | b = 0]: what is missed by setting the effects to zero."""
+def gap(model: Structure) -> Derivation:
     subject = model.subject("population-averaged mean less the mean at b = 0", f"{MEAN} - {MEAN_AT_ZERO}")
     return model.derive(population_mean(model) - zero_effect_mean(model), subject)
 
 
-def link_mean(model: GLMM) -> Derivation:
-    """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
+def link_mean(model: Structure) -> Derivation:
     name, mu = model.link.name, model.unused_name("mu")
     function = rf"\operatorname{{{name}}}" if name in LINKS and name.isalpha() else "g"
     notes = (
@@ -123,8 +113,7 @@ def link_mean(model: GLMM) -> Derivation:
     return model.derive(model.link.forward(*unit_means(model)), subject)
 
 
-def slope(model: GLMM, name: Any) -> Derivation:
-    """The derivative of the population's mean in a covariate or a parameter."""
+def slope(model: Structure, name: Any) -> Derivation:
     name = name_of(name)
     if name in model.effects:
         raise ModelError(f"{name} is an effect, which the mean averages over: use conditional_mean().diff")

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sympy import Expr, S
 from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation import Derivation, Provisos, derive, state
 from marginalize.errors import ModelError
-from marginalize.model import range_checks as outside
 from marginalize.model.effects import Laws, averaged, effect_names, used_by
+from marginalize.model.range_checks import stated
 from marginalize.model.row_averages import in_rows, over_rows, read_table
+from marginalize.model.structure import Structure
 from marginalize.model.validity import for_all
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase
@@ -23,9 +24,6 @@ from marginalize.symbolic.expressions import declared_symbols, is_sequence, item
 from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.nodes.row_table import RowTable
-
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ class Population:
     def _on_average(self, holds: Boolean) -> Boolean:
         if not (holds.is_Relational and used_by(holds, self.laws)):
             return holds
-        return outside.stated(derive(averaged(holds.lhs - holds.rhs, self.laws)), holds.func, S.Zero)
+        return stated(derive(averaged(holds.lhs - holds.rhs, self.laws)), holds.func, S.Zero)
 
     def names(self, given: frozenset[str]) -> frozenset[str]:
         return given.difference(self.covariates) | names_in(*self.laws)
@@ -100,12 +98,7 @@ class Population:
         return (f"It averages over the law of {names}, independently of the effects.",) if names else ()
 
 
-def average(model: GLMM, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:
-    """The average of one of the model's quantities over covariates.
-
-    `over` is their law, a list of independent laws, or rows: a DataFrame or a mapping of columns, of which
-    those that the quantity names are used. `weights` is a column, or a column's name.
-    """
+def average(model: Structure, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:
     if not isinstance(quantity, Derivation):
         raise ModelError(f"average takes a quantity such as model.mean(), not {type(quantity).__name__}")
     population = Population.read(over, weights, quantity.names)

@@ -1,18 +1,15 @@
 """The distribution of the clusters' means: its quantiles, and the share below a level."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from itertools import product
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy
 from sympy import Add, Expr, Heaviside, S, cot, log, pi, sin, sqrt
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
-from marginalize.model import range_checks as outside
 from marginalize.model.effects import (
     Laws,
     averaged,
@@ -24,6 +21,7 @@ from marginalize.model.effects import (
 )
 from marginalize.model.families import Custom
 from marginalize.model.links import Linked
+from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
@@ -31,14 +29,10 @@ from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.laws import Bridge, Cauchy, Discrete, Laplace, Law, Logistic, Normal, Uniform
 from marginalize.symbolic.nodes.root import Root
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 MAX_POINTS = 30  # of discrete effects, for a quantile
 
 
-def share_below(model: GLMM, level: Any) -> Derivation:
-    """The share of clusters whose mean E[Y | b] is at most `level`."""
+def share_below(model: Structure, level: Any) -> Derivation:
     bound, link, mean = _free(model, level), model.link, model.given.mean
     scale = mean / model.given.linked.mu  # such as the number of trials
     problem = averaged(Heaviside(bound - mean, 1), model.random)
@@ -64,15 +58,14 @@ def share_below(model: GLMM, level: Any) -> Derivation:
     return model.declaring(declared_symbols(level)).derive(problem, subject)
 
 
-def _free(model: GLMM, value: Any) -> Expr:
+def _free(model: Structure, value: Any) -> Expr:
     expr = to_expr(value)
     if captured := names_in(expr).intersection(model.effects):
         raise ModelError(f"{min(captured)} is an effect, so it cannot serve as a level")
     return expr
 
 
-def mean_quantile(model: GLMM, p: Any) -> Derivation:
-    """The p-quantile of the clusters' means E[Y | b]: the range from 0.025 to 0.975 shows their spread."""
+def mean_quantile(model: Structure, p: Any) -> Derivation:
     share, mean = _free(model, p), model.given.mean
     model, laws = model.declaring(declared_symbols(p)), used_by(mean, model.random)
     inside = Condition((share > 0) & (share < 1), "p must lie strictly between 0 and 1")
@@ -82,7 +75,7 @@ def mean_quantile(model: GLMM, p: Any) -> Derivation:
     def derived(problem: Expr, mu: Expr, *notes: str) -> Derivation:
         reason = f"this quantile lies outside the {model.family.name} family's range: see out_of_range()"
         subject = model.subject("quantile of the cluster means", notation, notes=notes)
-        return model.derive(problem, subject, [*required, *outside.in_range(model, mu, reason)])
+        return model.derive(problem, subject, [*required, *model.range_check.in_range(mu, reason)])
 
     if laws and all(isinstance(law, Discrete) for law in laws):
         return derived(*(_discrete_quantile(part, laws, share) for part in (mean, model.given.linked.mu)))

@@ -1,8 +1,6 @@
 """Variances and covariances of responses, and the shares that the effects account for."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sympy import Expr
 
@@ -11,26 +9,24 @@ from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
 from marginalize.model.families.counts import Truncated
 from marginalize.model.quantities.means import population_mean, unit_means
+from marginalize.model.structure import Structure
 from marginalize.model.wording import listed
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition
 
-if TYPE_CHECKING:
-    from marginalize.model.glmm import GLMM
-
 VARIANCE = r"\operatorname{Var}(Y)"
 
 
-def within(model: GLMM) -> Expr:
+def within(model: Structure) -> Expr:
     return averaged(model.given.variance, model.random)
 
 
-def between(model: GLMM, shared: tuple[str, ...]) -> Expr:
+def between(model: Structure, shared: tuple[str, ...]) -> Expr:
     """Var(E[Y | shared]): the covariance of two responses that have just those effects in common."""
     return of_effects.covariance(model.given.mean, model.given.mean, model.random, shared)
 
 
-def _total(model: GLMM) -> tuple[Expr, str]:
+def _total(model: Structure) -> tuple[Expr, str]:
     """Var(Y) in its simplest form, and a sentence that says which that is."""
     given, family = model.given, model.family
     if family.is_binary:
@@ -45,38 +41,35 @@ def _total(model: GLMM) -> tuple[Expr, str]:
     return within(model) + between(model, model.effects), how
 
 
-def total(model: GLMM) -> Expr:
+def total(model: Structure) -> Expr:
     return _total(model)[0]
 
 
-def variance_definition(model: GLMM) -> list[Definition]:
+def variance_definition(model: Structure) -> list[Definition]:
     """A name for the predictor's variance, for a formula in which no rule introduces one."""
     value = of_effects.predictor_covariance(model.predictor, model.predictor, model.random)
     return [] if value.has(Expectation) else [Definition("v", value, "the variance of the predictor")]
 
 
-def due_to(model: GLMM, shared: tuple[str, ...]) -> str:
+def due_to(model: Structure, shared: tuple[str, ...]) -> str:
     """Words that name some of the effects, or nothing for all of them."""
     return "" if shared == model.effects else f" due to {listed(shared) or 'no effect'}"
 
 
-def variance(model: GLMM) -> Derivation:
-    """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
+def variance(model: Structure) -> Derivation:
     problem, note = _total(model)
     return model.derive(
         problem, model.subject("marginal variance", VARIANCE, notes=[note]), model.variance_requirements
     )
 
 
-def within_variance(model: GLMM) -> Derivation:
-    """E[Var(Y | b)]: the mean variance within clusters."""
+def within_variance(model: Structure) -> Derivation:
     notation = r"\mathrm{E}[\operatorname{Var}(Y \mid b)]"
     subject = model.subject("mean variance within clusters", notation)
     return model.derive(within(model), subject, model.variance_requirements)
 
 
-def between_variance(model: GLMM, effects: Any = None) -> Derivation:
-    """Var(E[Y | effects]): the variance of the clusters' means. By default all effects make the cluster."""
+def between_variance(model: Structure, effects: Any = None) -> Derivation:
     shared = read_effects(effects, model.random)
     given = ", ".join(f"`{name}`" for name in shared) if () != shared != model.effects else "b"
     notation = rf"\operatorname{{Var}}(\mathrm{{E}}[Y \mid {given}])"
@@ -84,8 +77,7 @@ def between_variance(model: GLMM, effects: Any = None) -> Derivation:
     return model.derive(between(model, shared), subject)
 
 
-def icc(model: GLMM, effects: Any = None) -> Derivation:
-    """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share those effects, or all."""
+def icc(model: Structure, effects: Any = None) -> Derivation:
     shared = read_effects(effects, model.random)
     note = "The ICC is the variance of the cluster means over the total variance."
     quantity = f"intraclass correlation on the response scale{due_to(model, shared)}"

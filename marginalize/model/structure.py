@@ -1,0 +1,280 @@
+"""`Structure`: the parts of a model, and what its quantities are built from."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any
+
+import sympy
+from sympy import Expr, S, Symbol
+
+from marginalize.derivation import Derivation, derive, public, state
+from marginalize.derivation.combining import combined
+from marginalize.errors import ModelError, UndefinedError
+from marginalize.model import families
+from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
+from marginalize.model.families import Family
+from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
+from marginalize.model.range_checks import RangeCheck
+from marginalize.model.response import Response
+from marginalize.model.validity import for_all
+from marginalize.render.phrases import Described, ModelNote, Phrase
+from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.declarations import declared_requirements
+from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
+from marginalize.symbolic.laws import Discrete
+from marginalize.symbolic.nodes.binding import fresh_name
+from marginalize.symbolic.nodes.expectation import independent_laws
+from marginalize.symbolic.points import Point, by_name
+from marginalize.symbolic.record import Definition, Subject, Target
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The model behind a `GLMM`. Each quantity is a function of one."""
+
+    predictor: Expr
+    link: Link
+    family: Family
+    random: Laws
+    zero: Expr | None
+    exposure: Expr | None
+    declared: Mapping[str, Symbol] = field(compare=False)
+    cancelled: frozenset[str] = frozenset()  # names that were typed and are still accepted, as the x of 0*x
+    is_internal: bool = False  # if so, its names mean nothing to the user
+
+    @classmethod
+    def read(
+        cls, predictor: Any, link: Any, family: Any, random: Any, zero: Any, offset: Any, exposure: Any
+    ) -> "Structure":
+        """From the arguments of `GLMM`."""
+        typed = predictor, zero, offset, exposure
+        listed = items_of(random) if is_sequence(random) else [random]
+        link, by_name_only = read_link(link), not isinstance(family, Family)
+        family = family if isinstance(family, Family) else families.named(family)
+        eta = to_expr(predictor) + (0 if offset is None else to_expr(offset))
+        if exposure is not None:
+            exposure = to_expr(exposure)
+            eta += _log_exposure(exposure, link)
+        zero = None if zero is None else to_expr(zero)
+        parts = [eta, *map(symbol, link.names), *([] if zero is None else [zero])]
+        laws = independent_laws(listed, *parts, *map(symbol, family.names))
+        if by_name_only and (clash := family.names & names_in(*parts, *laws)):
+            raise ModelError(
+                f"{min(clash)} is both a name in the model and a parameter of the {family.name} family: "
+                f"give the family as families.{type(family).__name__}({min(clash)}=...)"
+            )
+        declared = declared_symbols(*typed, *listed, family, link)
+        return cls(eta, link, family, laws, zero, exposure, declared)._checked(written_names(*typed))
+
+    def _checked(self, accepted: frozenset[str]) -> "Structure":
+        """The model, accepting these names too. It is refused if it fails a requirement outright."""
+        self.family.check_link(self.link)
+        model = replace(self, cancelled=accepted - self._used - {*self.effects})
+        undecided(model.requirements)
+        return model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
+
+    @cached_property
+    def effects(self) -> tuple[str, ...]:
+        return effect_names(self.random)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The covariates and parameters."""
+        return self._used | self.cancelled
+
+    @property
+    def _used(self) -> frozenset[str]:
+        used = names_in(self.predictor, self.given.extra, *self.random) | self.link.names | self.family.names
+        return used.difference(self.effects)
+
+    @cached_property
+    def given(self) -> Response:
+        """The response given the effects."""
+        return Response(self.family, Linked(self.link, self.predictor), self.zero)
+
+    @cached_property
+    def requirements(self) -> tuple[Condition, ...]:
+        """What the covariates and parameters must satisfy for this to be a model."""
+        own = list(self.family.requirements())
+        if self.exposure is not None:
+            own.append(Condition(self.exposure > 0, "the exposure must be positive"))
+        of_laws = [requirement for law in self.random for requirement in law.requirements()]
+        of_symbols = declared_requirements(self.declared, self.names, self.random)
+        return undecided([*of_laws, *for_all(own, self.random), *of_symbols])
+
+    @cached_property
+    def range_check(self) -> RangeCheck:
+        return RangeCheck(self.given, self.random, self.requirements, self.is_internal)
+
+    @cached_property
+    def population_requirements(self) -> tuple[Condition, ...]:
+        """What a quantity of the whole population requires."""
+        return (
+            *self.requirements,
+            *self.range_check.possible_mean(averaged(self.given.linked.mu, self.random)),
+        )
+
+    @cached_property
+    def density_requirements(self) -> tuple[Condition, ...]:
+        """What the response's density or probability requires."""
+        # One on a continuous effect, such as that abs(c) is not 0, can fail only with probability zero.
+        continuous = effect_names(law for law in self.random if not isinstance(law, Discrete))
+        own = (r for r in self.family.density_requirements() if names_in(r.holds).isdisjoint(continuous))
+        return undecided([*self.requirements, *for_all(own, self.random)])
+
+    @cached_property
+    def variance_requirements(self) -> tuple[Condition, ...]:
+        """What a quantity that uses the family's variance requires."""
+        within = averaged(self.given.variance, self.random)
+        possible = self.range_check.possible(within, POSITIVE, "the variance within clusters")
+        return (*self.population_requirements, *possible)
+
+    def subs(self, values: Point) -> "Structure":
+        raw = by_name(values, self.names)
+        given = {name: to_expr(value) for name, value in raw.items()}
+        if captured := names_in(*given.values()).intersection(self.effects):
+            raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of another name")
+        undecided(requirement.substituted(given) for requirement in self.requirements)
+        try:
+            zero, exposure = (None if p is None else substitute(p, given) for p in (self.zero, self.exposure))
+            return replace(
+                self,
+                predictor=substitute(self.predictor, given),
+                link=self.link.substituted(given),
+                family=self.family.substituted(given),
+                random=tuple(law.substituted(given) for law in self.random),
+                zero=zero,
+                exposure=exposure,
+                declared={**declared_symbols(*raw.values()), **self.declared},
+            )._checked(self.names.difference(given))
+        except UndefinedError as error:
+            raise ModelError(f"the model is undefined at these values: {error}") from None
+
+    def unused_name(self, stem: str, *also: Expr) -> str:
+        """`stem`, numbered if the model or the other expressions already use it."""
+        return fresh_name(stem, [*self.names, *self.effects, *names_in(*also)])
+
+    def subject(
+        self,
+        quantity: str,
+        notation: str,
+        *,
+        target: Target | None = None,
+        definitions: Iterable[Definition] = (),
+        notes: Iterable[str] = (),
+        approximation: str | None = None,
+    ) -> Subject:
+        """The description of one of this model's quantities."""
+        fixed = [
+            Definition(stem, value, meaning)
+            for stem, part, meaning in (
+                ("eta", self.predictor, "the fixed part of the predictor"),
+                ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
+            )
+            if part is not None and (value := self._nameable(part)).is_Add
+        ]
+        return Described(
+            quantity,
+            target,
+            notation,
+            approximation,
+            self.link.name,
+            self._family_title,
+            self.predictor,
+            self.random,
+            (*fixed, *definitions),
+            (*self._parts, *notes),
+        )
+
+    def _nameable(self, part: Expr) -> Expr:
+        """The fixed part, less the terms such as a log exposure, which an exponential turns into factors."""
+        terms = sympy.Add.make_args(fixed_part(part, self.effects))
+        is_exponential = part is self.predictor and self.link.formula.has(sympy.exp(ETA))
+        return sympy.Add(
+            *(t for t in terms if not (is_exponential and t.as_coeff_Mul()[1].func is sympy.log))
+        )
+
+    @cached_property
+    def _family_title(self) -> str:
+        title = self.family.title
+        if self.zero is None:
+            return title
+        if self.family.possible(S.Zero) is S.false:
+            name, *rest = title.parts
+            return Phrase.of(f"hurdle {name.removeprefix('zero-truncated ')}", *rest)
+        return Phrase.of("zero-inflated ", title)
+
+    @cached_property
+    def _parts(self) -> list[str]:
+        """Sentences for what the link's name and the predictor do not say."""
+        parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu"))))]
+        if self.link.name == OWN_LINK:
+            # The link's own argument is no name of the model, so no value may take its place.
+            formula = self.link.inverse(symbol(argument := self.unused_name("eta")))
+            parts.append(ModelNote.of(f"The inverse link takes `{argument}` to ", formula, "."))
+        if self.zero is not None:
+            zero = "The response is 0" if self.family.possible(S.Zero) is S.false else "An extra zero occurs"
+            parts.append(ModelNote.of(f"{zero} with probability ", self.given.extra, "."))
+        return list(filter(None, parts))
+
+    def declaring(self, symbols: Mapping[str, Symbol]) -> "Structure":
+        """The same model, knowing more of the user's own symbols."""
+        return replace(self, declared={**symbols, **self.declared}) if symbols else self
+
+    def derive(
+        self,
+        problem: Expr,
+        subject: Subject,
+        requirements: Iterable[Condition] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> Derivation:
+        """The derivation of one of the model's quantities, by default with its requirements and names."""
+        return self._derive(problem, self._reported(subject), requirements, names)
+
+    def combine(
+        self,
+        formula: str | Expr,
+        parts: Mapping[str, Expr],
+        subject: Subject,
+        requirements: Iterable[Condition] | None = None,
+        names: Iterable[str] | None = None,
+    ) -> Derivation:
+        """`derive`, for a function of several parts. Each must exist, even where it cancels."""
+        subject = self._reported(subject)
+        required = None if requirements is None else tuple(requirements)
+        found = {part: self._derive(part, subject, required, names) for part in dict.fromkeys(parts.values())}
+        solved = {name: state(found[part]) for name, part in parts.items()}
+        return public(combined(to_expr(formula), solved, subject))
+
+    def _reported(self, subject: Subject) -> Subject:
+        if subject.target in (Target.ZERO, Target.CONDITIONAL):
+            return subject
+        return replace(subject, notes=(*subject.notes, *self.range_check.report()))
+
+    def _derive(
+        self,
+        problem: Expr,
+        subject: Subject,
+        required: Iterable[Condition] | None,
+        names: Iterable[str] | None,
+    ) -> Derivation:
+        return derive(
+            S(problem),
+            subject,
+            requirements=self.population_requirements if required is None else required,
+            names=self.names if names is None else names,
+            declared=self.declared,
+        )
+
+
+def _log_exposure(exposure: Expr, link: Link) -> Expr:
+    if link.name not in ("log", "cloglog"):
+        raise ModelError(f"an exposure needs the log or cloglog link, not {link.name}: use an offset")
+    if exposure.is_positive is False:
+        raise ModelError("the exposure must be positive")
+    return sympy.log(exposure)
