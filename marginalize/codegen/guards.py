@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 
 import sympy
-from sympy import Basic, Expr, Rational
+from sympy import Basic, Expr
 
-from marginalize.codegen.routine import call, compare, define
+from marginalize.codegen.routine import Definitions, Select, call, compare, define
 from marginalize.codegen.translating import Scope, Translator
 from marginalize.errors import AccuracyError
 from marginalize.rules.growth import unproven
@@ -14,8 +14,6 @@ from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws.parameters import ROUNDING
 from marginalize.symbolic.nodes.row_average import EveryRow
 from marginalize.symbolic.whole import whole_number
-
-_TINY = Rational(1, 10**300)
 
 
 def holds(statement: Basic, translator: Translator, scope: Scope, is_requirement: bool = False) -> Basic:
@@ -26,7 +24,7 @@ def holds(statement: Basic, translator: Translator, scope: Scope, is_requirement
         return translator.in_every_row(statement, index, in_row)
     if isinstance(statement, PositiveSemidefinite):
         rows = [[translator.value(entry, scope) for entry in row] for row in statement.args[0]]
-        return _semidefinite(rows, translator)
+        return _semidefinite(rows, translator.definitions)
     if (whole := whole_number(statement)) is not None:
         value = translator.value(whole, scope)
         return compare(call("floor", value), "==", value)
@@ -45,17 +43,21 @@ def holds(statement: Basic, translator: Translator, scope: Scope, is_requirement
     return sympy.And(relation, translator.rounding.decided(relation))
 
 
-def _semidefinite(rows: list[list[Expr]], translator: Translator) -> Basic:
-    """All pivots are positive once the diagonal has been raised by its rounding error."""
-    rest = [
-        [x * (1 + ROUNDING) + _TINY if i == j else x for j, x in enumerate(row)] for i, row in enumerate(rows)
-    ]
+def _semidefinite(rows: list[list[Expr]], definitions: Definitions) -> Basic:
+    """No pivot is negative once the diagonal has been raised by its rounding error.
+
+    An entry beside a pivot of zero must be zero: any other makes a later pivot infinite or NaN.
+    """
+    rest = [[x * (1 + ROUNDING) if i == j else x for j, x in enumerate(row)] for i, row in enumerate(rows)]
     pivots = []
     while rest:
-        top = [define(translator.definitions, "g", entry) for entry in rest[0]]
-        pivots.append(compare(top[0], ">", 0))
+        pivot, *top = (define(definitions, "g", entry) for entry in rest[0])
+        pivots.append(compare(pivot, ">=", 0))
+        quotients = (Select(compare(x, "==", 0), 0, x / call("Abs", pivot)) for x in top)
+        ratios = [define(definitions, "ratio", quotient) for quotient in quotients]
         rest = [
-            [x - top[i] / top[0] * top[j] for j, x in enumerate(row) if j] for i, row in enumerate(rest) if i
+            [x - ratio * y for x, y in zip(row[1:], top, strict=True)]
+            for row, ratio in zip(rest[1:], ratios, strict=True)
         ]
     return sympy.And(*pivots)
 

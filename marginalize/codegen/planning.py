@@ -11,11 +11,11 @@ from sympy import Basic, Expr, Rational, S
 
 from marginalize.codegen import guards
 from marginalize.codegen.domains import Domain
+from marginalize.codegen.normal_integrals import Rule
 from marginalize.codegen.printing import LANGUAGES, source
 from marginalize.codegen.quantity import Quantity, References
 from marginalize.codegen.routine import Definitions, Guarded, Routine, Select, call, compare, define, local
 from marginalize.codegen.slopes import LEAST_NORMAL, UNIT
-from marginalize.codegen.sums import Rule
 from marginalize.codegen.translating import Scope, Translator
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.fast import stable

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from sympy import Rational, S, Symbol
 
+from marginalize.codegen.normal_integrals import Integral, Rule
 from marginalize.codegen.planning import Plan, cancels
 from marginalize.codegen.routine import Definitions, call
 from marginalize.codegen.slopes import UNIT
-from marginalize.codegen.sums import Integral, Rule
 from marginalize.errors import AccuracyError
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.nodes.binding import fresh_name

@@ -9,7 +9,8 @@ import sympy
 from sympy import Basic, Expr, Rational, S, Symbol
 
 from marginalize.codegen import bisection
-from marginalize.codegen.forms import expanded, jumps_outermost, merged
+from marginalize.codegen.computed_forms import expanded, jumps_outermost, merged
+from marginalize.codegen.normal_integrals import LOWEST, SUM_ROUNDINGS, Integral, Peak, breaks
 from marginalize.codegen.rounding import UNDERFLOW, Error, Rounding, is_double
 from marginalize.codegen.routine import (
     Carried,
@@ -24,7 +25,6 @@ from marginalize.codegen.routine import (
     local,
     total,
 )
-from marginalize.codegen.sums import LOWEST, SUM_ROUNDINGS, Integral, Peak, breaks
 from marginalize.errors import AccuracyError
 from marginalize.fast import stable
 from marginalize.fast.expressions.functions import sign_of

@@ -19,7 +19,7 @@ from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Provisos, Solved, posed
 from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
-from marginalize.render.existence import with_needs
+from marginalize.render.needs import with_needs
 from marginalize.render.reports import console, formats
 from marginalize.symbolic.building import SYMPY_LOCK, locked, power, substitute, symbol
 from marginalize.symbolic.conditions import Condition

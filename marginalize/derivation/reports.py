@@ -9,8 +9,8 @@ from marginalize.derivation.references import reference
 from marginalize.derivation.solved import Solved
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise.result import decimal
-from marginalize.render.existence import with_needs
 from marginalize.render.latex.laws import integrals_in
+from marginalize.render.needs import with_needs
 from marginalize.render.reports import documents, formats
 from marginalize.render.reports.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr

@@ -6,8 +6,8 @@ import sympy
 from sympy import Basic, S, Symbol, Tuple
 
 from marginalize.render.arranging import Power, Quotient, Style, decimal, in_order, indicated, sides, written
-from marginalize.render.existence import Exists
 from marginalize.render.latex.escaping import printable
+from marginalize.render.needs import Exists
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws import Law

@@ -7,7 +7,7 @@ import pytest
 import sympy
 from mpmath import MPContext
 
-from marginalize.codegen.forms import expanded
+from marginalize.codegen.computed_forms import expanded
 from marginalize.codegen.printing import LANGUAGES, source
 from marginalize.codegen.rounding import Rounding
 from marginalize.codegen.routine import Routine, Select, call

@@ -19,13 +19,13 @@ from marginalize.render.arranging import (
     indicated,
     written,
 )
-from marginalize.render.existence import Exists
 from marginalize.render.latex import laws
 from marginalize.render.latex.expectations import expectation, root, row_average
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.names import literal, symbolic
 from marginalize.render.latex.pieces import FRACTION, SIZES, Box, bracketed, digits, joined, over, row
 from marginalize.render.latex.widths import width
+from marginalize.render.needs import Exists
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.functions import phi, qnorm

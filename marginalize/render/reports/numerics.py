@@ -10,7 +10,7 @@ from sympy import Expr
 from marginalize.render.latex.lines import SPACE
 from marginalize.render.latex.names import natural
 from marginalize.render.latex.pieces import digits
-from marginalize.render.latex.tables import Column, tables
+from marginalize.render.latex.tabulars import Column, tables
 from marginalize.render.phrases import ModelNote
 from marginalize.render.reports import prose
 from marginalize.render.reports.writers import Latex

@@ -43,8 +43,8 @@ _GLOSSARY: dict[type, str] = {
     sympy.zeta: "the zeta function",
 }
 _TARGETS = {
-    Target.POPULATION: "It is averaged over the distribution of the random effects, so it describes the "
-    "population and not any one cluster.",
+    Target.POPULATION: "It comes from averaging over the distribution of the random effects, so it describes "
+    "the population and not any one cluster.",
     Target.CONDITIONAL: "It is conditional on given values of the random effects, so it describes a cluster "
     "with those values and not the population.",
     Target.ZERO: "It sets the random effects to zero, so it describes a cluster with those values and is not "
