@@ -62,7 +62,7 @@ def part(laws: Laws, held: Collection[str]) -> tuple[Laws, Laws, dict[str, Expr]
         elif not inside:
             others.append(law)
         elif isinstance(law, Elliptical):
-            own.append(_margin(law, inside, law.centre, law.matrix))
+            own.append(law.restricted(inside))
             remainder, regressions = _regress(law, inside)
             others.append(remainder)
             paths.update(regressions)
@@ -72,14 +72,6 @@ def part(laws: Laws, held: Collection[str]) -> tuple[Laws, Laws, dict[str, Expr]
                 "of them or none: only Normal and StudentT effects can be taken apart"
             )
     return tuple(own), tuple(others), paths
-
-
-def _margin(law: Elliptical, kept: Sequence[int], centre: Sequence[Expr], matrix: Any) -> Elliptical:
-    return law.like(
-        [law.effects[i] for i in kept],
-        [centre[i] for i in kept],
-        [[matrix[i][j] for j in kept] for i in kept],
-    )
 
 
 def _regress(law: Elliptical, inside: Sequence[int]) -> tuple[Law, dict[str, Expr]]:
@@ -95,7 +87,7 @@ def _regress(law: Elliptical, inside: Sequence[int]) -> tuple[Law, dict[str, Exp
         centre = [centre[i] + row[i] / row[k] * surprise for i in size]
         matrix = [[matrix[i][j] - row[i] * row[j] / row[k] for j in size] for i in size]
     outside = [i for i in size if i not in inside]
-    remainder, stretch = _margin(law, outside, [S.Zero for _ in size], matrix), S.One
+    remainder, stretch = law.like(law.effects, [S.Zero for _ in size], matrix).restricted(outside), S.One
     if isinstance(law, StudentT):
         # The held effects tell of the shared chi-square too.
         remainder = remainder.func(*remainder.args[:-1], law.df + rank)

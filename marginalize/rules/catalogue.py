@@ -50,7 +50,7 @@ CLOSING = Catalogue(
         kinks.cases,
         sums.linearity,
         kinks.thresholds,
-        canonical.single_wave,
+        canonical.product_to_sum,
         gaussian.absorb_density,
         gaussian.tilt,
         gaussian.stein,

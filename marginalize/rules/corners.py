@@ -31,7 +31,8 @@ _AT_A_KINK = "it has no derivative at a kink"
 def may_break(expr: Expr) -> bool:
     """A quick test for whether there can be any `corners`."""
     return expr.has(*KINKS) or any(
-        _pinches(node) or any(depends(pole, node.effects) for pole in _veiled_poles(node.integrand, False))
+        _corner_sources(node)
+        or any(depends(pole, node.effects) for pole in _enclosed_poles(node.integrand, False))
         for node in expr.atoms(Expectation)
     )
 
@@ -51,10 +52,12 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
     in_law = node is not None and any(by in law.free_symbols for law in node.laws)
     if node is not None:
         yield from _moving_ends(expr, by, node)
-        for pinch in _pinches(node):
-            if by in pinch.free_symbols:
-                yield Condition(Ne(vanishing_part(pinch), 0), "it may have a corner here", existence=False)
-        for pole in dict.fromkeys(_veiled_poles(expr, any(depends(k, node.effects) for k in kinks_in(expr)))):
+        for source in _corner_sources(node):
+            if by in source.free_symbols:
+                yield Condition(Ne(vanishing_part(source), 0), "it may have a corner here", existence=False)
+        for pole in dict.fromkeys(
+            _enclosed_poles(expr, any(depends(k, node.effects) for k in kinks_in(expr)))
+        ):
             if depends(pole, node.effects) and (in_law or by in pole.free_symbols):
                 reason = "the integrand may jump at a pole, which is not followed: write the jump as a step"
                 yield Condition(_is_missed(pole, node), reason, existence=False)
@@ -138,11 +141,11 @@ def _moving_ends(expr: Expr, by: Symbol, node: Expectation) -> Iterator[Conditio
                 yield apart.substituted({law.effect.name: end})
 
 
-def _pinches(node: Expectation) -> list[Expr]:
+def _corner_sources(node: Expectation) -> list[Expr]:
     """Quantities at whose zero a smooth integrand can leave a corner in its expectation.
 
-    One is the least value of a denominator such as x**2 + b**2. The other is the frequency of a wave under
-    power tails, as E[cos(x b)] = exp(-|x|) for a Cauchy effect shows.
+    One is the least value of a denominator such as x**2 + b**2. The other is the frequency of a sine or
+    cosine under power tails, as E[cos(x b)] = exp(-|x|) for a Cauchy effect shows.
     """
     found = []
     heavy = [
@@ -158,7 +161,7 @@ def _pinches(node: Expectation) -> list[Expr]:
         elif isinstance(part, sympy.sin | sympy.cos) and any(depends(part, law.effects) for law in heavy):
             spread = spread_of(part.args[0], node)
             found += [part.args[0].diff(b) for b in node.effects] if spread is None else [spread]
-    return [pinch for pinch in found if pinch.free_symbols and not depends(pinch, node.effects)]
+    return [source for source in found if source.free_symbols and not depends(source, node.effects)]
 
 
 def _keeps_sign(expr: Expr, effects: Effects) -> Basic:
@@ -172,16 +175,18 @@ def _keeps_sign(expr: Expr, effects: Effects) -> Basic:
     return Or(*(And(Or(*(s * w > 0 for w in strict)), *(s * w >= 0 for w in weights)) for s in (1, -1)))
 
 
-def _veiled_poles(expr: Basic, veiled: bool) -> Iterator[Expr]:
+def _enclosed_poles(expr: Basic, enclosed: bool) -> Iterator[Expr]:
     """Denominators and tangents that a function or a kink may turn into a jump, as in atan(1/x) or |x|/x."""
     if isinstance(expr, Expectation):
         return
-    if veiled and isinstance(expr, sympy.tan | sympy.cot):
+    if enclosed and isinstance(expr, sympy.tan | sympy.cot):
         yield expr
-    if veiled and expr.is_Pow and expr.exp.is_negative and not expr.exp.is_even:
+    if enclosed and expr.is_Pow and expr.exp.is_negative and not expr.exp.is_even:
         yield expr.base.args[0] if isinstance(expr.base, Abs) else expr.base
     for arg in expr.args:
-        yield from _veiled_poles(arg, veiled or expr.is_Function or (expr.is_Pow and not expr.exp.is_Integer))
+        yield from _enclosed_poles(
+            arg, enclosed or expr.is_Function or (expr.is_Pow and not expr.exp.is_Integer)
+        )
 
 
 def _is_missed(pole: Expr, node: Expectation) -> Basic:

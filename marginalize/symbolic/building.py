@@ -19,7 +19,8 @@ SYMPY_LOCK = threading.RLock()
 
 MAX_NUMBER_BITS = int(MAX_NUMBER_DIGITS * 3.32)
 MAX_ARGUMENT = 10**15  # of a function of a constant: SymPy evaluates these to find their sign
-MAX_FACTORIAL = 20_000  # SymPy multiplies out the gamma function of an integer or half-integer
+MAX_FACTORIAL = 20_000  # of a binomial coefficient, or a negative argument, which SymPy multiplies out
+_MAX_MULTIPLIED = 170  # a gamma function of a larger integer or half-integer is left as it is written
 _EXACT_ROOTS = 12  # SymPy takes a q-th root by raising the base's prime factors to powers up to q
 _FACTORIALS = (sympy.gamma, sympy.loggamma, sympy.factorial, sympy.binomial, sympy.beta, sympy.polygamma)
 _NOT_REAL = (S.NaN, S.ComplexInfinity, S.Infinity, S.NegativeInfinity, S.ImaginaryUnit)
@@ -103,6 +104,10 @@ def exponential(argument: Expr) -> Expr:
 
 def apply(function: Any, *args: Basic) -> Basic:
     """function(*args), refusing constants too large to work with."""
+    if function in _FACTORIALS and function is not sympy.binomial:
+        args = tuple(
+            Held(x) if x.is_Rational and x.q <= 2 and x > _MAX_MULTIPLIED else x for x in map(S, args)
+        )
     if function is sympy.Pow or isinstance(function, sympy.FunctionClass):
         for arg in args[1:] if function is sympy.Pow else args:
             if not isinstance(arg, Expr) or not arg.is_number or arg.has(*_NOT_REAL):

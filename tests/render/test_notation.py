@@ -131,9 +131,11 @@ def test_a_document_states_the_density_of_a_law_that_is_not_normal():
 
 def test_a_new_law_needs_no_edit_of_the_renderer():
     class Exponential(ScalarLaw):
-        keywords = {"rate": ...}  # noqa: RUF012
         support = (sympy.S.Zero, sympy.oo)
         pdf = property(lambda law: law.args[1] * sympy.exp(-law.args[1] * law.effect))
+
+        def __new__(cls, effect, /, *, rate):
+            return cls.read(effect, rate)
 
         def requirements(self):
             return self.positive("rate")

@@ -230,7 +230,6 @@ def test_a_root_is_not_split_from_its_absolute_value():
     [
         ("b**24", mg.LogGamma("b", shape="k")),
         ("log(Abs(b))**20", NORMAL),
-        ("expit(b)**30000*expit(-b)**15", mg.Logistic("b")),
     ],
 )
 def test_a_formula_too_large_to_write_is_not_tried(text, law):

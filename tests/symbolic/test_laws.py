@@ -1,3 +1,4 @@
+import inspect
 import math
 import pickle
 
@@ -122,3 +123,81 @@ def test_functions_keep_their_tails_and_print():
     assert float(mg.Phi(-9)) == pytest.approx(special.ndtr(-9), rel=1e-14)
     assert float(mg.phi(1)) == pytest.approx(stats.norm.pdf(1), rel=1e-15)
     assert sympy.latex(mg.Phi(sympy.Symbol("x")) ** 2) == r"\Phi\left(x\right)^{2}"
+
+
+def test_laws_show_their_parameters():
+    assert str(inspect.signature(mg.Beta)).startswith("(effect")
+    assert list(inspect.signature(mg.Normal).parameters) == ["effects", "mean", "sd", "var", "cov", "corr"]
+
+
+def test_sd_and_corr_are_the_covariance():
+    matrix = [[1, 0.2, -0.1], [0.2, 1, 0.3], [-0.1, 0.3, 1]]
+    law = mg.Normal(["a", "b", "c"], sd=[1, 2, 3], corr=matrix)
+    assert np.array(law.matrix, float) == pytest.approx(np.outer([1, 2, 3], [1, 2, 3]) * matrix)
+    pair = mg.Normal(["a", "b"], sd=["s", 2], corr="r")
+    for method in ("auto", "quadrature"):
+        value = mg.expect("a*b*exp(a)", pair).reference({"s": 0.5, "r": -0.25}, digits=12, method=method)
+        assert float(value) == pytest.approx(-0.25 * 1.25 * np.exp(0.125))
+    for at in ({"s": -1, "r": 0}, {"s": 0, "r": 1.5}):
+        with pytest.raises(mg.ModelError):
+            mg.expect("a*b", pair).reference(at)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"sd": 1, "corr": -0.6},
+        {"var": 1, "corr": 0.5},
+        {"sd": 1, "corr": np.eye(3) * 2},
+        {"sd": 1, "corr": [[1, 0.9, -0.9], [0.9, 1, 0.9], [-0.9, 0.9, 1]]},
+    ],
+)
+def test_what_is_no_correlation_is_refused(given):
+    with pytest.raises(mg.ModelError, match="corr"):
+        mg.Normal(["a", "b", "c"], **given)
+
+
+def test_a_gamma_law_by_its_moments_may_have_no_variance():
+    law = mg.Gamma("w", mean="m", var="v")
+    at = {"m": 2, "v": np.array([0, 0.5])}
+    twin = stats.gamma(8, scale=0.25)
+    for text, function in [("exp(-w)", lambda w: np.exp(-w)), ("atan(w)", np.arctan), ("w >= 2", None)]:
+        want = [function(2), twin.expect(function)] if function else [1, twin.sf(2)]
+        assert mg.expect(text, law).evaluate(at) == pytest.approx(want, rel=1e-8)
+    assert list(law.sample(2, {"m": 2, "v": 0})) == [2, 2]
+    with pytest.raises(mg.ModelError, match="mean and var"):
+        mg.Gamma("w", shape=1, var=1)
+
+
+@pytest.mark.parametrize(
+    ("law", "want"),
+    [
+        (mg.Normal(["a", "b", "c"], mean=[1, 2, 3], sd=[1, 2, 3], corr=0.5), 3 + 1.5),
+        (mg.StudentT(["a", "b", "c"], df=4, scale=[[2, 0, 1], [0, 1, 0], [1, 0, 3]]), 2),
+        (mg.Discrete(["a", "b", "c"], points=[[1, 2, 3], [4, 5, 6]], probs=[0.5, 0.5]), 13.5),
+        (mg.NormalMixture(["a", "b", "c"], weights=[0.5, 0.5], means=[[1, 2, 3], 2], sds=[1, 2]), 3.5),
+    ],
+)
+def test_a_marginal_law_keeps_its_moments(law, want):
+    assert mg.expect("a*c", law.marginal(["c", "a"])).evaluate() == pytest.approx(want)
+    with pytest.raises(mg.ModelError, match=r"law\.marginal\(\['a', 'c'\]\)"):
+        mg.expect("a*c", law)
+    with pytest.raises(mg.ModelError, match="unknown effect"):
+        law.marginal("d")
+
+
+@pytest.mark.parametrize(
+    ("text", "law", "want"),
+    [
+        # Each value is the limit for a huge parameter, which is off by about its reciprocal.
+        ("Abs(b)", mg.StudentT("b", df=10**7), np.sqrt(2 / np.pi)),
+        ("exp(-b**2/2)", mg.StudentT("b", df=10**7 + 1), np.sqrt(0.5)),
+        ("sqrt(w)*log(2*w)", mg.Gamma("w", shape=10**7, scale=1e-7), np.log(2)),
+        ("exp(-w)", mg.Gamma("w", mean=1, var=1e-7), np.exp(-1)),
+        ("b**2", mg.LogGamma("b", shape=10**7), np.log(1e7) ** 2),
+        ("sqrt(p)*log(1 - p)", mg.Beta("p", a=10**7, b=10**7 + 0.5), np.sqrt(0.5) * np.log(0.5)),
+        ("1/w**2", mg.InverseGaussian("w", mean=2, shape=10**8), 0.25),
+    ],
+)
+def test_huge_whole_parameters_are_not_multiplied_out(text, law, want):
+    assert mg.expect(text, law).evaluate() == pytest.approx(want, rel=1e-6)

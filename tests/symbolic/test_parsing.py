@@ -57,7 +57,7 @@ def test_names_are_ordinary(name):
         ("9**9**9", "too large"),
         ("1e999999", "digits"),
         ("exp(exp(exp(100)))", "too large"),
-        ("factorial(1e9)", "too large"),
+        ("factorial(1e19)", "too large"),
         ("(" * 100 + "x" + ")" * 100, "nested"),
         ("x+" * 20_000, "characters"),
     ],

@@ -50,8 +50,4 @@ def _is_margin(law: Law, whole: Law) -> bool:
         or set(law.effects) - set(whole.effects)
     ):
         return False
-    kept = [whole.effects.index(effect) for effect in law.effects]
-    margin = whole.like(
-        law.effects, [whole.centre[i] for i in kept], [[whole.matrix[i][j] for j in kept] for i in kept]
-    )
-    return margin == law.like(law.effects, law.centre, law.matrix)
+    return whole.marginal(law.effects).parameters == law.parameters

@@ -142,10 +142,12 @@ def _primitive(term: _Term, b: Expr) -> Expr | None:
         outer = _poly_exp(term.poly, term.rate, b)
         return outer * exp(term.rate * b) * Phi(x) - slope * _poly_density(replace(term, poly=outer), b)
     if term.function in (sin, cos):
-        total, poly, wave = S.Zero, term.poly, term.function(x)
+        total, poly, sinusoid = S.Zero, term.poly, term.function(x)
         while poly != 0:
-            wave = sympy.expand_mul((term.rate * wave - wave.diff(b)) / (term.rate**2 + slope**2), deep=False)
-            total, poly = total + poly * wave, -poly.diff(b)
+            sinusoid = sympy.expand_mul(
+                (term.rate * sinusoid - sinusoid.diff(b)) / (term.rate**2 + slope**2), deep=False
+            )
+            total, poly = total + poly * sinusoid, -poly.diff(b)
         return total * exp(term.rate * b)
     return None
 
@@ -219,8 +221,8 @@ def power_of_line(node: Expectation) -> Rewrite | None:
     ends = [sympy.expand_mul(form.at([end])) for end in law.support]
     low, high = (Add(*(c * _power_primitive(end, n, r) for (n,), c in coefficients.items())) for end in ends)
     # A positive power, or a logarithm, may reach zero at an end.
-    gentle = (r + 1).is_positive if r is not None else True
-    holds = sympy.And(*(end >= 0 if gentle else end > 0 for end in ends))
+    integrable = (r + 1).is_positive if r is not None else True
+    holds = sympy.And(*(end >= 0 if integrable else end > 0 for end in ends))
     condition = Condition(holds, "the argument is not positive throughout", existence=False)
     return Rewrite((high - low) / form.slope, "integrating against the density", (condition,))
 

@@ -55,8 +55,8 @@ def _link_form(expr: Expr, effects: Effects) -> Expr:
 def _logistic_denominator(expr: Expr, effects: Effects) -> Expr:
     """(A + B exp(x))**-k is (expit(-x - log(B/A))/A)**k for positive B/A. 1 + cosh(x) is of that kind."""
     first, second = sorted(expr.base.args, key=lambda term: depends(term, effects))
-    if isinstance(wave := second / first, sympy.cosh) and not depends(first, effects):
-        return (2 * expit(wave.args[0]) * expit(-wave.args[0]) / first) ** -expr.exp
+    if isinstance(term := second / first, sympy.cosh) and not depends(first, effects):
+        return (2 * expit(term.args[0]) * expit(-term.args[0]) / first) ** -expr.exp
     exponent, rest = merge_exponentials(Mul.make_args(second / first))
     weight = Mul(*rest)
     if depends(weight, effects) or not _is_scale(weight) or not depends(exponent, effects):
@@ -139,16 +139,16 @@ def common_functions(node: Expectation) -> Rewrite | None:
 
 
 @rule("product to sum")
-def single_wave(node: Expectation) -> Rewrite | None:
+def product_to_sum(node: Expectation) -> Rewrite | None:
     """Products of sines and cosines as sums of them."""
-    waves = []
+    sinusoids = []
     for factor in Mul.make_args(node.integrand):
         base, count = whole_power(factor)
-        waves += [base] * min(count, 2) * isinstance(base, sin | cos)
-    if len(waves) < 2:
+        sinusoids += [base] * min(count, 2) * isinstance(base, sin | cos)
+    if len(sinusoids) < 2:
         return None
-    first, second = sorted(waves[:2], key=lambda wave: isinstance(wave, cos))
+    first, second = sorted(sinusoids[:2], key=lambda sinusoid: isinstance(sinusoid, cos))
     x, y = first.args[0], second.args[0]
     total = cos(x - y) - cos(x + y) if isinstance(second, sin) else first.func(x - y) + first.func(x + y)
     value = Expectation(node.integrand / (first * second) * total, *node.laws) / 2
-    return Rewrite(value, "a product of waves is a sum of waves")
+    return Rewrite(value, "the product-to-sum formula")

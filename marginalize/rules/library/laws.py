@@ -6,6 +6,7 @@ import sympy
 from sympy import Add, Symbol
 
 from marginalize.errors import UndefinedError
+from marginalize.rules.library.gaussian import varies
 from marginalize.rules.library.kinks import innermost_kink
 from marginalize.rules.library.structure import over
 from marginalize.rules.rule import Rewrite, open_nodes, rule
@@ -78,7 +79,9 @@ def standardise(node: Expectation) -> Rewrite | None:
                 if shared
                 else "in standard form"
             )
-            return Rewrite(value, how, bookkeeping=not shared)
+            # A gamma law has no standard form at variance zero.
+            conditions = (varies(law.parameters["var"], True),) if "var" in law.parameters else ()
+            return Rewrite(value, how, conditions, bookkeeping=not shared)
         if value.integrand != node.integrand:
             return Rewrite(value, "the effect is positive", bookkeeping=True)
         if isinstance(law, SkewNormal):

@@ -1,23 +1,15 @@
 """Rules that hold for every law: constants, unused effects and independence."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
-from sympy import Mul, Symbol
+from sympy import Mul
 
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import split_product
-from marginalize.symbolic.laws import Elliptical, Law, LogPositiveStable, Normal
+from marginalize.symbolic.laws import Law, LogPositiveStable, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import depends
-
-
-def margin(law: Elliptical, effects: Sequence[Symbol]) -> Law:
-    """The law of some of the effects."""
-    if len(effects) == len(law.effects):
-        return law
-    kept = [law.effects.index(effect) for effect in effects]
-    return law.like(effects, [law.centre[i] for i in kept], [[law.matrix[i][j] for j in kept] for i in kept])
 
 
 def standard_law(node: Expectation) -> Law | None:
@@ -45,10 +37,7 @@ def independent_blocks(laws: Iterable[Law]) -> list[Law]:
             blocks.append(law)
             continue
         linked = ({i, *(j for j, entry in enumerate(row) if entry != 0)} for i, row in enumerate(law.matrix))
-        blocks += [
-            margin(law, [law.effects[i] for i in sorted(block)])
-            for block in sorted(connected(linked), key=min)
-        ]
+        blocks += [law.restricted(sorted(block)) for block in sorted(connected(linked), key=min)]
     return blocks
 
 
@@ -57,7 +46,7 @@ def laws_used(integrand: Any, laws: Iterable[Law]) -> tuple[Law, ...]:
     kept = []
     for law in laws:
         if used := [effect for effect in law.effects if effect in free]:
-            kept.append(margin(law, used) if isinstance(law, Elliptical) else law)
+            kept.append(law.marginal(used) if len(used) < len(law.effects) else law)
     return tuple(kept)
 
 

@@ -66,34 +66,34 @@ def moments(node: Expectation) -> Rewrite | None:
 
 @rule("characteristic function")
 def characteristic_function(node: Expectation) -> Rewrite | None:
-    wave = node.integrand
-    if not isinstance(wave, sin | cos):
+    sinusoid = node.integrand
+    if not isinstance(sinusoid, sin | cos):
         return None
-    if not (form := linear(wave.args[0], node.effects)):
-        return _chirp(wave, node)
+    if not (form := linear(sinusoid.args[0], node.effects)):
+        return _quadratic_phase(sinusoid, node)
     if law := normal_law(node.laws):
         mean, variance = mean_and_variance(form, law)
-        return Rewrite(wave.func(mean) * exp(-variance / 2), "the normal characteristic function")
+        return Rewrite(sinusoid.func(mean) * exp(-variance / 2), "the normal characteristic function")
     if not standard_law(node) or not (found := node.laws[0].characteristic(form.slope)):
         return None
     modulus, phase = found
     reason = f"the characteristic function of {node.laws[0].title}"
-    return Rewrite(modulus * wave.func(form.intercept + phase), reason)
+    return Rewrite(modulus * sinusoid.func(form.intercept + phase), reason)
 
 
-def _chirp(wave: Expr, node: Expectation) -> Rewrite | None:
-    """A wave in a quadratic of one normal effect: complete the square, and take modulus and angle."""
+def _quadratic_phase(sinusoid: Expr, node: Expectation) -> Rewrite | None:
+    """A sinusoid in a quadratic of one normal effect: complete the square, and take modulus and angle."""
     law, (effect, *others) = normal_law(node.laws), node.effects
-    if not law or others or polynomial(wave.args[0], [effect], 2) is None:
+    if not law or others or polynomial(sinusoid.args[0], [effect], 2) is None:
         return None
-    level, slope, bend = (
-        substitute(wave.args[0].diff(effect, n), {effect.name: law.centre[0]}) for n in range(3)
+    level, slope, curvature = (
+        substitute(sinusoid.args[0].diff(effect, n), {effect.name: law.centre[0]}) for n in range(3)
     )
     variance = law.matrix[0][0]
-    stretch = 1 + (bend * variance) ** 2
+    stretch = 1 + (curvature * variance) ** 2
     damping = slope**2 * variance / (2 * stretch)
-    angle = level + atan(bend * variance) / 2 - damping * bend * variance
-    return Rewrite(wave.func(angle) * exp(-damping) / sympy.root(stretch, 4), "completing the square")
+    angle = level + atan(curvature * variance) / 2 - damping * curvature * variance
+    return Rewrite(sinusoid.func(angle) * exp(-damping) / sympy.root(stretch, 4), "completing the square")
 
 
 def as_power(expr: Expr, effect: Expr) -> tuple[Expr, Expr] | None:

@@ -168,8 +168,8 @@ def _hyperbolic(sums: Sums) -> Iterator[Expr]:
         if first[1] == second[1] and first in sums and sums.get(second) in (sums[first], -sums[first]):
             shared = Add(*(set(Add.make_args(first[0])) & set(Add.make_args(second[0]))))
             if (angle := first[0] - shared) == shared - second[0]:
-                wave = sympy.cosh if sums[first] == sums.pop(second) else sympy.sinh
-                yield Mul(2, sums.pop(first), first[1], _exp(shared), wave(angle))
+                function = sympy.cosh if sums[first] == sums.pop(second) else sympy.sinh
+                yield Mul(2, sums.pop(first), first[1], _exp(shared), function(angle))
 
 
 def _differences(sums: Sums) -> Iterator[Expr]:

@@ -1,16 +1,18 @@
 """What every law offers to the rules, the back ends and the renderers."""
 
+import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from typing import Any, ClassVar, Self
+from functools import wraps
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import sympy
 from sympy import Basic, Expr, S, Symbol, Tuple
 from sympy.logic.boolalg import Boolean
 
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import ModelError, require_known
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, name_of, to_expr
@@ -18,6 +20,10 @@ from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.numbers import Floats
 
 Standardised = tuple[dict[str, Expr], tuple["Law", ...]]
+Name: TypeAlias = str | Symbol
+Names: TypeAlias = Name | Sequence[Name]
+Value: TypeAlias = float | str | Expr  # a number, or an expression as text or in SymPy
+Values: TypeAlias = Any  # a `Value`, or a list, array or matrix of them
 Formula = tuple[Expr, Boolean]  # a value, and where it is finite
 MAX_EFFECTS = 100  # of one model; the reduction is quadratic in their number
 MAX_LOGARITHMS = 6  # each is a derivative of a transform, and their size grows exponentially
@@ -34,10 +40,34 @@ class Growth(IntEnum):
     SINGULAR = 4  # it may have a pole, or be complex
 
 
+def _checked(new: Callable[..., "Law"]) -> Callable[..., "Law"]:
+    """A law's constructor, with errors that name the keyword at fault, and a check of what it builds."""
+
+    @wraps(new)
+    def checked(cls: type["Law"], effects: Names, /, *positional: Any, **given: Any) -> "Law":
+        if positional:
+            raise ModelError(f"give the parameters of {cls.__name__} by keyword: {', '.join(cls.keywords)}")
+        require_known(given, cls.keywords, f"parameter of {cls.__name__}")
+        required = (
+            keyword for keyword, default in cls.keywords.items() if default is inspect.Parameter.empty
+        )
+        if missing := [keyword for keyword in required if keyword not in given]:
+            raise ModelError(f"{cls.__name__} needs {' and '.join(missing)}")
+        with SYMPY_LOCK:
+            law = new(cls, effects, **given)
+            if own := sorted({effect.name for effect in law.effects} & names_in(law)):
+                raise ModelError(f"the effect {own[0]} is a parameter of its own law")
+            undecided(law.requirements())
+        law.declared = declared_symbols(effects, *given.values())
+        return law
+
+    return checked
+
+
 class Law(Basic):
     """The law of one or several effects. Its args are the Tuple of effects, then the parameters.
 
-    Calling the class reads and checks a user's input; `build` takes finished args.
+    Calling a class reads and checks a user's input; `build` takes finished args.
     """
 
     declared: Mapping[str, Symbol] = {}  # the user's own SymPy symbols, by name
@@ -46,6 +76,7 @@ class Law(Basic):
         Growth.BOUNDED
     )  # the fastest growth that has an expectation at all parameters
     symmetric: ClassVar[bool] = False  # in standard form, about zero
+    keywords: ClassVar[dict[str, Any]] = {}  # the parameters of the class's signature, with their defaults
 
     @classmethod
     def build(cls, effects: Any, *parameters: Basic) -> Self:
@@ -58,34 +89,43 @@ class Law(Basic):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return self.func, self.args, {"declared": self.declared}
 
-    def __new__(cls, effects: Any, /, *positional: Any, **given: Any) -> Self:
-        if positional:
-            raise ModelError(f"give the parameters of {cls.__name__} by keyword: {', '.join(cls.keywords)}")
-        for keyword in given:
-            if keyword not in cls.keywords:
-                raise unknown(f"parameter of {cls.__name__}", keyword, cls.keywords)
-        values = {**cls.keywords, **given}
-        if missing := [keyword for keyword, value in values.items() if value is ...]:
-            raise ModelError(f"{cls.__name__} needs {' and '.join(missing)}")
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__new__" in vars(cls):
+            declared = inspect.signature(cls.__new__).parameters.values()
+            cls.keywords = {own.name: own.default for own in declared if own.kind is own.KEYWORD_ONLY}
+            setattr(cls, "__new__", staticmethod(_checked(cls.__new__)))  # noqa: B010
+
+    @classmethod
+    def read_effects(cls, effects: Names) -> tuple[Symbol, ...]:
         names = [name_of(effect) for effect in (items_of(effects) if is_sequence(effects) else [effects])]
         if not 1 <= len(names) <= MAX_EFFECTS:
             raise ModelError(f"{cls.__name__} takes from 1 to {MAX_EFFECTS} effects, not {len(names):,}")
         for name in names:
             if names.count(name) > 1:
                 raise ModelError(f"the effect {name} is declared twice")
-        with SYMPY_LOCK:
-            law = cls.read(tuple(map(symbol, names)), **values)
-            if own := sorted(set(names) & names_in(law)):
-                raise ModelError(f"the effect {own[0]} is a parameter of its own law")
-            undecided(law.requirements())
-        law.declared = declared_symbols(effects, *given.values())
+        return tuple(map(symbol, names))
+
+    def marginal(self, names: Names) -> Self:
+        """The law of some of the effects.
+
+        names: an effect, or a list of them in the order wanted.
+
+        >>> import marginalize as mg
+        >>> mg.Normal(["a", "b"], sd=[1, 2], corr=0.5).marginal("b")
+        b ~ Normal(mean=0, var=4)
+        """
+        known, wanted = [effect.name for effect in self.effects], self.read_effects(names)
+        require_known((effect.name for effect in wanted), known, "effect")
+        kept = [known.index(effect.name) for effect in wanted]
+        if kept == list(range(len(known))):
+            return self
+        law = self.restricted(kept)
+        law.declared = self.declared
         return law
 
-    keywords: ClassVar[dict[str, Any]] = {}  # the parameters with their defaults; ... marks a required one
-
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        """The law from a user's parameters."""
+    def restricted(self, kept: Sequence[int]) -> Self:
+        """The law of the effects at these positions. Only laws of several effects are asked."""
         raise NotImplementedError
 
     @property
@@ -158,9 +198,9 @@ class Law(Basic):
             return self.transform(S(order), S.Zero)
         if self.symmetric and (absolute := self.absolute_moment(S(order))):
             return absolute[0] * (1 - order % 2), absolute[1]
-        p = sympy.Dummy(real=True)
+        p = sympy.Dummy("moment order", real=True)
         found = self.transform(p, S.Zero) if order <= MAX_LOGARITHMS else None
-        return found and (found[0].diff(p, order).xreplace({p: S.Zero}), S.true)
+        return found and (substitute(found[0].diff(p, order), {p.name: S.Zero}), S.true)
 
     def absolute_moment(self, r: Expr) -> Formula | None:
         """E|b|**r."""
@@ -227,10 +267,11 @@ class ScalarLaw(Law):
     """The law of a single effect with one expression for each parameter."""
 
     @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        if len(effects) > 1:
+    def read(cls, effect: Name, *parameters: Value) -> Self:
+        """The law from a user's parameters, in the order of its args."""
+        if len(effects := cls.read_effects(effect)) > 1:
             raise ModelError(f"{cls.__name__} is the law of one effect: declare one law for each")
-        return cls.build(effects, *map(to_expr, given.values()))
+        return cls.build(effects, *map(to_expr, parameters))
 
     @property
     def effect(self) -> Symbol:

@@ -1,8 +1,10 @@
 """A law given by the user's own density."""
 
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 import sympy
@@ -12,7 +14,7 @@ from marginalize.errors import DivergentError, ModelError
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
-from marginalize.symbolic.laws.base import Law, ScalarLaw
+from marginalize.symbolic.laws.base import Law, Name, ScalarLaw, Value
 from marginalize.symbolic.laws.parameters import read_list
 from marginalize.symbolic.numbers import Floats
 
@@ -21,19 +23,25 @@ _INFINITIES = {"oo": S.Infinity, "inf": S.Infinity, "-oo": S.NegativeInfinity, "
 
 
 class Density(ScalarLaw):
-    """Density(effect, pdf, support=(-inf, inf)). The density must integrate to 1 over the support."""
+    """The law with a density of your own.
 
-    keywords: ClassVar[dict[str, Any]] = {"pdf": ..., "support": ("-inf", "inf")}
+    effect: its name or symbol.
+    pdf: the density, which must integrate to exactly 1 over the support.
+    support: the pair (low, high).
 
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        ends = read_list(given["support"], "support")
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.Density("b", pdf="3*(1 - b**2)/4", support=(-1, 1))).expr
+    1/5
+    """
+
+    def __new__(cls, effect: Name, /, *, pdf: Value, support: Sequence[Value] = ("-inf", "inf")) -> Self:
+        effects, ends = cls.read_effects(effect), read_list(support, "support")
         if len(effects) > 1 or len(ends) != 2:
             raise ModelError("Density is the law of one effect, and its support is a pair (low, high)")
-        support = Tuple(*(_INFINITIES.get(str(end).lower().lstrip("+")) or to_expr(end) for end in ends))
-        if support.has(*effects) or (support[0] < support[1]) is S.false:
+        limits = Tuple(*(_INFINITIES.get(str(end).lower().lstrip("+")) or to_expr(end) for end in ends))
+        if limits.has(*effects) or (limits[0] < limits[1]) is S.false:
             raise ModelError("the support of a Density is a pair (low, high) with low below high")
-        law = cls.build(effects, to_expr(given["pdf"]), support)
+        law = cls.build(effects, to_expr(pdf), limits)
         if not law.free_symbols:
             law._check_mass()
         return law

@@ -1,7 +1,9 @@
 """The normal and Student t laws: a linear form of several effects has a law of the same kind."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import sympy
@@ -12,9 +14,9 @@ from marginalize.symbolic.building import apply, power
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Formula, Growth, Law, Standardised, floats
+from marginalize.symbolic.laws.base import Formula, Growth, Law, Names, Standardised, Value, Values, floats
 from marginalize.symbolic.laws.frailty import Gamma
-from marginalize.symbolic.laws.parameters import is_matrix, read_symmetric, read_vector
+from marginalize.symbolic.laws.parameters import is_matrix, read_correlation, read_symmetric, read_vector
 from marginalize.symbolic.numbers import Floats
 
 _ENTIRE = (Phi, phi, expit, sympy.exp, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh, sympy.tanh, sympy.erf)
@@ -23,8 +25,8 @@ _ENTIRE = (Phi, phi, expit, sympy.exp, sympy.sin, sympy.cos, sympy.sinh, sympy.c
 class Elliptical(Law):
     """centre + A z, where A A' = `matrix` and z is spherical.
 
-    The args are effects, centre, matrix, and the scales that the matrix was given as (else empty), so that
-    a negative scale can still be refused.
+    The args are effects, centre, matrix, and what the matrix was given as: nothing, the scales, or the scales
+    and correlations. Those keep their own requirements, so that a negative scale can still be refused.
     """
 
     spread_name: ClassVar[str]
@@ -44,33 +46,41 @@ class Elliptical(Law):
         """A law of the same kind for other effects."""
         return self.build(effects, Tuple(*centre), _rows(matrix), Tuple(), *self.args[4:])
 
+    def restricted(self, kept: Sequence[int]) -> Self:
+        def part(entries: Tuple) -> Tuple:
+            return Tuple(*(part(own) if isinstance(own := entries[i], Tuple) else own for i in kept))
+
+        factors = Tuple(*map(part, self.args[3][: len(kept)]))  # a single effect has no correlations
+        return self.build(*map(part, self.args[:3]), factors, *self.args[4:])
+
     def requirements(self) -> Iterator[Condition]:
-        for scale in self.args[3]:
-            yield self.require(scale >= 0, f"{self.spread_name} must not be negative")
-        if self.args[3]:
+        if not self.args[3]:
+            for i, row in enumerate(self.matrix):
+                yield self.require(row[i] >= 0, "a variance must not be negative")
+            if any(entry != 0 for i, row in enumerate(self.matrix) for entry in row[:i]):
+                holds = PositiveSemidefinite(self.matrix)
+                yield self.require(holds, "the matrix must be positive semidefinite")
             return
-        for i, row in enumerate(self.matrix):
-            yield self.require(row[i] >= 0, "a variance must not be negative")
-        if any(entry != 0 for i, row in enumerate(self.matrix) for entry in row[:i]):
-            yield self.require(PositiveSemidefinite(self.matrix), "the matrix must be positive semidefinite")
+        scales, *correlations = self.args[3]
+        for scale in scales:
+            yield self.require(scale >= 0, f"{self.spread_name} must not be negative")
+        for matrix in correlations:
+            entries = dict.fromkeys(entry for i, row in enumerate(matrix) for entry in row[:i])
+            # Among n effects, one common correlation is at least -1/(n - 1).
+            least = -S.One / (len(scales) - 1 if len(entries) == 1 else 1)
+            for entry in entries:
+                yield self.require(sympy.And(entry >= least, entry <= 1), f"corr must be from {least} to 1")
+            if len(entries) > 1:
+                yield self.require(PositiveSemidefinite(matrix), "corr must be positive semidefinite")
 
     def cholesky(self) -> list[list[Expr]]:
         """The lower triangular A. It divides by leading minors, which may vanish at some points."""
-        size = len(self.effects)
-        if self.args[3]:
-            return _diagonal(self.args[3])
-        rest = [list(row) for row in self.matrix]
-        factor = [[S.Zero] * size for _ in range(size)]
-        for j in range(size):
-            pivot = rest[j][j]
-            if pivot == 0:
-                continue
-            factor[j][j] = sqrt(pivot)
-            for i in range(j + 1, size):
-                factor[i][j] = rest[i][j] / sqrt(pivot)
-                for k in range(j + 1, i + 1):
-                    rest[i][k] -= rest[i][j] * rest[k][j] / pivot
-        return factor
+        if not self.args[3]:
+            return _cholesky(self.matrix)
+        scales, *correlations = self.args[3]
+        if not correlations:
+            return _diagonal(scales)
+        return [[s * entry for entry in row] for s, row in zip(scales, _cholesky(*correlations), strict=True)]
 
     def standard(self) -> Standardised:
         paths = {
@@ -116,32 +126,71 @@ def _diagonal(entries: Sequence[Expr]) -> list[list[Expr]]:
     return [[entry if i == j else S.Zero for j in range(len(entries))] for i, entry in enumerate(entries)]
 
 
-def _from_scales(scales: Tuple) -> tuple[Tuple, Tuple]:
-    return _rows(_diagonal([scale**2 for scale in scales])), scales
+def _cholesky(matrix: Tuple) -> list[list[Expr]]:
+    size, rest = len(matrix), [list(row) for row in matrix]
+    factor = [[S.Zero] * size for _ in range(size)]
+    for j in range(size):
+        pivot = rest[j][j]
+        if pivot == 0:
+            continue
+        factor[j][j] = sqrt(pivot)
+        for i in range(j + 1, size):
+            factor[i][j] = rest[i][j] / sqrt(pivot)
+            for k in range(j + 1, i + 1):
+                rest[i][k] -= rest[i][j] * rest[k][j] / pivot
+    return factor
+
+
+def _from_scales(scales: Tuple, correlation: Tuple | None = None) -> tuple[Tuple, Tuple]:
+    if correlation is None:
+        return _rows(_diagonal([scale**2 for scale in scales])), Tuple(scales)
+    matrix = [[scales[i] * r * scales[j] for j, r in enumerate(row)] for i, row in enumerate(correlation)]
+    return _rows(matrix), Tuple(scales, correlation)
 
 
 class Normal(Elliptical):
-    """Normal(effects, mean=0, and one of sd, var, cov). `sd` and `var` make several effects independent."""
+    """The normal law of one or several effects. Give one of `sd`, `var` and `cov`.
 
-    keywords: ClassVar[dict[str, Any]] = {"mean": 0, "sd": None, "var": None, "cov": None}
+    effects: a name or symbol, or a list of them.
+    mean, sd, var: one value for all effects, or one for each. Zero variance is fine.
+    corr: with `sd`, the correlation of every pair or a correlation matrix. Without it they are independent.
+    cov: a positive semidefinite matrix, which may be singular.
+
+    >>> import marginalize as mg
+    >>> mg.expect("u*w", mg.Normal(["u", "w"], sd=["s1", "s2"], corr="r")).expr
+    r*s1*s2
+    """
+
     spread_name = "sd"
     integrates = Growth.EXPONENTIAL
 
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        size = len(effects)
-        if sum(given[keyword] is not None for keyword in ("sd", "var", "cov")) != 1:
+    def __new__(
+        cls,
+        effects: Names,
+        /,
+        *,
+        mean: Values = 0,
+        sd: Values = None,
+        var: Values = None,
+        cov: Values = None,
+        corr: Values = None,
+    ) -> Self:
+        size = len(symbols := cls.read_effects(effects))
+        if sum(given is not None for given in (sd, var, cov)) != 1:
             raise ModelError("Normal needs exactly one of sd, var and cov")
-        if given["sd"] is not None:
-            spread = _from_scales(read_vector(given["sd"], size, "sd"))
-        elif given["var"] is not None:
-            spread = _rows(_diagonal(read_vector(given["var"], size, "var"))), Tuple()
+        if corr is not None and (sd is None or size == 1):
+            raise ModelError("corr goes with sd, and with two or more effects")
+        if sd is not None:
+            correlation = None if corr is None else read_correlation(corr, size)
+            spread = _from_scales(read_vector(sd, size, "sd"), correlation)
+        elif var is not None:
+            spread = _rows(_diagonal(read_vector(var, size, "var"))), Tuple()
         else:
-            spread = read_symmetric(given["cov"], size, "cov"), Tuple()
-        return cls.build(effects, read_vector(given["mean"], size, "mean"), *spread)
+            spread = read_symmetric(cov, size, "cov"), Tuple()
+        return cls.build(symbols, read_vector(mean, size, "mean"), *spread)
 
     @classmethod
-    def of(cls, effects: Sequence[Symbol], mean: Sequence[Expr], cov: Sequence[Sequence[Expr]]) -> "Normal":
+    def of(cls, effects: Sequence[Symbol], mean: Sequence[Expr], cov: Sequence[Sequence[Expr]]) -> Normal:
         """The law from finished expressions."""
         return cls.build(effects, Tuple(*mean), _rows(cov), Tuple())
 
@@ -195,22 +244,27 @@ def _is_truncation(expr: Expr) -> bool:
 
 
 class StudentT(Elliptical):
-    """StudentT(effects, df, loc=0, scale=1): loc + scale * t, not rescaled to variance 1.
+    """Student's t law: loc + scale*t, not rescaled to variance 1. Several effects share one chi-square.
 
-    For several effects, which share one chi-square, `scale` is a scale for each or the scale matrix.
+    effects: a name or symbol, or a list of them.
+    df: the degrees of freedom, positive.
+    loc: one value for all effects, or one for each.
+    scale: likewise, or the scale matrix.
+
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.StudentT("b", df="n")).expr
+    n/(n - 2)
     """
 
-    keywords: ClassVar[dict[str, Any]] = {"df": ..., "loc": 0, "scale": 1}
     spread_name = "scale"
 
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        size, scale = len(effects), given["scale"]
+    def __new__(cls, effects: Names, /, *, df: Value, loc: Values = 0, scale: Values = 1) -> Self:
+        size = len(symbols := cls.read_effects(effects))
         if is_matrix(scale):
             spread = read_symmetric(scale, size, "scale"), Tuple()
         else:
             spread = _from_scales(read_vector(scale, size, "scale"))
-        return cls.build(effects, read_vector(given["loc"], size, "loc"), *spread, to_expr(given["df"]))
+        return cls.build(symbols, read_vector(loc, size, "loc"), *spread, to_expr(df))
 
     @property
     def df(self) -> Expr:
@@ -228,7 +282,8 @@ class StudentT(Elliptical):
 
     def unit_pdf(self, z: Expr) -> Expr:
         df = self.df
-        return gamma((df + 1) / 2) / (gamma(df / 2) * sqrt(pi * df)) * power(1 + z**2 / df, -(df + 1) / 2)
+        height = apply(gamma, (df + 1) / 2) / (apply(gamma, df / 2) * sqrt(pi * df))
+        return height * power(1 + z**2 / df, -(df + 1) / 2)
 
     def moment(self, order: int) -> Formula:
         value = (

@@ -1,15 +1,18 @@
 """Laws of positive, multiplicative effects, and of their logarithms."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, Self
 
 import numpy as np
 import sympy
-from sympy import Expr, S, Symbol, atan, exp, gamma, log, pi, sin, sqrt
+from sympy import Basic, Expr, S, Symbol, Tuple, atan, exp, gamma, log, pi, sin, sqrt
 
+from marginalize.errors import ModelError
 from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.laws.base import Formula, Growth, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Formula, Growth, Name, ScalarLaw, Standardised, Value
 from marginalize.symbolic.laws.location_scale import Uniform
 from marginalize.symbolic.numbers import Floats
 
@@ -20,7 +23,7 @@ class Frailty(ScalarLaw):
     integrates = Growth.POLYNOMIAL
 
     def requirements(self) -> Iterator[Condition]:
-        return self.positive(*self.keywords)
+        return self.positive(*self.parameters)
 
 
 _MAX_WHOLE_ORDER = 12  # up to here a whole power is worked out in elementary terms
@@ -46,16 +49,58 @@ def _by_derivative(laplace: Any, p: Expr, s: Expr) -> Expr:
 
 
 class Gamma(Frailty):
-    """Gamma(effect, shape, scale=1), with mean shape * scale."""
+    """The gamma law, by its shape and scale or by its mean and variance.
 
-    keywords: ClassVar[dict[str, Any]] = {"shape": ..., "scale": 1}
+    effect: its name or symbol.
+    shape, scale: both positive. The mean is shape*scale, and the scale is 1 unless given.
+    mean, var: in their place. `var` may be 0, which makes the effect a constant.
+
+    >>> import marginalize as mg
+    >>> mg.expect("w**2", mg.Gamma("w", mean=1, var="theta")).expr
+    theta + 1
+    """
+
+    def __new__(
+        cls,
+        effect: Name,
+        /,
+        *,
+        shape: Value | None = None,
+        scale: Value | None = None,
+        mean: Value | None = None,
+        var: Value | None = None,
+    ) -> Self:
+        if shape is not None and mean is None and var is None:
+            return cls.read(effect, shape, 1 if scale is None else scale)
+        if shape is not None or scale is not None or mean is None or var is None:
+            raise ModelError("Gamma needs shape, with or without scale, or else mean and var")
+        # A last, empty argument marks the two before it as mean and variance.
+        return cls.build(*cls.read(effect, mean, var).args, Tuple())
+
+    @property
+    def parameters(self) -> dict[str, Basic]:
+        keywords = ("mean", "var") if len(self.args) > 3 else ("shape", "scale")
+        return dict(zip(keywords, self.args[1:], strict=False))
+
+    def _shape_and_scale(self) -> tuple[Expr, Expr]:
+        first, second = self.args[1:3]
+        return (first**2 / second, second / first) if "var" in self.parameters else (first, second)
+
+    def requirements(self) -> Iterator[Condition]:
+        if "var" not in self.parameters:
+            yield from super().requirements()
+            return
+        yield from self.positive("mean")
+        yield self.require(self.args[2] >= 0, "var must not be negative")
 
     @property
     def support(self) -> tuple[Expr, Expr]:
         return S.Zero, S.Infinity
 
     def standard(self) -> Standardised:
-        _, shape, scale = self.args
+        if self.parameters.get("var") == 0:
+            return {self.effect.name: self.args[1]}, (self.build(self.effects, S.One, S.One),)
+        shape, scale = self._shape_and_scale()
         return {self.effect.name: scale * self.effect}, (self.build(self.effects, shape, S.One),)
 
     def transform(self, p: Expr, s: Expr) -> Formula:
@@ -65,21 +110,34 @@ class Gamma(Frailty):
         return power(1 + t**2, -self.args[1] / 2), self.args[1] * atan(t)
 
     @property
-    def pdf(self) -> Expr:
-        _, shape, scale = self.args
-        return self.effect ** (shape - 1) * exp(-self.effect / scale) / (gamma(shape) * power(scale, shape))
+    def pdf(self) -> Expr | None:
+        if self.parameters.get("var") == 0:
+            return None
+        w, (shape, scale) = self.effect, self._shape_and_scale()
+        return w ** (shape - 1) * exp(-w / scale) / (apply(gamma, shape) * power(scale, shape))
 
-    def quantile(self, p: Floats, *parameters: float) -> Floats:
+    def draw(self, uniform: Floats) -> Floats:
         from scipy.special import gammaincinv
 
-        shape, scale = parameters
-        return scale * gammaincinv(shape, p)
+        if self.parameters.get("var") == 0:
+            return np.full_like(uniform, float(self.args[1]))
+        shape, scale = map(float, self._shape_and_scale())
+        return scale * gammaincinv(shape, uniform)
 
 
 class LogGamma(Frailty):
-    """LogGamma(effect, shape, scale=1): the logarithm of a gamma variable."""
+    """The law of the logarithm of a gamma variable.
 
-    keywords: ClassVar[dict[str, Any]] = {"shape": ..., "scale": 1}
+    effect: its name or symbol.
+    shape, scale: those of the gamma variable, both positive.
+
+    >>> import marginalize as mg
+    >>> mg.expect("exp(b)", mg.LogGamma("b", shape="k")).expr
+    k
+    """
+
+    def __new__(cls, effect: Name, /, *, shape: Value, scale: Value = 1) -> Self:
+        return cls.read(effect, shape, scale)
 
     def standard(self) -> Standardised:
         _, shape, scale = self.args
@@ -91,7 +149,8 @@ class LogGamma(Frailty):
     @property
     def pdf(self) -> Expr:
         _, shape, scale = self.args
-        return exp(shape * self.effect - exp(self.effect) / scale) / (gamma(shape) * power(scale, shape))
+        b = self.effect
+        return exp(shape * b - exp(b) / scale) / (apply(gamma, shape) * power(scale, shape))
 
     @property
     def uniforms(self) -> int:
@@ -106,9 +165,18 @@ class LogGamma(Frailty):
 
 
 class InverseGaussian(Frailty):
-    """InverseGaussian(effect, mean, shape), with variance mean**3 / shape."""
+    """The inverse Gaussian law.
 
-    keywords: ClassVar[dict[str, Any]] = {"mean": ..., "shape": ...}
+    effect: its name or symbol.
+    mean, shape: both positive. The variance is mean**3/shape.
+
+    >>> import marginalize as mg
+    >>> mg.expect("w**2", mg.InverseGaussian("w", mean=1, shape=2)).expr
+    3/2
+    """
+
+    def __new__(cls, effect: Name, /, *, mean: Value, shape: Value) -> Self:
+        return cls.read(effect, mean, shape)
 
     def transform(self, p: Expr, s: Expr) -> Formula:
         _, mean, shape = self.args
@@ -146,10 +214,20 @@ class InverseGaussian(Frailty):
 
 
 class Beta(Frailty):
-    """Beta(effect, a, b), with mean a / (a + b)."""
+    """The beta law.
 
-    keywords: ClassVar[dict[str, Any]] = {"a": ..., "b": ...}
+    effect: its name or symbol.
+    a, b: the shapes, both positive.
+
+    >>> import marginalize as mg
+    >>> mg.expect("p", mg.Beta("p", a="a", b="c")).expr
+    a/(a + c)
+    """
+
     integrates = Growth.FINITE
+
+    def __new__(cls, effect: Name, /, *, a: Value, b: Value) -> Self:
+        return cls.read(effect, a, b)
 
     def transform(self, p: Expr, s: Expr) -> Formula:
         _, a, b = self.args
@@ -163,7 +241,7 @@ class Beta(Frailty):
     @property
     def pdf(self) -> Expr:
         (w,), a, b = self.args
-        return w ** (a - 1) * (1 - w) ** (b - 1) * gamma(a + b) / (gamma(a) * gamma(b))
+        return w ** (a - 1) * (1 - w) ** (b - 1) * apply(gamma, a + b) / (apply(gamma, a) * apply(gamma, b))
 
     def quantile(self, p: Floats, *parameters: float) -> Floats:
         from scipy.special import betaincinv
@@ -172,14 +250,18 @@ class Beta(Frailty):
 
 
 class LogPositiveStable(Frailty):
-    """LogPositiveStable(effect, alpha): log W, where E exp(-s W) = exp(-s**alpha), for 0 < alpha < 1.
+    """The law of log W, for a positive stable W: E exp(-s W) = exp(-s**alpha).
 
-    It has no density in closed form, so `standard` and `quantile` use Kanter's representation:
-    W = sin(alpha U) / sin(U)**(1/alpha) * (sin((1 - alpha) U) / E)**((1 - alpha)/alpha),
-    with U uniform on (0, pi) and E exponential.
+    effect: its name or symbol.
+    alpha: between 0 and 1.
+
+    >>> import marginalize as mg
+    >>> mg.expect("exp(-H*exp(b))", mg.LogPositiveStable("b", alpha="a")).expr
+    exp(-H**a)
     """
 
-    keywords: ClassVar[dict[str, Any]] = {"alpha": ...}
+    def __new__(cls, effect: Name, /, *, alpha: Value) -> Self:
+        return cls.read(effect, alpha)
 
     def requirements(self) -> Iterator[Condition]:
         yield from super().requirements()
@@ -209,6 +291,11 @@ class LogPositiveStable(Frailty):
 
 
 def _kanter(alpha: Any, angle: Any, log_exponential: Any, log: Any, sin: Any) -> Any:
+    """Kanter's representation of log W, which has no density in closed form.
+
+    W = sin(alpha U) / sin(U)**(1/alpha) * (sin((1 - alpha) U) / E)**((1 - alpha)/alpha),
+    with U uniform on (0, pi) and E exponential.
+    """
     rest = 1 - alpha
     return (
         log(sin(alpha * angle))

@@ -1,7 +1,9 @@
 """Laws on the real line or an interval that are a standard shape, shifted and stretched."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Self
 
 import numpy as np
 from sympy import (
@@ -26,14 +28,12 @@ from sympy import (
 from marginalize.symbolic.building import apply
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, expit, phi
-from marginalize.symbolic.laws.base import Formula, Growth, ScalarLaw, Standardised
+from marginalize.symbolic.laws.base import Formula, Growth, Name, ScalarLaw, Standardised, Value
 from marginalize.symbolic.numbers import Floats
 
 
 class LocationScale(ScalarLaw):
     """loc + scale * z, where z has `unit_pdf`."""
-
-    keywords: ClassVar[dict[str, Any]] = {"loc": 0, "scale": 1}
 
     def unit_pdf(self, z: Expr) -> Expr:
         raise NotImplementedError
@@ -58,10 +58,21 @@ class LocationScale(ScalarLaw):
 
 
 class Laplace(LocationScale):
-    """Laplace(effect, loc=0, scale=1): the standard density is exp(-|z|)/2."""
+    """The Laplace law, whose standard density is exp(-|z|)/2.
+
+    effect: its name or symbol.
+    loc, scale: the effect is loc + scale*z, with scale >= 0.
+
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.Laplace("b", scale="s")).expr
+    2*s**2
+    """
 
     integrates = Growth.POLYNOMIAL
     symmetric = True
+
+    def __new__(cls, effect: Name, /, *, loc: Value = 0, scale: Value = 1) -> Self:
+        return cls.read(effect, loc, scale)
 
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         return (1 / (1 - p**2), Abs(p) < 1) if s == 0 else None
@@ -77,10 +88,21 @@ class Laplace(LocationScale):
 
 
 class Logistic(LocationScale):
-    """Logistic(effect, loc=0, scale=1): the standard distribution function is expit."""
+    """The logistic law, whose standard distribution function is expit(z).
+
+    effect: its name or symbol.
+    loc, scale: the effect is loc + scale*z, with scale >= 0.
+
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.Logistic("b")).expr
+    pi**2/3
+    """
 
     integrates = Growth.POLYNOMIAL
     symmetric = True
+
+    def __new__(cls, effect: Name, /, *, loc: Value = 0, scale: Value = 1) -> Self:
+        return cls.read(effect, loc, scale)
 
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         return (pi * p / sin(pi * p), Abs(p) < 1) if s == 0 else None
@@ -103,9 +125,20 @@ def _logistic_moment(order: int) -> Expr:
 
 
 class Cauchy(LocationScale):
-    """Cauchy(effect, loc=0, scale=1): the standard density is 1/(pi (1 + z**2))."""
+    """The Cauchy law, whose standard density is 1/(pi (1 + z**2)).
+
+    effect: its name or symbol.
+    loc, scale: the effect is loc + scale*z, with scale >= 0.
+
+    >>> import marginalize as mg
+    >>> mg.expect("cos(b)", mg.Cauchy("b", scale="s")).expr
+    exp(-s)
+    """
 
     symmetric = True
+
+    def __new__(cls, effect: Name, /, *, loc: Value = 0, scale: Value = 1) -> Self:
+        return cls.read(effect, loc, scale)
 
     def moment(self, order: int) -> Formula:
         return S.Zero, S.false
@@ -127,10 +160,21 @@ class Cauchy(LocationScale):
 
 
 class SkewNormal(LocationScale):
-    """SkewNormal(effect, loc=0, scale=1, shape): the standard density is 2 phi(z) Phi(shape z)."""
+    """The skew-normal law, whose standard density is 2 phi(z) Phi(shape z).
 
-    keywords: ClassVar[dict[str, Any]] = {"loc": 0, "scale": 1, "shape": ...}
+    effect: its name or symbol.
+    loc, scale: the effect is loc + scale*z, with scale >= 0.
+    shape: any real number; 0 gives the normal law.
+
+    >>> import marginalize as mg
+    >>> mg.expect("b", mg.SkewNormal("b", shape=1)).expr
+    1/sqrt(pi)
+    """
+
     integrates = Growth.EXPONENTIAL
+
+    def __new__(cls, effect: Name, /, *, loc: Value = 0, scale: Value = 1, shape: Value) -> Self:
+        return cls.read(effect, loc, scale, shape)
 
     def unit_pdf(self, z: Expr) -> Expr:
         return 2 * phi(z) * Phi(self.args[3] * z)
@@ -148,11 +192,21 @@ class SkewNormal(LocationScale):
 
 
 class Uniform(ScalarLaw):
-    """Uniform(effect, low, high)."""
+    """The uniform law on an interval.
 
-    keywords: ClassVar[dict[str, Any]] = {"low": ..., "high": ...}
+    effect: its name or symbol.
+    low, high: the ends, with low <= high.
+
+    >>> import marginalize as mg
+    >>> mg.expect("u**2", mg.Uniform("u", low=0, high=1)).expr
+    1/3
+    """
+
     integrates = Growth.EXPONENTIAL
     symmetric = True
+
+    def __new__(cls, effect: Name, /, *, low: Value, high: Value) -> Self:
+        return cls.read(effect, low, high)
 
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         return (sinh(p) / p, S.true) if s == 0 else None
@@ -183,14 +237,21 @@ class Uniform(ScalarLaw):
 
 
 class Bridge(ScalarLaw):
-    """Bridge(effect, phi): density sin(pi phi) / (2 pi (cosh(phi b) + cos(pi phi))), for 0 < phi < 1.
+    """The bridge law, whose density is sin(pi phi) / (2 pi (cosh(phi b) + cos(pi phi))).
 
-    Under it the population-averaged logit is phi times the cluster's.
+    effect: its name or symbol.
+    phi: between 0 and 1. The population-averaged logit is phi times the cluster's.
+
+    >>> import marginalize as mg
+    >>> mg.expect("expit(eta + b)", mg.Bridge("b", phi="f")).expr
+    expit(eta*f)
     """
 
-    keywords: ClassVar[dict[str, Any]] = {"phi": ...}
     integrates = Growth.POLYNOMIAL
     symmetric = True
+
+    def __new__(cls, effect: Name, /, *, phi: Value) -> Self:
+        return cls.read(effect, phi)
 
     def transform(self, p: Expr, s: Expr) -> Formula | None:
         rate = self.args[1]

@@ -1,7 +1,9 @@
 """Finite mixtures: weighted points and weighted normal laws."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 import sympy
@@ -12,7 +14,7 @@ from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import is_sequence
 from marginalize.symbolic.kinks import differentiate
-from marginalize.symbolic.laws.base import Law, floats
+from marginalize.symbolic.laws.base import Law, Names, Values, floats
 from marginalize.symbolic.laws.elliptical import Normal
 from marginalize.symbolic.laws.parameters import ROUNDING, read_list, read_probabilities, read_vector
 from marginalize.symbolic.numbers import Floats
@@ -54,16 +56,27 @@ def _same_length(**lists: Any) -> None:
 
 
 class Discrete(Mixture):
-    """Discrete(effects, points, probs). With several effects each point is a list."""
+    """A law on finitely many points.
 
-    keywords: ClassVar[dict[str, Any]] = {"points": ..., "probs": ...}
+    effects: a name or symbol, or a list of them.
+    points: the values. With several effects each point is a list.
+    probs: their probabilities, which sum to 1.
 
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        probs, points = read_probabilities(given["probs"], "probs"), read_list(given["points"], "points")
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.Discrete("b", points=[0, 2], probs=["1 - p", "p"])).expr
+    4*p
+    """
+
+    def __new__(cls, effects: Names, /, *, points: Values, probs: Values) -> Self:
+        symbols = cls.read_effects(effects)
+        probs, points = read_probabilities(probs, "probs"), read_list(points, "points")
         _same_length(points=points, probs=probs)
-        rows = (read_vector(p if is_sequence(p) else [p], len(effects), "a point") for p in points)
-        return cls.build(effects, probs, Tuple(*rows))
+        rows = (read_vector(p if is_sequence(p) else [p], len(symbols), "a point") for p in points)
+        return cls.build(symbols, probs, Tuple(*rows))
+
+    def restricted(self, kept: Sequence[int]) -> Self:
+        effects, *points = (Tuple(*(row[i] for i in kept)) for row in (self.effects, *self.points))
+        return self.build(effects, self.args[1], Tuple(*points))
 
     @property
     def points(self) -> Tuple:
@@ -97,23 +110,33 @@ class Discrete(Mixture):
 
 
 class NormalMixture(Mixture):
-    """NormalMixture(effects, weights, means, and one of sds, covs): an entry for each component."""
+    """A mixture of normal laws. Give one of `sds` and `covs`.
 
-    keywords: ClassVar[dict[str, Any]] = {"weights": ..., "means": ..., "sds": None, "covs": None}
+    effects: a name or symbol, or a list of them.
+    weights: the probabilities of the components, which sum to 1.
+    means, sds, covs: for each component, what `Normal` takes as mean, sd or cov.
 
-    @classmethod
-    def read(cls, effects: tuple[Symbol, ...], /, **given: Any) -> Self:
-        if (given["sds"] is None) == (given["covs"] is None):
+    >>> import marginalize as mg
+    >>> mg.expect("b**2", mg.NormalMixture("b", weights=[0.5, 0.5], means=[-1, 1], sds=[1, 3])).expr
+    6
+    """
+
+    def __new__(
+        cls, effects: Names, /, *, weights: Values, means: Values, sds: Values = None, covs: Values = None
+    ) -> Self:
+        symbols = cls.read_effects(effects)
+        if (sds is None) == (covs is None):
             raise ModelError("NormalMixture needs exactly one of sds and covs")
-        keyword = "sd" if given["covs"] is None else "cov"
-        weights, means = read_probabilities(given["weights"], "weights"), read_list(given["means"], "means")
-        spreads = read_list(given[f"{keyword}s"], f"{keyword}s")
+        keyword = "sd" if covs is None else "cov"
+        weights, means = read_probabilities(weights, "weights"), read_list(means, "means")
+        spreads = read_list(sds if covs is None else covs, f"{keyword}s")
         _same_length(weights=weights, means=means, **{f"{keyword}s": spreads})
-        parts = (
-            Normal.read(effects, **{**Normal.keywords, "mean": mean, keyword: spread})
-            for mean, spread in zip(means, spreads, strict=True)
-        )
-        return cls.build(effects, weights, Tuple(*parts))
+        parts = (Normal(symbols, mean=m, **{keyword: own}) for m, own in zip(means, spreads, strict=True))
+        return cls.build(symbols, weights, Tuple(*parts))
+
+    def restricted(self, kept: Sequence[int]) -> Self:
+        parts = [part.restricted(kept) for part in self.parts]
+        return self.build(parts[0].effects, self.args[1], Tuple(*parts))
 
     @property
     def parts(self) -> tuple[Normal, ...]:

@@ -65,6 +65,20 @@ def read_symmetric(value: Any, size: int, what: str) -> Tuple:
     return Tuple(*(Tuple(*row) for row in rows))
 
 
+def read_correlation(value: Any, size: int) -> Tuple:
+    """A correlation matrix, from itself or from the one correlation of every pair."""
+    if not is_sequence(value):
+        r = to_expr(value)
+        return Tuple(*(Tuple(*(1 if i == j else r for j in range(size))) for i in range(size)))
+    rows = [list(row) for row in read_symmetric(value, size, "corr")]
+    for i, row in enumerate(rows):
+        if not (row[i].is_Rational and abs(row[i] - 1) <= ROUNDING):
+            raise ModelError(f"corr must have ones on its diagonal, but row {i + 1} has {row[i]}")
+        # Rounding is removed upwards, which keeps a singular matrix positive semidefinite.
+        row[i] = max(row[i], sympy.S.One)
+    return Tuple(*(Tuple(*row) for row in rows))
+
+
 def read_probabilities(value: Any, what: str) -> Tuple:
     """Probabilities; numbers that miss a total of 1 by rounding alone, like thirds, are rescaled."""
     entries = [to_expr(entry) for entry in read_list(value, what)]

@@ -9,7 +9,7 @@ from mpmath.libmp import prec_to_dps
 from sympy import Basic, Expr, S, Symbol
 
 from marginalize.errors import ModelError
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import names_in, symbol, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.kinks import differentiate
@@ -97,9 +97,13 @@ def independent_laws(laws: Iterable[Any], *uses: Basic) -> tuple[Law, ...]:
         if name in parameters:
             raise ModelError(f"the effect {name} is a parameter of another law, but laws are independent")
         if name not in used:
+            own = next(law for law in laws if symbol(name) in map(unsigned, law.effects))
+            kept = [effect.name for effect in own.effects if effect.name in used]
             raise ModelError(
                 f"the effect {name} is declared but never used; the names in use are: "
                 f"{', '.join(sorted(used)) or 'none'}"
+                + f". For the law of the others alone, write law.marginal({kept})"
+                * bool(kept)
             )
     return laws
 
