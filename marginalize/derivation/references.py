@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import sympy
 
-from marginalize import precise, rules
+from marginalize import rules
 from marginalize.derivation.row_cases import split_at_zeros, written_out
 from marginalize.derivation.solved import Solved
 from marginalize.derivation.statements import Exact, check_conditions, check_requirements, failed_condition
@@ -81,14 +81,20 @@ def _exact(value: Any) -> Fraction | sympy.Expr:
 def _value(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
     """The value of the result as it stands."""
     require_names(point, solved.inputs)
-    check_conditions(solved, point)
-    engine = precise.prover if certify else Formula
+    if certify:
+        check_requirements(solved, point, certify)
+    check_conditions(solved, point, certify)
     if solved.needs:
         # A rough value shows that it exists. The constant keeps an exact zero from being refused.
-        for need in solved.memo(("needs", engine), lambda: [engine(sympy.pi + n) for n in solved.needs]):
+        needs = solved.memo(
+            ("needs", certify), lambda: [Formula(sympy.pi + n, certify) for n in solved.needs]
+        )
+        for need in needs:
             need.reference(point, 1)
     try:
-        return solved.memo(engine, lambda: engine(solved.result)).reference(point, digits)
+        return solved.memo((Formula, certify), lambda: Formula(solved.result, certify)).reference(
+            point, digits
+        )
     except DivergentError as error:
         if not solved.provisos.is_derivative:
             raise

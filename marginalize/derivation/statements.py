@@ -19,14 +19,15 @@ Exact = Mapping[str, Fraction]
 class Test:
     """A condition, compiled once. One about every row is decided row by row, so that it can name the row."""
 
-    def __init__(self, condition: Condition) -> None:
+    def __init__(self, condition: Condition, certify: bool = False) -> None:
         self.condition, self.names = condition, names_in(condition.holds)
         self._scopes: list[EveryRow] = []
         statement: Boolean = condition.holds
         while isinstance(statement, EveryRow):
             self._scopes.append(statement)
             statement = statement.body
-        self._statement, self._used = Statement(statement), names_in(statement)
+        self._statement, self._used = Statement(statement, certify), names_in(statement)
+        self.is_rational = self._statement.is_rational
 
     def failure(self, point: Exact) -> str | None:
         """None where it holds, and else the values at which it fails, to end a message with."""
@@ -59,19 +60,25 @@ def _first_failure(tests: Iterable[Test], point: Exact) -> tuple[Condition, str]
     return None
 
 
-def check_requirements(solved: Solved, point: Exact) -> None:
-    tests = solved.memo("requirements", lambda: [Test(own) for own in solved.requirements])
-    if failure := _first_failure(tests, point):
+def check_requirements(solved: Solved, point: Exact, certify: bool = False) -> None:
+    """With `certify`, only those that fractions alone have not decided already."""
+
+    def tests() -> list[Test]:
+        found = (Test(own, certify) for own in solved.requirements)
+        return [test for test in found if not (certify and test.is_rational)]
+
+    if failure := _first_failure(solved.memo(("requirements", certify), tests), point):
         raise ModelError(failure[0].reason + failure[1])
 
 
-def failed_condition(solved: Solved, point: Exact) -> Condition | None:
-    failure = _first_failure(solved.memo("conditions", lambda: list(map(Test, solved.conditions))), point)
+def failed_condition(solved: Solved, point: Exact, certify: bool = False) -> Condition | None:
+    tests = solved.memo(("conditions", certify), lambda: [Test(own, certify) for own in solved.conditions])
+    failure = _first_failure(tests, point)
     return failure[0] if failure else None
 
 
-def check_conditions(solved: Solved, point: Exact) -> None:
-    if failed := failed_condition(solved, point):
+def check_conditions(solved: Solved, point: Exact, certify: bool = False) -> None:
+    if failed := failed_condition(solved, point, certify):
         if failed.existence:
             raise DivergentError(f"the {solved.subject.quantity} does not exist: {failed.reason}")
         raise UndefinedError(failed.reason)

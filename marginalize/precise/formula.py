@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from fractions import Fraction
 
 import mpmath
@@ -11,15 +12,17 @@ from sympy import Basic, Expr
 
 from marginalize.errors import AccuracyError
 from marginalize.precise import symmetry
-from marginalize.precise.balls import Ball, Imprecise, rounded
-from marginalize.precise.constants import is_zero, may_be_zero
+from marginalize.precise.arithmetic.balls import Ball, Imprecise, NoProof, rounded
+from marginalize.precise.arithmetic.interface import Arithmetic
+from marginalize.precise.arithmetic.numbers import is_zero, may_be_zero
+from marginalize.precise.arithmetic.on_mpmath import OnMpmath
+from marginalize.precise.compiler.bindings import compile_node
+from marginalize.precise.compiler.closures import Compiler, Scope
 from marginalize.precise.effort import Effort, allowance
-from marginalize.precise.graph import Graph, Node
-from marginalize.precise.nodes import compile_node
-from marginalize.precise.program import SPARE_BITS, Compiler, Scope
+from marginalize.precise.functions import TABLE
+from marginalize.precise.graph.vertices import Node
 from marginalize.precise.result import Reference, decimal
-from marginalize.symbolic.building import SYMPY_LOCK
-from marginalize.symbolic.functions import OwenT, Phi2
+from marginalize.symbolic.building import locked
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
@@ -27,45 +30,37 @@ from marginalize.symbolic.nodes.row_average import RowAverage
 _KEPT_BITS = 7  # the error is below a hundredth of a unit in the last digit
 _SHOWN_BITS = 32  # beyond those, the working precision's bits are rounded off
 _GUARD_BITS = 10  # spent on the errors of many panels and operations
-_ALLOWANCE_NEAR_ZERO = 2e6  # less, as no effort settles an exact zero
+_ALLOWANCE_NEAR_ZERO = 2e6  # less than usual, as no effort settles an exact zero
 # The most bits that cancellation may take. The variance of expit(700 + b) takes two thousand.
 _MOST_LOST = 4096
 _MOST_LOST_ELEMENTARY = 2**16
+_DIAGNOSIS_DIGITS = 5
 _NODE_WORDS = {RowAverage: "summed over rows", Root: "with an enclosed root"}
-_SLOW = (
-    Expectation,
-    Root,
-    OwenT,
-    Phi2,
-    sympy.hyper,
-    sympy.besselk,
-    sympy.zeta,
-    sympy.polygamma,
-    sympy.erfinv,
-)
-_SLOW += (sympy.gamma, sympy.loggamma, sympy.beta, sympy.binomial, sympy.factorial)  # type: ignore[assignment]
+
+
+def arithmetic(certify: bool) -> type[Arithmetic]:
+    if not certify:
+        return OnMpmath
+    from marginalize.precise.arithmetic.on_arb import OnArb
+
+    return OnArb
 
 
 class Attempts:
     """Scopes of rising precision for one point, within one allowance of effort."""
 
-    def __init__(self, point: Mapping[str, Fraction], bits: int, most_lost: int) -> None:
-        self.point, self.bits, self.most_lost = point, bits, most_lost
+    def __init__(
+        self, kind: type[Arithmetic], point: Mapping[str, Fraction], bits: int, most_lost: int
+    ) -> None:
+        self.kind, self.point, self.bits, self.most_lost = kind, point, bits, most_lost
         self.lost = 0
         self.short = 0  # how many bits the last attempt lacked, where that is known
 
     def __iter__(self) -> Iterator[Scope]:
         effort = Effort(allowance(self.bits))
         while True:
-            bits, self.short = self.bits + self.lost, 0
-            yield Scope(
-                Graph(bits + SPARE_BITS),
-                self.point,
-                bits,
-                effort,
-                careful=self.lost > 0,
-                grants=not self.lost,
-            )
+            self.short = 0
+            yield Scope.at(self.kind, self.point, self.bits + self.lost, effort, self.lost > 0, not self.lost)
             if not self.lost:  # so that a long sum of integrals can be repeated too
                 effort.left = max(effort.left, 8 * effort.spent)
             if self.lost >= self.most_lost:
@@ -78,58 +73,77 @@ class Attempts:
 
 
 def most_lost(expr: Basic) -> int:
-    return _MOST_LOST if expr.has(*_SLOW) else _MOST_LOST_ELEMENTARY
-
-
-def method_of(expr: Basic) -> str:
-    parts = ["quadrature" if expr.has(Expectation) else "closed form"]
-    parts += [words for kind, words in _NODE_WORDS.items() if expr.has(kind)]
-    return ", ".join(parts)
+    rows = (TABLE.get(type(call).__name__) for call in expr.atoms(sympy.Function))
+    is_slow = expr.has(Expectation, Root) or any(row and not row.is_quick for row in rows)
+    return _MOST_LOST if is_slow else _MOST_LOST_ELEMENTARY
 
 
 class Formula:
-    """A closed form, or any expression in open expectations, compiled once for all points."""
+    """A closed form, or any expression in expectations, averages and roots, compiled once for all points.
 
-    def __init__(self, expr: Expr) -> None:
-        with SYMPY_LOCK:
-            self._expr, self._code = expr, Compiler(compile_node).code(expr)
-            self._method = method_of(expr)
-            self._most_lost = most_lost(expr)
+    With `certify`, Arb lies beneath and each `error` is a proven bound. docs/proofs.md gives the argument.
+    """
+
+    @locked
+    def __init__(self, expr: Expr, certify: bool = False) -> None:
+        self._kind = arithmetic(certify)
+        self._expr, self._code, self._most_lost = expr, Compiler(compile_node).code(expr), most_lost(expr)
+        words = ["quadrature" if expr.has(Expectation) else "closed form"]
+        words += [text for kind, text in _NODE_WORDS.items() if expr.has(kind)]
+        self._method = ", ".join(words + ["in ball arithmetic"] * certify)
 
     def reference(self, point: Mapping[str, Fraction], digits: int) -> Reference:
+        """The value, right to `digits` significant digits, or an error."""
+        try:
+            value = self._enclose(self._kind, point, digits)
+        except AccuracyError as error:
+            if not self._kind.is_rigorous:
+                refusal = f"{digits:,} digits" if digits > 1 else "even one digit"
+                raise AccuracyError(f"cannot deliver {refusal}: {error}") from None
+            if isinstance(error, NoProof):
+                self._diagnose(point)
+            raise AccuracyError(f"no proof of {digits:,} digits was found: {error}") from None
+        mid, radius = _number(value.m, value.e), _number(value.r, value.e)
+        return Reference(mid, radius, digits, self._method, self._kind.is_rigorous)
+
+    def _diagnose(self, point: Mapping[str, Fraction]) -> None:
+        """There may be no value to prove: the default arithmetic raises at a divergence or a pole."""
+        with suppress(AccuracyError):
+            self._enclose(OnMpmath, point, _DIAGNOSIS_DIGITS)
+
+    def _enclose(self, kind: type[Arithmetic], point: Mapping[str, Fraction], digits: int) -> Ball:
         wanted = math.ceil(digits * math.log2(10)) + _KEPT_BITS
-        attempts = Attempts(point, wanted + _GUARD_BITS, self._most_lost)
-        refusal = f"cannot deliver {digits:,} digits" if digits > 1 else "cannot deliver even one digit"
+        attempts = Attempts(kind, point, wanted + _GUARD_BITS, self._most_lost)
         problem, may_vanish = "an intermediate value could not be told from a pole or a jump", True
         for scope in attempts:
             try:
-                value = self._code(scope)
+                with scope.graph.numbers.bounding():
+                    value = self._code(scope)
             except Imprecise as error:
                 problem = str(error) or problem
+                if kind.is_rigorous and not attempts.lost:  # Arb does not tell a pole from a wide ball
+                    self._diagnose(point)
                 continue
             except AccuracyError as error:
                 if not attempts.lost:
-                    raise AccuracyError(f"{refusal}: {error}") from None
+                    raise
                 problem += f", and then {error}"
                 break
             assert not isinstance(value, Node)
             ball = scope.graph.numbers.ball(value)
             if is_zero(value) or ball.r << wanted <= abs(ball.m):
-                return self._result(rounded(ball.m, ball.e, ball.r, ball.top, wanted + _SHOWN_BITS), digits)
+                return rounded(ball.m, ball.e, ball.r, ball.top, wanted + _SHOWN_BITS)
             problem = "terms cancel"
             if not may_be_zero(ball):
                 attempts.short = wanted + int(ball.r.bit_length() - (abs(ball.m) - ball.r).bit_length()) + 1
-            elif may_vanish and symmetry.vanishes(self._expr, point):
-                return self._result(Ball(0, 0, 0, 0), digits)
+            elif may_vanish and symmetry.vanishes(self._expr, point):  # the finite ball shows that it exists
+                return Ball(0, 0, 0, 0)
             else:
                 if may_vanish:
                     scope.effort.limit(_ALLOWANCE_NEAR_ZERO + 8 * scope.effort.spent)
                 bound = decimal(_number(ball.top + ball.r, ball.e), 2)
                 problem, may_vanish = f"the value is below {bound} in size and may be exactly zero", False
-        raise AccuracyError(f"{refusal}: {problem}; {attempts.tried()}")
-
-    def _result(self, value: Ball, digits: int) -> Reference:
-        return Reference(_number(value.m, value.e), _number(value.r, value.e), digits, self._method)
+        raise AccuracyError(f"{problem}; {attempts.tried()}")
 
 
 def _number(mantissa: int, exponent: int) -> mpmath.mpf:

@@ -4,46 +4,59 @@ from collections.abc import Callable, Mapping
 from fractions import Fraction
 
 import sympy
-from sympy import S
 from sympy.logic.boolalg import Boolean
 
-from marginalize.errors import AccuracyError, ModelError
+from marginalize.errors import AccuracyError
 from marginalize.precise import symmetry
-from marginalize.precise.balls import Imprecise
-from marginalize.precise.constants import ONE, ZERO
-from marginalize.precise.expectations import factorise, number_from
-from marginalize.precise.formula import Attempts, most_lost
-from marginalize.precise.nodes import compile_node
-from marginalize.precise.program import Compiler, Scope
-from marginalize.symbolic.building import SYMPY_LOCK
+from marginalize.precise.arithmetic.balls import Imprecise, NoProof
+from marginalize.precise.arithmetic.numbers import ONE, ZERO
+from marginalize.precise.compiler.bindings import compile_node
+from marginalize.precise.compiler.closures import Compiler, Scope
+from marginalize.precise.compiler.expectations import factorise, number_from
+from marginalize.precise.formula import Attempts, arithmetic, most_lost
+from marginalize.symbolic.building import locked
 from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.nodes.binding import Binding
 from marginalize.symbolic.nodes.expectation import Expectation
 
 Test = Callable[[Scope], bool]
 
 
 class Statement:
-    """Comparisons, And, Or, Not and `PositiveSemidefinite`: exact where rational, else by a sign."""
+    """Comparisons, And, Or, Not and `PositiveSemidefinite`: exact where rational, else by a sign.
 
-    def __init__(self, holds: Boolean) -> None:
-        with SYMPY_LOCK:
-            self._statement, self._test = holds, _test(holds, Compiler(compile_node))
-            self._most_lost = most_lost(holds)
-            # The one statement about an integral, that a density has mass 1, needs 30 digits.
-            self._bits = 120 if holds.has(Expectation) else 64
+    With `certify`, each sign is proven, and what cannot be proven either way is refused.
+    """
+
+    @locked
+    def __init__(self, holds: Boolean, certify: bool = False) -> None:
+        self._kind = arithmetic(certify)
+        self._statement, self._test = holds, _test(holds, Compiler(compile_node))
+        self._most_lost = most_lost(holds)
+        # Then both arithmetics decide it alike, in integers.
+        self.is_rational = not holds.has(
+            sympy.Function, sympy.NumberSymbol, Binding, PositiveSemidefinite
+        ) and all(power.exp.is_Integer for power in holds.atoms(sympy.Pow))
+        # That a density has mass 1 is a statement about an integral to 30 digits.
+        self._bits = 120 if holds.has(Expectation) else 64
 
     def holds(self, point: Mapping[str, Fraction]) -> bool:
-        attempts = Attempts(point, self._bits, self._most_lost)
+        attempts, problem = Attempts(self._kind, point, self._bits, self._most_lost), "the sides agree"
         for scope in attempts:
             try:
-                return self._test(scope)
-            except Imprecise:
-                if not attempts.lost and (verdict := _by_symbols(self._statement, point)) in (
-                    S.true,
-                    S.false,
-                ):
-                    return bool(verdict)
-        raise AccuracyError(f"cannot decide whether {self._statement}: the sides agree; {attempts.tried()}")
+                with scope.graph.numbers.bounding():
+                    return self._test(scope)
+            except NoProof as error:
+                Statement(self._statement).holds(point)  # raises at a divergence or a pole
+                raise AccuracyError(f"cannot prove whether {self._statement}: {error}") from None
+            except Imprecise as error:
+                problem = str(error) or problem
+            if not attempts.lost:
+                if self._kind.is_rigorous:  # Arb does not tell a pole from a wide ball
+                    Statement(self._statement).holds(point)
+                if (simpler := _with_ties(self._statement, point)) != self._statement:
+                    return Statement(simpler, self._kind.is_rigorous).holds(point)
+        raise AccuracyError(f"cannot decide whether {self._statement}: {problem}; {attempts.tried()}")
 
 
 def _test(statement: Boolean, compiler: Compiler) -> Test:
@@ -63,16 +76,12 @@ def _test(statement: Boolean, compiler: Compiler) -> Test:
     )
 
 
-def _by_symbols(statement: Boolean, point: Mapping[str, Fraction]) -> Boolean:
-    """The statement with the comparisons decided whose sides are exactly equal."""
+@locked
+def _with_ties(statement: Boolean, point: Mapping[str, Fraction]) -> Boolean:
+    """The statement with those comparisons decided whose sides algebra shows to be equal."""
 
     def decided(comparison: Boolean) -> Boolean:
-        return (
-            comparison.func(0, 0) if symmetry.vanishes(comparison.lhs - comparison.rhs, point) else comparison
-        )
+        is_tie = symmetry.vanishes(comparison.lhs - comparison.rhs, point)
+        return comparison.func(0, 0) if is_tie else comparison
 
-    with SYMPY_LOCK:
-        try:
-            return symmetry.at_point(statement.replace(lambda part: part.is_Relational, decided), point)
-        except ModelError:  # the constants are too large for SymPy
-            return statement
+    return statement.replace(lambda part: part.is_Relational, decided)

@@ -7,7 +7,7 @@ import sympy
 from sympy import Expr, S
 
 from marginalize.errors import ModelError
-from marginalize.symbolic.building import SYMPY_LOCK, substitute
+from marginalize.symbolic.building import locked, substitute
 from marginalize.symbolic.functions import Phi, expit
 from marginalize.symbolic.laws import Density, Law
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -24,21 +24,18 @@ class _Odd(sympy.Function):
         return S.Zero if x == 0 else -cls(kind, -x) if x.could_extract_minus_sign() else None
 
 
-def at_point(expr: sympy.Basic, point: Mapping[str, Fraction]) -> sympy.Basic:
-    return substitute(expr, {name: sympy.Rational(value) for name, value in point.items()})
-
-
+@locked
 def vanishes(expr: Expr, point: Mapping[str, Fraction]) -> bool:
     """Whether the expression cancels at the point, once each symmetric law has removed the odd terms.
 
     Its expectations must be known to exist.
     """
-    with SYMPY_LOCK:
-        try:
-            expr = expr.replace(_is_short_average, RowAverage.written_out)
-            return bool(_canonical(at_point(expr, point).replace(Expectation, _even_part)) == 0)
-        except ModelError:  # the constants are too large for SymPy
-            return False
+    try:
+        expr = expr.replace(_is_short_average, RowAverage.written_out)
+        exact = substitute(expr, {name: sympy.Rational(value) for name, value in point.items()})
+        return bool(_canonical(exact.replace(Expectation, _even_part)) == 0)
+    except ModelError:  # the constants are too large for SymPy
+        return False
 
 
 def _is_short_average(part: sympy.Basic) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from fractions import Fraction
+from importlib.util import find_spec
 
 import mpmath
 import numpy as np
@@ -9,14 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from marginalize.precise import gauss
-from marginalize.precise.asymptotics import Expansion
-from marginalize.precise.ball_functions import FUNCTIONS
-from marginalize.precise.balls import Ball, Imprecise
-from marginalize.precise.blocks import Constants, EvenPanel, Values
-from marginalize.precise.bounds import Bounds, interval
-from marginalize.precise.enclosures import Singular
-from marginalize.precise.graph import Graph, Node
+from marginalize.precise.arithmetic import legendre
+from marginalize.precise.arithmetic.balls import Ball, Imprecise
+from marginalize.precise.bounds.asymptotics import Expansion
+from marginalize.precise.bounds.enclosures import Singular, rectangle
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.formula import arithmetic
+from marginalize.precise.functions import TABLE
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import Node
+from marginalize.precise.quadrature.panels import Constants, EvenPanel, Values, span_in
 
 mp = mpmath.MPContext()
 mp.dps = 90
@@ -75,6 +78,9 @@ trees = st.recursive(
     ),
     max_leaves=4,
 )
+graphs = st.sampled_from([False, bool(find_spec("flint"))]).map(
+    lambda certify: Graph(arithmetic(certify)(300))
+)
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
@@ -114,16 +120,21 @@ def true(node, z):
 
 
 @seeded
-@given(trees, st.floats(-12, 12), st.sampled_from([0.01, 0.3, 2.0]), st.sampled_from([0.0, 0.02, 0.4, 2.5]))
-def test_an_enclosure_holds_the_values_in_its_region(tree, centre, radius, height):
-    g = Graph(300)
+@given(
+    graphs,
+    trees,
+    st.floats(-12, 12),
+    st.sampled_from([0.01, 0.3, 2.0]),
+    st.sampled_from([0.0, 0.02, 0.4, 2.5]),
+)
+def test_an_enclosure_holds_the_values_in_its_region(g, tree, centre, radius, height):
     node = g.node(build(g, tree, g.variable(0)))
     try:
         bounds = Bounds(node)
         known = dict(
             zip(
                 bounds.nodes,
-                bounds.real({0: interval(centre - radius, centre + radius, height)}),
+                bounds.real({0: rectangle(centre - radius, centre + radius, height)}),
                 strict=True,
             )
         )
@@ -135,18 +146,17 @@ def test_an_enclosure_holds_the_values_in_its_region(tree, centre, radius, heigh
     except (Singular, TooLarge, ZeroDivisionError):
         return
     for value in values:
-        slack = 1e-9 * abs(value) + mp.mpf(1e-80)
+        slack = 1e-60 * abs(value) + mp.mpf(1e-80)  # for mpmath alone
         assert z.low - slack <= value.real <= z.high + slack
         assert abs(value.imag) <= z.imag + slack
         if abs(value) > 1e-70:
-            assert z.floor - 1e-6 <= mp.log(abs(value)) <= z.ceiling + 1e-6
-            assert not z.sign or abs(mp.arg(z.sign * value)) <= z.angle + 1e-9
+            assert z.floor <= mp.log(abs(value)) <= z.ceiling
+            assert not z.sign or abs(mp.arg(z.sign * value)) <= z.angle + 1e-60
 
 
 @seeded
-@given(trees, st.sampled_from([1.4, 3.0, 8.0]), st.sampled_from([(1, 1), (-1, 1), (1, -1)]))
-def test_a_series_holds_from_its_start_on(tree, start, signs):
-    g = Graph(300)
+@given(graphs, trees, st.sampled_from([1.4, 3.0, 8.0]), st.sampled_from([(1, 1), (-1, 1), (1, -1)]))
+def test_a_series_holds_from_its_start_on(g, tree, start, signs):
     t = g.scale(Fraction(signs[0]), g.function("exp", g.scale(Fraction(signs[1]), g.variable(0))))
     node = g.node(build(g, tree, t))
 
@@ -154,7 +164,7 @@ def test_a_series_holds_from_its_start_on(tree, start, signs):
         return mp.fsum(number(c) * (mp.log(x) if key is None else exp(log_of(key, x))) for key, c in monomial)
 
     for from_below in (False, True):
-        expansion = Expansion(start, from_below)
+        expansion = Expansion(start, rigorous=True, from_below=from_below)
         lead, z = expansion.leading(expansion.of(node))
         for x in (start, start + 0.3, 2 * start, 3 * start):
             try:
@@ -163,20 +173,20 @@ def test_a_series_holds_from_its_start_on(tree, start, signs):
             except (TooLarge, ZeroDivisionError):
                 continue
             if abs(value) > 1e-70:
-                assert z.floor - 1e-6 <= mp.log(abs(share)) <= z.ceiling + 1e-6
+                assert z.floor - 1e-18 <= mp.log(abs(share)) <= z.ceiling + 1e-18
                 assert z.sign in (0, mp.sign(share))
 
 
 @seeded
 @given(trees, st.integers(-9, 9), st.sampled_from([40, 130]), st.sampled_from([1, 5, 300]))
 def test_a_block_holds_the_true_values(tree, centre, bits, size):
-    g = Graph(300)
+    g = Graph(arithmetic(False)(300))
     node = g.node(build(g, tree, g.variable(0)))
     points = [(centre << 60) + (k * 0x9E3779B97F4A7C15 >> 4) % 2**59 for k in range(1, size + 1)]
     grid = Ball(np.array(points, object) if size > 1 else points[0], -60, 0, max(map(abs, points)))
     try:
         expected = [true(node, mp.ldexp(point, -60)) for point in points[:5]]
-        got = Values(Constants(g.numbers), {0: grid}, {}, bits).of(node)
+        got = Values(g.numbers.blocks(bits), Constants(g.numbers), {0: grid}, {}).of(node)
     except (Imprecise, TooLarge, ZeroDivisionError):
         return
     for m, value in zip(got.items(), expected, strict=False):
@@ -196,7 +206,7 @@ def test_a_block_holds_the_true_values(tree, centre, bits, size):
 )
 def test_the_long_series_keep_their_bits(name, low, high, bits):
     points = [int(x * 2**60) for x in np.linspace(low, high, 23)]
-    got = FUNCTIONS[name](Ball(np.array(points, object), -60, 0, max(map(abs, points))), bits)
+    got = TABLE[name].kernel(Ball(np.array(points, object), -60, 0, max(map(abs, points))), bits)
     function = TRUE.get(name, lambda z: mp.loggamma(1 + z))
     with mp.workprec(bits + 60):
         for m, point in zip(got.items(), points, strict=True):
@@ -206,14 +216,18 @@ def test_the_long_series_keep_their_bits(name, low, high, bits):
 
 @seeded
 @given(
-    trees, numbers, numbers, st.sampled_from([40, 130]), st.sampled_from([Fraction(1, 7), Fraction(1, 90)])
+    graphs,
+    trees,
+    numbers,
+    numbers,
+    st.sampled_from([40, 130]),
+    st.sampled_from([Fraction(1, 7), Fraction(1, 90)]),
 )
-def test_recurrences_hold_the_sum_over_even_nodes(tree, start, shift, bits, step):
-    g = Graph(300)
+def test_recurrences_hold_the_sum_over_even_nodes(g, tree, start, shift, bits, step):
     bell = g.function("exp", g.scale(Fraction(-3, 7), g.power(g.add(g.variable(0), shift), Fraction(2))))
     node = g.node(g.product(build(g, tree, g.variable(0)), bell))
-    panel = EvenPanel([0], ((start, start + 12 * step),), [step])
-    nodes = [(k + Fraction(1, 2)) * step for k in range(*panel.spans[0])]
+    panel = EvenPanel(g.numbers, [0], [span_in((start, start + 12 * step), step)], [step])
+    nodes = [(k + Fraction(1, 2)) * step for k in panel.spans[0]]
     try:
         expected = number(step) * mp.fsum(true(node, number(x)) for x in nodes)
         got = panel.integral(node, Constants(g.numbers), {}, bits, singly=False)
@@ -226,7 +240,7 @@ def test_recurrences_hold_the_sum_over_even_nodes(tree, start, shift, bits, step
 
 @pytest.mark.parametrize(("n", "bits"), [(2, 128), (14, 128), (88, 256), (30, 1024)])
 def test_a_gauss_rule_is_exact_to_its_degree(n, bits):
-    nodes, weights = gauss.rule(n, bits)
+    nodes, weights = legendre.rule(n, bits)
     for k in (0, n, 2 * n - 2):
         moment = sum(
             Fraction(int(w), 2**bits) * Fraction(int(x), 2**bits) ** k

@@ -1,6 +1,7 @@
 """Averages over rows and roots, with and without a proof."""
 
 from fractions import Fraction
+from functools import partial
 from importlib.util import find_spec
 
 import mpmath
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 import marginalize as mg
 from marginalize.errors import UndefinedError
-from marginalize.precise import Formula, Statement, prover
+from marginalize.precise import Formula, Statement
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
@@ -22,7 +23,9 @@ mp = mpmath.MPContext()
 mp.dps = 70
 Z, q = mg.Normal("b", sd=1), to_expr("q")
 ROWS = RowTable.merged({"x": np.array([-1.0, 0.3, 2.0])}, np.array([1.0, 2.0, 1.0]))
-ENGINES = pytest.mark.parametrize("engine", [Formula, prover] if find_spec("flint") else [Formula])
+ENGINES = pytest.mark.parametrize(
+    "engine", [Formula, partial(Formula, certify=True)] if find_spec("flint") else [Formula]
+)
 
 
 def mean(text):

@@ -1,0 +1,1 @@
+"""Numbers with error bounds: mpmath and Arb behind one interface."""

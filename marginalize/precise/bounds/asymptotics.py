@@ -1,0 +1,253 @@
+"""How a function of x behaves for all x beyond a given start, however far.
+
+The function is written as a sum of coefficient * monomial. A coefficient is a fraction where it is known, and
+otherwise an enclosure that holds for every x >= start. With start = inf the result gives the limit.
+"""
+
+import math
+from fractions import Fraction
+from functools import cmp_to_key
+from math import inf
+
+from marginalize.precise.arithmetic.balls import LN2
+from marginalize.precise.arithmetic.doubles import HUGE, UP, down, exp_above, exp_below, lib, up
+from marginalize.precise.arithmetic.numbers import Number, may_be_zero, midpoint
+from marginalize.precise.bounds import enclosures, function_bounds
+from marginalize.precise.bounds.enclosures import Enclosure, constant, polar, rectangle
+from marginalize.precise.bounds.monomials import (
+    UNIT,
+    Coefficient,
+    Monomial,
+    Series,
+    X,
+    compare,
+    inverse,
+    raised,
+    times,
+    trend,
+)
+from marginalize.precise.bounds.regions import power_rule, rule_for
+from marginalize.precise.functions import TABLE
+from marginalize.precise.graph.vertices import Node, ordered
+
+_ONE = Fraction(1)
+_MOST_TERMS = 16
+_TIE = Fraction(1, 2**70)  # constants carry more bits than this; a smaller difference may be their rounding
+
+
+def _enclosed(c: Coefficient) -> Enclosure:
+    return c if isinstance(c, Enclosure) else constant(c)
+
+
+def _end(c: Enclosure, upper: bool) -> Fraction | None:
+    """An end of a real enclosure as a fraction, also outside the range of doubles."""
+    value = c.high if upper else c.low
+    if 1e-280 < abs(value) < 1e280:
+        return Fraction(value)
+    outer = not c.sign or (c.sign > 0) == upper
+    size = c.ceiling if outer else c.floor
+    if (outer and size > 1e5) or (not outer and size < -1e5):
+        return None if outer else Fraction(0)
+    twos = max(min(size, 1e5), -1e5) / LN2
+    sign = c.sign or (1 if upper else -1)
+    return sign * Fraction(2) ** (math.ceil(twos) + 1 if outer else math.floor(twos) - 1)
+
+
+class Expansion:
+    """The series of the nodes of a graph in one variable, for x >= start >= 1.
+
+    Where only bounds are known for a growing exponent, its exponential is bounded from above, or with
+    `from_below` from below. Either way the series is true. An irrational constant is taken at its midpoint,
+    so that it can cancel, unless the series is to be `rigorous`.
+    """
+
+    def __init__(self, start: float, *, rigorous: bool, from_below: bool = False) -> None:
+        self.start, self.rigorous, self.from_below = start, rigorous, from_below
+
+    def _coefficient(self, x: Number) -> Coefficient:
+        if isinstance(x, Fraction):
+            return x
+        is_wide = may_be_zero(x) or x.r << 72 > abs(x.m) or abs(x.e) > 10**5
+        return constant(x) if self.rigorous or is_wide else midpoint(x)
+
+    def of(self, root: Node) -> Series:
+        known: dict[Node, Series] = {}
+        for node in ordered(root):
+            known[node] = self._step(node, [known[arg] for arg in node.args])
+        return known[root]
+
+    def _step(self, node: Node, args: list[Series]) -> Series:
+        if node.op in ("constant", "affine", "sum"):
+            parts: list[Series] = [[(X, _ONE)]] if node.op == "affine" else args
+            terms: Series = [(UNIT, self._coefficient(node.data[0]))]
+            for k, part in zip(node.data[1:], parts, strict=True):
+                terms += part if k == 1 else self.scaled(part, self._coefficient(k))
+            return self.collected(terms)
+        if node.op == "product":
+            result = args[0]
+            for factor in args[1:]:
+                result = self.product(result, factor)
+            return result
+        if node.op == "power":
+            return self.power(args[0], node.data[0])
+        if node.op == "select":
+            if sign := self.leading(args[0])[1].sign:
+                return args[2 + sign]
+            is_long = sum(map(len, args[1:])) > _MOST_TERMS
+            terms = [term for branch in args[1:] for term in ([self.leading(branch)] if is_long else branch)]
+            return self.scaled(self.collected(terms, merge=False), rectangle(0, 1))
+        if node.external:
+            return [(UNIT, node.external.bound(*map(self.range, args)))]
+        return self._function(node, args[0])
+
+    def collected(self, terms: Series, merge: bool = True) -> Series:
+        """Like terms added up. Without `merge` they may not cancel."""
+        result: Series = []
+        for m, c in terms:
+            if isinstance(c, Fraction) and not c:
+                continue
+            at = next((i for i, (other, _) in enumerate(result) if other == m), None)
+            if at is None:
+                result.append((m, c))
+                continue
+            d = result.pop(at)[1]
+            if not merge:
+                result.append((m, enclosures.join(_enclosed(c), _enclosed(d))))
+            elif isinstance(c, Enclosure) or isinstance(d, Enclosure):
+                result.append((m, enclosures.total([_enclosed(c), _enclosed(d)])))
+            elif c + d:
+                tied = abs(c + d) < _TIE * abs(c)
+                result.append((m, polar(0, -inf, constant(2 * _TIE * c).ceiling) if tied else c + d))
+        return result if len(result) <= _MOST_TERMS else [self.leading(result)]
+
+    def product(self, a: Series, b: Series) -> Series:
+        if len(a) * len(b) > _MOST_TERMS:
+            a, b = [self.leading(a)], [self.leading(b)]
+        terms: Series = []
+        for m, c in a:
+            for n, d in b:
+                exact = isinstance(c, Fraction) and isinstance(d, Fraction)
+                k = c * d if exact else enclosures.product([_enclosed(c), _enclosed(d)])  # type: ignore[operator]
+                terms.append((times(m, n), k))
+        return terms if min(len(a), len(b)) == 1 else self.collected(terms)
+
+    def scaled(self, series: Series, k: Coefficient) -> Series:
+        return self.product(series, [(UNIT, k)])
+
+    def plus(self, series: Series, c: Coefficient) -> Series:
+        return self.collected([*series, (UNIT, c)])
+
+    def leading(self, series: Series) -> tuple[Monomial, Enclosure]:
+        """The series as one term."""
+        if len(series) < 2:
+            return (series[0][0], _enclosed(series[0][1])) if series else (UNIT, enclosures.ZERO)
+        lead = max((m for m, _ in series), key=cmp_to_key(compare))
+        divisor = inverse(lead)
+        return lead, enclosures.total([self._term_range(times(m, divisor), c) for m, c in series])
+
+    def _term_range(self, m: Monomial, c: Coefficient) -> Enclosure:
+        if not m:
+            return _enclosed(c)
+        if trend(m) > 0:
+            return enclosures.product([_enclosed(c), polar(1, -self.log_sup(inverse(m)), inf)])
+        return enclosures.product([_enclosed(c), polar(1, -inf, self.log_sup(m))])
+
+    def range(self, series: Series) -> Enclosure:
+        return self._term_range(*self.leading(series))
+
+    def log_sup(self, m: Monomial) -> float:
+        """A bound on log m over x >= start, for a monomial that dies away."""
+        if self.start == inf:
+            return -HUGE
+        bound = self._by_first_term(m)
+        # A first term with a tiny coefficient takes hold only far out. It is negative, so it may be left out.
+        return min(bound, self.log_sup(m[1:])) if bound > -1 and trend(m[1:]) < 0 else bound
+
+    def _by_first_term(self, m: Monomial) -> float:
+        (key, c), share = m[0], 0.0
+        for other, d in m[1:]:
+            if d > 0 and key is not None:
+                share = (share + exp_above(up(constant(d / c).ceiling, self._log_sup_ratio(other, key)))) * UP
+        if share >= 1:
+            return inf
+        least = lib.log(self.start) if key is None else exp_below(-self.log_sup(inverse(key)))
+        return (
+            -exp_below(down(constant(c).floor, lib.log1p(-share), lib.log(least), -1e-15)) if least else 0.0
+        )
+
+    def _log_sup_ratio(self, small: Monomial | None, large: Monomial) -> float:
+        divisor = inverse(large)
+        if small is not None:
+            return self.log_sup(times(small, divisor))
+        # log(x) / x**p falls once log x is past 1/p.
+        p = large[0][1] if large[0][0] is None else _ONE
+        rate = constant(p).low
+        peak = max(lib.log(self.start), 1 / rate) if rate else inf
+        rest = times(raised(X, p), divisor)
+        return up(lib.log(peak), -rate * peak, self.log_sup(rest) if rest else 0.0) if rate else inf
+
+    def power(self, base: Series, p: Number) -> Series:
+        if p in (2, 3, 4) and len(base) > 1:
+            return self.product(self.power(base, midpoint(p) - 1) if p != 2 else base, base)
+        if p in (-2, -1, 2, 3, 4) and len(base) == 1 and isinstance(c := base[0][1], Fraction):
+            return [(raised(base[0][0], midpoint(p)), c ** midpoint(p).numerator)]
+        m, c = self.leading(base)
+        if m and self.rigorous and not isinstance(p, Fraction):
+            return self.exp(self.scaled(self.log(base), constant(p)))
+        return [(raised(m, midpoint(p)), power_rule(p)(c))]
+
+    def exp(self, series: Series) -> Series:
+        m: Monomial = UNIT
+        bounded = [(n, c) for n, c in series if trend(n) <= 0]
+        factors = [function_bounds.exp(level := self.range(bounded))] if bounded else []
+        if self.from_below and bounded and level.ceiling < HUGE / 10:
+            # However small the exponential of a bounded function is, it is not zero.
+            factors[0].floor = max(factors[0].floor, -HUGE / 1e6)
+        for n, c in series:
+            if trend(n) <= 0:
+                continue
+            rate = c
+            if isinstance(rate, Enclosure):
+                below = self.from_below
+                if (end := _end(rate, upper=not below)) is None:
+                    return [(UNIT, polar(1, -inf, inf))]
+                factors.append(polar(1, 0.0, inf) if below else polar(1, -inf, 0.0))
+                rate = end
+            if rate:
+                m = times(m, ((n, rate),))
+        return [(m, enclosures.product(factors) if factors else _ONE)]
+
+    def log(self, series: Series) -> Series:
+        m, c = self.leading(series)
+        terms: Series = [(UNIT, function_bounds.log(c))]
+        for key, rate in m:
+            # 0 <= log x <= 3 x**(1/8)
+            slow = raised(X, Fraction(1, 8)), enclosures.product([constant(rate), polar(1, -inf, 1.1)])
+            terms.append(slow if key is None else (key, rate))
+        return self.collected(terms)
+
+    def _function(self, node: Node, x: Series) -> Series:
+        if node.op in ("exp", "log"):
+            return self.exp(x) if node.op == "exp" else self.log(x)
+        function, (m, c) = TABLE[node.op], self.leading(x)
+        z = self._term_range(m, c)
+        if function.is_like_identity and trend(m) < 0 and z.ceiling < function_bounds.SMALL:
+            return [(m, enclosures.nearly(c, exp_above(z.ceiling), real=True))]
+        if trend(m) > 0 and function.tail and (series := function.tail(self, x, z)) is not None:
+            return series
+        return [(UNIT, rule_for(node)(z))]
+
+    def log_integral(self, root: Node) -> float:
+        """A bound on the logarithm of the integral of |root| from the start on: sup x**2 |root|."""
+        m, c = self.leading(self.of(root))
+        weighted = times(m, raised(X, Fraction(2)))
+        if trend(weighted) > 0:
+            return inf
+        return up(c.ceiling, self.log_sup(weighted) if weighted else 0.0)
+
+
+def diverges(root: Node) -> bool:
+    """Whether the integral of |root| out to infinity is shown to be infinite."""
+    expansion = Expansion(inf, rigorous=False, from_below=True)
+    m, c = expansion.leading(expansion.of(root))
+    return bool(c.sign) and c.floor > -HUGE / 10 and trend(times(m, X)) >= 0

@@ -1,0 +1,73 @@
+"""How the functions grow or die away with an argument x that tends to plus or minus infinity.
+
+Each rule gets the series of x and its range z, and declines where the plain range of the function will do.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from marginalize.precise.arithmetic.numbers import HALF, MINUS_ONE, ONE
+from marginalize.precise.bounds import function_bounds
+from marginalize.precise.bounds.enclosures import Enclosure, rectangle
+from marginalize.precise.bounds.monomials import UNIT, Series
+
+if TYPE_CHECKING:
+    from marginalize.precise.bounds.asymptotics import Expansion
+
+
+def expm1(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    return e.plus(e.exp(x), MINUS_ONE) if z.sign >= 0 else None
+
+
+def log1p(e: Expansion, x: Series, _: Enclosure) -> Series:
+    return e.log(e.plus(x, ONE))
+
+
+def softplus(e: Expansion, x: Series, z: Enclosure) -> Series:
+    """log(1 + y)/y lies between log 2 and 1 for y < 1, and softplus(x) - max(x, 0) between 0 and log 2."""
+    if z.sign < 0:
+        return e.scaled(e.exp(x), rectangle(0.69, 1))
+    return e.plus(x if z.sign else e.scaled(x, rectangle(0, 1)), rectangle(0, 0.7))
+
+
+def expit(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    return e.scaled(e.exp(x), function_bounds.expit(-z)) if z.sign < 0 else None
+
+
+def acot(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    """x acot(x) rises from pi/4 to 1."""
+    return e.scaled(e.power(x, MINUS_ONE), rectangle(0.78, 1)) if z.low > 1 else None
+
+
+def _bell(e: Expansion, x: Series) -> Series:
+    return e.exp(e.scaled(e.product(x, x), -HALF))
+
+
+def _left_cdf(e: Expansion, x: Series) -> Series:
+    """By Gordon's inequality, |x| Phi(x)/phi(x) lies between 1/2 and 1 for x < -1."""
+    return e.scaled(e.product(_bell(e, x), e.power(x, MINUS_ONE)), rectangle(-0.4, -0.19))
+
+
+def normal_cdf(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    return _left_cdf(e, x) if z.high < -1 else None
+
+
+def hazard(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    if z.high < -1:
+        return e.plus(e.scaled(x, MINUS_ONE), rectangle(0, 0.8))
+    return e.scaled(_bell(e, x), rectangle(0.39, 0.48)) if z.low > 1 else None
+
+
+def log_normal_cdf(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    if z.high < -1:
+        return e.log(_left_cdf(e, x))
+    return e.scaled(_left_cdf(e, e.scaled(x, MINUS_ONE)), rectangle(-1.2, -1)) if z.low > 1 else None
+
+
+def log_factorial(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    """Stirling's formula: (x + 1/2) log x - x + log(2 pi)/2, and less than 1/(12 x) more."""
+    if not z.low > 1:
+        return None
+    main = e.product(e.plus(x, HALF), e.log(x))
+    return e.collected([*main, *e.scaled(x, MINUS_ONE), (UNIT, rectangle(0.91, 1.01))])

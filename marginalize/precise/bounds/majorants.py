@@ -1,0 +1,176 @@
+"""A bound on a function of several variables by a product of functions of one, for its tails."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.arithmetic.doubles import HUGE
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, TWO, ZERO, Number, is_zero, sign
+from marginalize.precise.bounds.enclosures import Enclosure, constant, scaled
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.functions import TABLE
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import Node, Value, is_linear_form, unscaled
+
+Factors = dict[int, Value]  # by axis; a missing one is 1
+
+
+class Majorant:
+    """|node|**p <= the product of |factor| over the axes, everywhere in a real region."""
+
+    def __init__(self, graph: Graph, region: Mapping[int, Enclosure]) -> None:
+        self.graph, self.first, self.region = graph, min(region), region
+
+    def of(self, value: Value, p: Number = ONE) -> Factors:
+        graph, node = self.graph, self.graph.node(value)
+        if node.axes.bit_count() < 2:
+            bounded = node.op in ("sin", "cos") and sign(p) > 0
+            return {} if bounded else {max(node.axis, self.first): graph.power(self._absolute(node), p)}
+        if unscaled(node) is not node:
+            return self._product([self.of(node.data[1], p), self.of(node.args[0], p)])
+        if node.op == "product":
+            return self._product([self.of(arg, p) for arg in node.args])
+        if node.op == "power":
+            return self.of(node.args[0], graph.numbers.times(p, node.data[0]))
+        if node.op == "exp":
+            return self._exponential(graph.node(graph.scale(p, node.args[0])))
+        if node in graph.floors and sign(p) < 0:
+            return self.of(graph.floors[node], p)
+        z = Bounds(node).real(self.region)[-1]
+        size = z.ceiling if sign(p) > 0 else z.floor
+        if abs(size) < HUGE / 10:
+            return self.of(
+                graph.function("exp", Fraction(math.ceil(size) if sign(p) > 0 else math.floor(size))), p
+            )
+        parts = self._above(node) if sign(p) > 0 else self._reciprocal_above(node)
+        bound = self._sum([self.of(part) for part in parts])
+        return {axis: graph.power(factor, p if sign(p) > 0 else -p) for axis, factor in bound.items()}
+
+    def _absolute(self, node: Node) -> Value:
+        value = node if node.axes else node.data[0]
+        negative = self.graph.scale(MINUS_ONE, value)
+        if side := Bounds(node).real(self.region)[-1].sign:
+            return value if side > 0 else negative
+        return self.graph.select(value, negative, ZERO, value)
+
+    def _product(self, bounds: list[Factors]) -> Factors:
+        axes = {axis for bound in bounds for axis in bound}
+        return {axis: self.graph.product(*(bound.get(axis, ONE) for bound in bounds)) for axis in axes}
+
+    def _sum(self, bounds: list[Factors]) -> Factors:
+        """a1 a2 + b1 b2 <= (a1 + b1)(a2 + b2)."""
+        axes = {axis for bound in bounds for axis in bound} | {self.first}
+        return {axis: self.graph.add(*(bound.get(axis, ONE) for bound in bounds)) for axis in axes}
+
+    def _exponential(self, exponent: Node) -> Factors:
+        graph, exponent = self.graph, self._by_tangent(exponent)
+        offset, terms = (
+            (exponent.data[0], exponent.terms()) if exponent.op == "sum" else (ZERO, [(ONE, exponent)])
+        )
+        parts: dict[int, list[Value]] = {self.first: [offset]}
+        for k, term in terms:
+            if term.is_univariate:
+                parts.setdefault(term.axis, []).append(graph.scale(k, term))
+            elif (high := scaled(Bounds(term).real(self.region)[-1], constant(k)).high) < HUGE:
+                parts[self.first].append(Fraction(math.ceil(high)))
+            else:
+                # A product of n positive numbers is at most the mean of their n-th powers (AM-GM again).
+                bound = self.of(term)
+                share = graph.numbers.times(k, Fraction(sign(k), len(bound)))
+                for axis, factor in bound.items():
+                    parts.setdefault(axis, []).append(
+                        graph.scale(share, graph.power(factor, Fraction(len(bound))))
+                    )
+        return {axis: graph.function("exp", graph.add(*values)) for axis, values in parts.items()}
+
+    def _by_tangent(self, exponent: Node) -> Node:
+        """A bound on x - exp(x), and its kin, that keeps x from growing where nothing else holds it down.
+
+        For any r > 0, -k exp(x) <= r (log(r/k) - 1 - x). Here r is such that one variable drops out.
+        """
+        graph, numbers = self.graph, self.graph.numbers
+        terms = list(exponent.terms()) if exponent.op == "sum" else []
+        for (k, term), (_, line) in itertools.permutations(terms, 2):
+            if term.op != "exp" or not is_linear_form(x := term.args[0]) or line.op != "affine":
+                continue
+            slope = next((part.data[1] for part in x.args if part.axes == line.axes), None)
+            is_alone = sum(other.axes == line.axes for _, other in terms) == 1
+            if slope is None or not is_alone or Bounds(line).real(self.region)[-1].high < HUGE:
+                continue
+            rate = numbers.divide(line.data[1], slope)
+            if constant(k).sign < 0 < constant(rate).sign:
+                level = graph.subtract(graph.function("log", numbers.divide(rate, -k)), ONE)
+                rest = [(c, other) for c, other in terms if other not in (term, line)]
+                tangent = graph.subtract(level, graph.substitute(x, {line.axis: ZERO}))
+                return graph.node(graph.combine([(ONE, exponent.data[0]), (rate, tangent), *rest]))
+        return exponent
+
+    def _above(self, node: Node) -> list[Value]:
+        """Functions whose sizes add up to at least |node|."""
+        x = node.args[0]
+        if node.op == "sum":
+            offset = [] if is_zero(node.data[0]) else [node.data[0]]
+            return [*offset, *(self.graph.scale(k, term) for k, term in node.terms())]
+        if node.op == "select":
+            branches = [node.args[1], node.args[3]]
+            values = [branch if branch.axes else branch.data[0] for branch in branches]
+            if self.graph.subtract(*values) is x and all(map(self._is_positive, branches)):  # a minimum
+                return [min(branches, key=lambda branch: Bounds(branch).real(self.region)[-1].ceiling)]
+            return list(branches)
+        if node.op == "log_factorial" and self._is_positive(x):
+            return [ONE, self.graph.power(x, TWO)]
+        if node.op in ("log", "log1p"):
+            return self._logarithm(x if node.op == "log" else self.graph.add(x, ONE))
+        if node.op in TABLE and (own := TABLE[node.op].above):
+            return own(self.graph, x)
+        raise _unbounded()
+
+    def _reciprocal_above(self, node: Node) -> list[Value]:
+        """Functions whose sizes add up to at least 1/|node|."""
+        graph = self.graph
+        if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
+            # A sum is at least the geometric mean of its terms (the AM-GM inequality).
+            return [graph.product(*(graph.power(term, Fraction(-1, len(terms))) for term in terms))]
+        if node.op in TABLE and (own := TABLE[node.op].reciprocal_above):
+            return own(graph, node.args[0])
+        raise _unbounded()
+
+    def _logarithm(self, value: Value, only_above: bool = False) -> list[Value]:
+        """Functions whose sizes add up to at least |log|value||, or with `only_above` to log|value|."""
+        graph, node = self.graph, self.graph.node(value)
+        if node.axes.bit_count() < 2:
+            return [graph.function("log1p" if only_above and node.axes else "log", self._absolute(node))]
+        x = node.args[0]
+        if node.op in TABLE and (own := TABLE[node.op].log_above):
+            return own(graph, x)
+        if node.op == "power":
+            return [
+                graph.scale(node.data[0], part)
+                for part in self._logarithm(x, only_above and sign(node.data[0]) > 0)
+            ]
+        if node.op == "expm1":
+            return [ONE, *self._logarithm(x), *([] if self._is_positive(graph.scale(MINUS_ONE, x)) else [x])]
+        if node.op == "product" or unscaled(node) is not node:
+            return [
+                part
+                for factor in (*node.data[1:], *node.args)
+                for part in self._logarithm(factor, only_above)
+            ]
+        if node.op == "sum" and all(map(self._is_positive, terms := self._above(node))):
+            # Beside a constant term, it does not matter how small the others are.
+            above = only_above or not is_zero(node.data[0])
+            return [Fraction(len(terms)), *(part for term in terms for part in self._logarithm(term, above))]
+        if only_above:
+            return [node]
+        raise _unbounded()
+
+    def _is_positive(self, value: Value) -> bool:
+        return Bounds(self.graph.node(value)).real(self.region)[-1].low >= 0
+
+
+def _unbounded() -> AccuracyError:
+    return AccuracyError(
+        "the tails of the integrand could not be bounded in several dimensions, so it is not known to exist"
+    )

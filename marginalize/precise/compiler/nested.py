@@ -1,0 +1,54 @@
+"""An expectation inside an integrand, as a function of the outer effects."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.arithmetic.numbers import Number
+from marginalize.precise.bounds.enclosures import Enclosure, rectangle, scaled, total
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import External, Node, Value
+from marginalize.precise.quadrature.cells import Ranges
+
+_COST = 200  # of a value, in operations, beside the inner integral's own effort
+
+
+def inner_mean(
+    graph: Graph, integrand: Node, density: Value, ranges: Ranges, integrate: Callable[[Value], Value]
+) -> Value:
+    """A mean lies in the convex hull of the integrand's values, also for complex outer effects.
+
+    The hull is tightened by giving a central box the weight that it is known to have at least.
+    """
+    outer = [axis for axis in range(integrand.axes.bit_length()) if integrand.axes >> axis & 1]
+    outer = [axis for axis in outer if axis not in ranges]
+    whole = {axis: span.enclosure() for axis, span in ranges.items()}
+    sides = {
+        axis: sorted(float(span.inside(Fraction(k, 8))) for k in (1, 7)) for axis, span in ranges.items()
+    }
+    central = {axis: rectangle(*side) for axis, side in sides.items()}
+    least_density = Bounds(graph.node(density)).real(central)[-1].low
+    weight = min(max(least_density, 0) * math.prod(high - low for low, high in sides.values()), 1) * 0.99
+    bounds = Bounds(integrand)
+
+    def bound(*args: Enclosure) -> Enclosure:
+        given = dict(zip(outer, args, strict=True))
+        everywhere, middle = (bounds.real(given | region)[-1] for region in (whole, central))
+        parts = [scaled(z, rectangle(w, w)) for z, w in ((everywhere, 1 - weight), (middle, weight)) if w]
+        mean = total(parts)
+        if not mean.angle:
+            mean.sign = everywhere.sign or mean.sign
+        return rectangle(mean.low, mean.high, mean.imag) if mean.angle else mean
+
+    if bound(*(rectangle(0.6, 0.6) for _ in outer)).ceiling == math.inf:
+        raise AccuracyError(
+            "quadrature takes an inner expectation that depends on outer effects only if its integrand is "
+            "bounded in the inner ones: write it as one expectation over independent copies"
+        )
+
+    def value(*args: Number) -> Value:
+        return integrate(graph.substitute(integrand, dict(zip(outer, args, strict=True))))
+
+    return graph.external(External(value, bound, _COST), *map(graph.variable, outer))

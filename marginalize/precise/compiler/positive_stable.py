@@ -1,0 +1,108 @@
+"""The density of b = log W, where E exp(-s W) = exp(-s**alpha).
+
+With y = exp(-alpha b) and s = y**(1/(1 - alpha)), it is
+
+    g = sum over k >= 1 of (-1)**(k + 1) Gamma(alpha k + 1) sin(pi alpha k) y**k / (pi k!)
+      = alpha/(1 - alpha) E[A s exp(-A s)],
+
+where Kanter's variable A is at least A0 = (1 - alpha) alpha**(alpha/(1 - alpha)). The series gives the
+values. The mean gives the bounds: g is y (1 + s) exp(-A0 s), which has its tails, times a bounded function.
+"""
+
+import math
+from math import inf, pi
+
+from mpmath import libmp
+
+from marginalize.precise.arithmetic import balls
+from marginalize.precise.arithmetic.balls import LN2, Ball, Raw
+from marginalize.precise.arithmetic.doubles import exp_above
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, Number, midpoint
+from marginalize.precise.bounds.enclosures import Enclosure, Singular, polar
+from marginalize.precise.effort import Effort, operation_cost
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import External, Node, Value
+from marginalize.symbolic import special
+
+LARGEST_ALPHA = 0.9  # the series needs about 1/(1 - alpha) terms for each bit
+_COST = 100  # of a value in operations, beside the terms of the series
+
+
+class StableDensity:
+    def __init__(self, graph: Graph, alpha: Number, effort: Effort) -> None:
+        self.graph, self.alpha, self.effort = graph, alpha, effort
+        self.rough = a = float(midpoint(alpha))
+        self.rate = a / (1 - a)
+        self.least = (1 - a) * a**self.rate
+        # For s <= 1, Gamma(alpha k + 1)/k! <= 2**((k - 1)(alpha - 1)).
+        # For s >= 1, x exp(-x) <= (1 + A0 s) exp(-A0 s).
+        self.ceiling = math.log(max(math.e / (pi * (1 - 2 ** (a - 1))), self.rate, 3))
+        self._coefficients: dict[int, list[Raw]] = {}
+
+    def of(self, b: Value) -> Value:
+        return self.graph.product(
+            self._envelope(b), self.graph.external(External(self._value, self._bound, _COST), b)
+        )
+
+    def _envelope(self, b: Value) -> Value:
+        g = self.graph
+        rest = g.subtract(ONE, self.alpha)
+        rate = g.product(self.alpha, g.power(rest, MINUS_ONE))
+        s = g.function("exp", g.product(MINUS_ONE, rate, b))
+        exponent = g.add(g.product(self.alpha, b), g.product(rest, g.power(self.alpha, rate), s))
+        return g.product(g.add(ONE, s), g.function("exp", g.scale(MINUS_ONE, exponent)))
+
+    def _bound(self, b: Enclosure) -> Enclosure:
+        y, angle = exp_above(-self.rough * b.low), self.rate * b.imag
+        if b.angle:
+            # Values far out in the left tail are dear, so no panel may reach there from where they matter.
+            deep, shallow = (self.least * exp_above(-self.rate * end) for end in (b.low, b.high))
+            if (y > 0.5 and angle > 1.4) or deep > 150 + 4 * shallow:
+                raise Singular
+            return polar(0, -inf, self.ceiling - (2 * math.log(math.cos(angle)) if y > 0.5 else 0), inf)
+        first = math.gamma(1 + self.rough) * math.sin(pi * self.rough) / pi
+        return polar(1, math.log(first / 4) if y < first / 2 else -inf, self.ceiling)
+
+    def _value(self, point: Number) -> Value:
+        """The series cancels, so it is summed at the midpoint, and Cauchy's estimate covers the rest."""
+        g = self.graph
+        ball = g.numbers.ball(point)
+        b = midpoint(ball)
+        log_y = -self.rough * float(b)
+        lost = 2.2 * self.least * exp_above(log_y / (1 - self.rough)) / LN2
+        self.effort.spend(min(lost, 1e100) ** 2 / 1e3, "summing the series of the positive stable density")
+        bits = 1 << (g.numbers.bits + int(lost) + 64).bit_length()
+        wide = type(g.numbers)(bits)
+        y = wide.ball(wide.function("exp", wide.times(-midpoint(self.alpha), b)))
+        value = g.product(self._series(y, log_y, bits), g.power(self._envelope(b), MINUS_ONE))
+        assert not isinstance(value, Node)
+        slope = math.ceil((self.ceiling + 2) / LN2 + math.log2(1 + self.rate))
+        return balls.widened(g.numbers.ball(value), ball.r, ball.e + slope, g.numbers.bits)
+
+    def _series(self, y: Ball, log_y: float, bits: int) -> Ball:
+        sizes, top = [log_y], log_y
+        # The sizes are concave in k, so once they fall, the rest is below a geometric series.
+        while sizes[-1] > top - bits * LN2:
+            k = len(sizes) + 1
+            sizes.append(math.lgamma(self.rough * k + 1) - math.lgamma(k + 1) + k * log_y)
+            top = max(top, sizes[-1])
+        self.effort.spend(
+            len(sizes) * (1 + operation_cost(bits) / 4), "summing the series of the positive stable density"
+        )
+        total, power = libmp.fzero, libmp.from_man_exp(y.m, y.e)
+        for coefficient in reversed(self._first_coefficients(len(sizes), bits)):
+            total = libmp.mpf_mul(libmp.mpf_add(total, coefficient, bits), power, bits)
+        error = math.ceil(top / LN2) - bits + 2 * len(sizes).bit_length() + 8
+        return balls.widened(balls.from_raw([total], balls.ONE, bits), 1, error, bits)
+
+    def _first_coefficients(self, count: int, bits: int) -> list[Raw]:
+        known = self._coefficients.setdefault(bits, [])
+        self.effort.spend(
+            15 * operation_cost(bits) * max(count - len(known), 0), "expanding the stable density"
+        )
+        with special.context(bits + 32) as ctx:
+            alpha = ctx.convert(midpoint(self.alpha))
+            for k in range(len(known) + 1, count + 1):
+                size = ctx.gamma(alpha * k + 1) / ctx.factorial(k) / ctx.pi
+                known.append(((-1) ** (k + 1) * size * ctx.sinpi(alpha * k))._mpf_)
+        return known[:count]

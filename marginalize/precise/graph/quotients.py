@@ -1,0 +1,101 @@
+"""Quotients whose two sides both die away: the inverse Mills ratio, and the chances of a truncated count.
+
+Bounding the sides separately overestimates by exp(slope * width), which wide panels cannot afford. So the
+exponentials of the two sides are made to cancel exactly.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from marginalize.precise.arithmetic.doubles import exp_above
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, Number, is_zero, midpoint, sign
+from marginalize.precise.bounds.enclosures import Enclosure, constant, nearly
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import External, Node, Value, unscaled
+
+_SLACK = Fraction(1, 2**40)  # for the rounding of irrational slopes
+_COST = 60  # of a value, in operations
+
+
+def _powers(product: Node) -> list[tuple[Node, Number]]:
+    return [(f.args[0], f.data[0]) if f.op == "power" else (f, ONE) for f in product.args]
+
+
+def with_hazards(g: Graph, integrand: Value) -> Value:
+    """1/Phi(x) becomes hazard(x)/phi(x), as often as another factor holds exp(-x**2/2)."""
+
+    def rule(node: Node, new: Callable[[Node], Value]) -> Value | None:
+        if node.op != "product" or not any(base.op == "Phi" and sign(p) < 0 for base, p in _powers(node)):
+            return None
+        result = g.rebuilt(node, new)
+        for base, p in _powers(node):
+            if base.op == "Phi" and (n := min(math.floor(-midpoint(p)), _bells(g, result, base.args[0]))) > 0:
+                x = new(base.args[0])
+                one = g.product(new(base), g.function("hazard", x), g.power(g.applied("phi", x), MINUS_ONE))
+                result = g.product(result, g.power(one, Fraction(n)))
+        return result
+
+    return g.rewritten(integrand, rule)
+
+
+def _bells(g: Graph, product: Value, x: Node) -> int:
+    """How many factors exp(-x**2/2) the exponential in a product holds."""
+    exponents = [f.args[0] for f in unscaled(g.node(product)).args if f.op == "exp" and f.args[0].op == "sum"]
+    for k, term in (pair for exponent in exponents for pair in exponent.terms()):
+        if term.op == "power" and term.data[0] == 2:
+            y = term.args[0]
+            if y.op == x.op == "affine" and y.axes == x.axes:
+                return math.floor(
+                    -2 * midpoint(k) * (midpoint(y.data[1]) / midpoint(x.data[1])) ** 2 + _SLACK
+                )
+            if y is x or is_zero(g.add(y, x)):
+                return math.floor(-2 * midpoint(k) + _SLACK)
+    return 0
+
+
+def _asymptote(node: Node) -> tuple[Number, Node] | None:
+    """k and x for which the node is k exp(x) (1 + e), with |e| <= 2 (1 + |k|) |exp(x)| if that is small."""
+    if node.op in ("expit", "softplus"):
+        return ONE, node.args[0]
+    if node.op == "expm1" and (inner := unscaled(node.args[0])).op in ("exp", "softplus"):
+        return ONE if inner is node.args[0] else node.args[0].data[1], inner.args[0]
+    return None
+
+
+def without_small_denominators(g: Graph, integrand: Value) -> Value:
+    """For x < 0 each side that dies away like exp(x) becomes exp(x) times a tame function of one variable."""
+
+    def rule(node: Node, _: Callable[[Node], Value]) -> Value | None:
+        if node.op != "product":
+            return None
+        powers = _powers(node)
+        forms = {base: form for base, _ in powers if (form := _asymptote(base)) and form[1].op == "affine"}
+        guard = next((forms[base][1] for base, p in powers if base in forms and sign(p) < 0), None)
+        if guard is None:
+            return None
+        left = []
+        for base, p in powers:
+            if base in forms and sign(forms[base][1].data[1]) == sign(guard.data[1]):
+                k, x = forms[base]
+                quotient = g.product(base, g.function("exp", g.scale(MINUS_ONE, x)))
+                left.append(g.power(g.product(g.function("exp", x), _tame(g, g.node(quotient), k, x)), p))
+            else:
+                left.append(g.power(base, p))
+        return g.select(guard, g.product(*left), node, node)
+
+    return g.rewritten(integrand, rule)
+
+
+def _tame(g: Graph, quotient: Node, k: Number, x: Node) -> Value:
+    plain, exponent, limit = Bounds(quotient), Bounds(x), constant(k)
+
+    def bound(t: Enclosure) -> Enclosure:
+        share = 2.01 * (1 + exp_above(limit.ceiling)) * exp_above(exponent.real({x.axis: t})[-1].high)
+        return nearly(limit, share, real=not t.angle) if share < 0.5 else plain.real({x.axis: t})[-1]
+
+    def value(t: Number) -> Value:
+        return g.substitute(quotient, {x.axis: t})
+
+    return g.external(External(value, bound, _COST), g.variable(x.axis))

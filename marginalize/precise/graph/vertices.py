@@ -1,0 +1,84 @@
+"""The nodes of which a graph is made."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from marginalize.precise.arithmetic.balls import Ball
+from marginalize.precise.arithmetic.numbers import Number, is_zero
+from marginalize.precise.bounds.enclosures import Enclosure
+
+
+@dataclass(frozen=True, eq=False)
+class External:
+    """A function that brings its own values and enclosures. `cost` is that of a value, in operations."""
+
+    value: Callable[..., "Value"]
+    bound: Callable[..., Enclosure]
+    cost: float
+
+
+class Node:
+    """A function of the variables of integration whose bits are set in `axes`.
+
+    | op | args | data |
+    |---|---|---|
+    | constant | | the number |
+    | affine | | c, k for c + k * variable |
+    | sum | terms | the constant, then a coefficient for each term |
+    | product | factors | |
+    | power | base | the exponent |
+    | select | a guard, and the values where it is negative, zero and positive | |
+    | the name of a function, or external | its arguments | |
+    """
+
+    __slots__ = ("args", "axes", "data", "external", "op", "serial")
+
+    def __init__(self, op: str, args: tuple["Node", ...], data: tuple[Any, ...], axes: int, serial: int):
+        self.op, self.args, self.data, self.axes, self.serial = op, args, data, axes, serial
+        self.external: External | None = None
+
+    @property
+    def axis(self) -> int:
+        """The variable of a function of one variable."""
+        return self.axes.bit_length() - 1
+
+    @property
+    def is_univariate(self) -> bool:
+        return self.axes.bit_count() == 1
+
+    def terms(self) -> Iterable[tuple[Number, "Node"]]:
+        return zip(self.data[1:], self.args, strict=True)
+
+
+Value = Node | Fraction | Ball
+
+
+def ordered(root: Node) -> list[Node]:
+    """The nodes under `root`, each after its arguments."""
+    found, stack = {root}, [root]
+    while stack:
+        for arg in stack.pop().args:
+            if arg not in found:
+                found.add(arg)
+                stack.append(arg)
+    return sorted(found, key=lambda node: node.serial)
+
+
+def is_scaled(node: Node) -> bool:
+    return node.op == "sum" and len(node.args) == 1 and is_zero(node.data[0])
+
+
+def is_linear_form(node: Node) -> bool:
+    return node.op == "sum" and all(term.op == "affine" for term in node.args)
+
+
+def unscaled(node: Node) -> Node:
+    """The node without a constant factor."""
+    return node.args[0] if is_scaled(node) else node
+
+
+def is_root_of(x: Number, node: Node) -> bool:
+    """Whether the number was found as the zero of this very function."""
+    return isinstance(x, Ball) and x.origin == ("root", node)

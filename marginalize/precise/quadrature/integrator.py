@@ -1,0 +1,144 @@
+"""The integral of a graph over a product of ranges: existence, kinks, mass, tails, then cubature."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from fractions import Fraction
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.arithmetic.balls import LN2
+from marginalize.precise.arithmetic.doubles import down, lib
+from marginalize.precise.arithmetic.numbers import ONE, ZERO, Number, log_size, may_be_zero
+from marginalize.precise.bounds.enclosures import constant
+from marginalize.precise.effort import Effort
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import Node, Value, is_linear_form, ordered
+from marginalize.precise.quadrature.cells import Cell, Cutter, Oblique, Ranges, guard_of
+from marginalize.precise.quadrature.cubature import Cubature
+from marginalize.precise.quadrature.layout import Layout, require_existence
+from marginalize.precise.quadrature.patches import locate
+from marginalize.precise.quadrature.trapezoid import by_trapezoid
+from marginalize.precise.quadrature.wedges import wedges
+from marginalize.precise.quadrature.zeros import Range
+
+# Bounds are logarithms in doubles, which must still be right to a fraction of 1.
+_LARGEST_LOG = 1e12
+
+
+class Quadrature:
+    """Integrates to about `bits` bits of the integrand's mass. The result's error covers everything."""
+
+    def __init__(
+        self, graph: Graph, names: Sequence[str], spreads: Mapping[int, float], bits: int, effort: Effort
+    ) -> None:
+        """`spreads` has for each axis the standard deviation of a normal variable, or 1."""
+        self.graph, self.names, self.bits, self.effort = graph, names, bits, effort
+        # Where a normal density has become negligible.
+        reach = math.sqrt(2 * LN2 * bits) + 0.5
+        self.reach = {axis: math.ceil(4 * reach * spread) / 4 for axis, spread in spreads.items()}
+
+    def integral(self, integrand: Value, ranges: Ranges, heavy: Sequence[int] = ()) -> Number:
+        """`heavy` names the axes whose densities fall off only like a power."""
+        errors: list[float] = []
+        try:
+            cells = list(Cutter(self.graph, self.effort).cells(integrand, ranges))
+        except Oblique:
+            cells, errors = self._sheared(self.graph.node(integrand), ranges, heavy)
+        if not cells:
+            return ZERO
+        layouts = self._layouts(cells)
+        while True:
+            patches = [patch for layout in layouts for patch in layout.patches()]
+            size, _ = locate(patches)
+            tolerance = size - self.bits * LN2
+            ends = [(layout, end) for layout in layouts for end in layout.ends]
+            tails = [layout.tail(end, end.depth) for layout, end in ends]
+            open_ends = [end for (_, end), tail in zip(ends, tails, strict=True) if not tail <= tolerance]
+            if not open_ends:
+                break
+            if sum(end.deepen() for end in open_ends) < len(open_ends):
+                raise AccuracyError("the tails of the integrand fall off too slowly to be cut off")
+        if not abs(size) < _LARGEST_LOG:
+            raise AccuracyError(
+                f"the bounds on the integral lie outside the range exp(+-{_LARGEST_LOG:.0e}) of quadrature"
+            )
+        cubature = Cubature(self.graph.numbers, self.bits, tolerance, self.effort)
+        slivers = [error for layout in layouts for error in layout.slivers()]
+        if not all(error < math.inf for error in slivers):
+            raise AccuracyError("the integrand could not be bounded at a kink or an end of the support")
+        cubature.errors += tails + errors + slivers
+        parts = by_trapezoid(patches[0], cubature, self.reach) if len(patches) == 1 and not heavy else None
+        if parts is None:
+            parts = [part for patch in patches for part in cubature.parts(patch, patch.boxes)]
+        return cubature.total(parts)
+
+    def _layouts(self, cells: Sequence[Cell]) -> list[Layout]:
+        """Tails with finite bounds show that the integral exists. Failing that, look for divergence."""
+        layouts = [Layout(self.graph, cell, self.reach, self.effort) for cell in cells]
+        try:
+            for layout in layouts:
+                layout.bound_tails()
+        except AccuracyError:
+            for cell in cells:
+                require_existence(self.graph, cell, self.names, self.effort)
+            raise
+        return layouts
+
+    def _sheared(
+        self, integrand: Node, ranges: Ranges, heavy: Sequence[int]
+    ) -> tuple[list[Cell], list[float]]:
+        """Make each linear form that has a kink a variable of its own.
+
+        The new variables have no product density, so every range is made finite, and what lies beyond is
+        bounded in the old variables. Where no variable is free to be replaced, `wedges` takes over.
+        """
+        graph, cutter = self.graph, Cutter(self.graph, self.effort)
+        require_existence(graph, whole := Cell(integrand, ranges), self.names, self.effort)
+        layouts = self._layouts(list(Cutter(graph, self.effort, lenient=True).cells(integrand, ranges)))
+        guards = [guard for node in ordered(integrand) if (guard := guard_of(graph, node)) is not None]
+        taken = {f.axis for guard in guards for f in cutter.unclear(guard, ranges) if f.is_univariate}
+        stretch, reach = 0.0, 2 ** (min(3 * self.bits + 40, 900) if heavy else 40)
+        whole_line = {axis for axis, span in ranges.items() if span == Range(None, None)}
+        ranges = {axis: _within(span, Fraction(reach)) for axis, span in ranges.items()}
+        while True:
+            try:
+                cells = list(cutter.cells(integrand, ranges))
+                break
+            except Oblique as oblique:
+                form = next((node for node in ordered(oblique.guard) if is_linear_form(node)), None)
+            slopes = {term.axis: term.data[1] for term in form.args} if form else {}
+            free = [i for i in slopes if i not in taken and i in whole_line]
+            if not free:
+                return list(wedges(graph, whole, self.effort)), []
+            # The replaced variable's density becomes a ridge, which should be wide, and short.
+            axis = max(free, key=lambda i: (i in heavy, log_size(slopes[i])))
+            ratios = {i: graph.numbers.divide(k, slopes[axis]) for i, k in slopes.items() if i != axis}
+            integrand = self._shear(integrand, axis, ratios)
+            stretch += lib.log(len(slopes)) + max(0.0, *(constant(k).ceiling for k in ratios.values()))
+            taken.add(axis)
+        errors = []
+        for layout in layouts:
+            for end in (end for end in layout.ends if end.origin is None):
+                depth = down(constant(Fraction(reach)).floor, -stretch, -constant(end.size).ceiling)
+                errors.append(layout.tail(end, depth) if depth > 0 else math.inf)
+        if not all(error < math.inf for error in errors):
+            raise AccuracyError("the effects in a kink of the integrand differ too much in scale")
+        return cells, errors
+
+    def _shear(self, integrand: Node, axis: int, ratios: dict[int, Number]) -> Node:
+        graph = self.graph
+        old = graph.combine(
+            [(ONE, graph.variable(axis)), *((-k, graph.variable(i)) for i, k in ratios.items())]
+        )
+
+        def without_residue(node: Node, _: Callable[[Node], Value]) -> Value | None:
+            """Irrational slopes cancel only to within rounding."""
+            if node.op != "affine" or not may_be_zero(node.data[1]):
+                return None
+            graph.numbers.assume("two kinks with irrational slopes are exactly parallel")
+            return node.data[0]
+
+        return graph.node(graph.rewritten(graph.substitute(integrand, {axis: old}), without_residue))
+
+
+def _within(span: Range, reach: Fraction) -> Range:
+    return Range(-reach if span.low is None else span.low, reach if span.high is None else span.high)

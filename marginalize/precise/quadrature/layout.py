@@ -1,0 +1,260 @@
+"""A cell as patches of finite size, and bounds on what lies beyond them.
+
+Towards infinity the variable is t = size * exp(x), and towards a singular point t = origin + size * exp(-x).
+Either way a power of the distance becomes an exponential in x, which Gauss rules and `asymptotics` handle.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+
+from marginalize.errors import AccuracyError, DivergentError
+from marginalize.precise.arithmetic.balls import LN2, Ball
+from marginalize.precise.arithmetic.doubles import lib, log_sum, up
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, Number, midpoint
+from marginalize.precise.bounds import asymptotics
+from marginalize.precise.bounds.enclosures import constant, rectangle
+from marginalize.precise.bounds.majorants import Majorant
+from marginalize.precise.bounds.monomials import trend
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.effort import Effort
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.increments import Near
+from marginalize.precise.graph.vertices import Node, Value, ordered, unscaled
+from marginalize.precise.quadrature.cells import Cell, Cutter, Ranges
+from marginalize.precise.quadrature.patches import Patch, locate
+from marginalize.precise.quadrature.zeros import Range
+
+_FAR = 2**20
+_FARTHEST = 10**290
+_DEPTHS = (0.0, 2.0**8, 2.0**12, 2.0**16, 2.0**24, 2.0**36)  # how far x may run
+_SHARES = Fraction(6181, 10007), Fraction(131, 1009)
+_SLOPES = [Fraction(side * n, 1009) for n in (1013, 641, 1597) for side in (1, -1)]
+_LEAD, _LOG_LEAD = 4, 1.38  # series are valid from x = 1 on, so they start this factor early
+
+
+@dataclass(eq=False)
+class End:
+    """An infinite or singular end of a range, integrated for x up to `depth`."""
+
+    axis: int
+    origin: Number | None
+    size: Fraction
+    depth: float = 0.0
+
+    def mapped(self, graph: Graph, function: Value, lead: int = 1) -> Node:
+        """The function in terms of x, with the Jacobian."""
+        x = graph.variable(self.axis)
+        if self.origin is None:
+            size, decay = self.size / lead, graph.function("exp", x)
+            moved = graph.substitute(function, {self.axis: graph.scale(size, decay)})
+        else:
+            size, decay = self.size * lead, graph.function("exp", graph.scale(MINUS_ONE, x))
+            moved = Near(graph, self.axis, self.origin, graph.scale(size, decay)).of(function)
+        return graph.node(graph.product(moved, abs(size), decay))
+
+    def log_tail(self, graph: Graph, function: Value, depth: float, effort: Effort) -> float:
+        """A bound on the logarithm of the integral of |function| beyond a depth, from its series."""
+        mapped = self.mapped(graph, function, _LEAD)
+        effort.spend(40 * len(ordered(mapped)), "bounding the tails of the integrand")
+        return asymptotics.Expansion(depth + _LOG_LEAD, rigorous=graph.numbers.is_rigorous).log_integral(
+            mapped
+        )
+
+    def deepen(self) -> bool:
+        deeper = [depth for depth in _DEPTHS if depth > self.depth]
+        self.depth = deeper[0] if deeper else self.depth
+        return bool(deeper)
+
+    def require_integrable(self, graph: Graph, function: Value, name: str) -> None:
+        if asymptotics.diverges(_without_waves(graph, self.mapped(graph, function))):
+            side = "upper" if self.size > 0 else "lower"
+            why = (
+                f"its {side} tail in {name} does not fall off fast enough against the density"
+                if self.origin is None
+                else f"it has a pole, inside the support of {name} or at its end"
+            )
+            raise DivergentError(f"the expectation does not exist: the integrand is not integrable, as {why}")
+
+
+def _without_waves(graph: Graph, node: Node) -> Node:
+    """|sin| and |cos| of a growing argument have a positive mean, so as factors they rescue no integral."""
+    limit = asymptotics.Expansion(inf, rigorous=False)
+
+    def is_wave(factor: Node) -> bool:
+        if factor.op == "power" and factor.data[0] in (2, 3, 4):
+            factor = factor.args[0]
+        if factor.op not in ("sin", "cos"):
+            return False
+        lead, coefficient = limit.leading(limit.of(factor.args[0]))
+        return trend(lead) > 0 and coefficient.floor > -inf
+
+    node = unscaled(node)
+    return (
+        graph.node(graph.product(*(f for f in node.args if not is_wave(f)))) if node.op == "product" else node
+    )
+
+
+def _divide(axis: int, span: Range) -> tuple[Fraction, Fraction, list[End]]:
+    """The middle part of a range, and the ends beside it."""
+    low, high = (None if end is None else midpoint(end) for end in (span.low, span.high))
+    far = Fraction(max([_FAR, *(4 * math.ceil(abs(end)) for end in (low, high) if end is not None)]))
+    edges, ends = [], []
+    for point, origin, singular, inward in zip(
+        (low, high), (span.low, span.high), span.singular, (1, -1), strict=True
+    ):
+        if point is None:
+            edges.append(-inward * far)
+            ends.append(End(axis, None, edges[-1]))
+        elif singular:
+            size = max(ONE, Fraction(int(abs(point)) // _FAR))
+            while low is not None and high is not None and 8 * size > high - low:
+                size /= 2
+            edges.append(point + inward * size)
+            ends.append(End(axis, origin, inward * size))
+        else:
+            edges.append(point)
+    return edges[0], edges[1], ends
+
+
+def require_existence(graph: Graph, cell: Cell, names: Sequence[str], effort: Effort) -> None:
+    """Raise `DivergentError` if the integral along some line diverges; it then does along lines nearby."""
+    for axis, others in _lines(graph, cell.ranges):
+        for part in Cutter(graph, effort).cells(
+            graph.substitute(cell.integrand, others), {axis: cell.ranges[axis]}
+        ):
+            for end in _divide(axis, part.ranges[axis])[2]:
+                end.require_integrable(graph, part.integrand, names[axis])
+
+
+def _lines(graph: Graph, ranges: Ranges) -> Iterator[tuple[int, dict[int, Value]]]:
+    """Unremarkable lines, each as an axis and the other variables on it: along the axes, then slanting."""
+    for share in _SHARES if len(ranges) > 1 else _SHARES[:1]:
+        for axis in ranges:
+            yield axis, {i: span.inside(share) for i, span in ranges.items() if i != axis}
+    whole_lines = [axis for axis, span in ranges.items() if span == Range(None, None)]
+    for (axis, other), slope in itertools.product(itertools.combinations(whole_lines, 2), _SLOPES):
+        fixed: dict[int, Value] = {i: span.inside() for i, span in ranges.items() if i != axis}
+        yield axis, fixed | {other: graph.combine([(slope, graph.variable(axis)), (ONE, fixed[other])])}
+
+
+class Layout:
+    """The patches of one cell. `reach` is where to cut the middle part first."""
+
+    def __init__(self, graph: Graph, cell: Cell, reach: Mapping[int, float], effort: Effort) -> None:
+        self.graph, self.cell, self.reach, self.effort = graph, cell, reach, effort
+        self.parts = {axis: _divide(axis, span) for axis, span in cell.ranges.items()}
+        self.ends = [end for _, _, ends in self.parts.values() for end in ends]
+        self._factors: dict[int, Value] = {}
+        self._masses: dict[int, float] = {}
+        self._tails: dict[tuple[End, float], float] = {}
+
+    def _factor(self, axis: int) -> Value:
+        """This axis's factor in a product that bounds the integrand."""
+        if len(self.parts) == 1:
+            return self.cell.integrand
+        if not self._factors:
+            self._factors = Majorant(
+                self.graph, {i: span.enclosure() for i, span in self.cell.ranges.items()}
+            ).of(self.cell.integrand)
+        return self._factors.get(axis, ONE)
+
+    def own_tail(self, end: End, depth: float) -> float:
+        if (end, depth) not in self._tails:
+            function, bound = self.graph.node(self._factor(end.axis)), inf
+            if end.origin is None and not depth and unscaled(function).op == "product":
+                bound = self._quick_tail(end, function)
+            self._tails[end, depth] = (
+                bound if bound < -_FAR else end.log_tail(self.graph, function, depth, self.effort)
+            )
+        return self._tails[end, depth]
+
+    def _quick_tail(self, end: End, function: Node) -> float:
+        """Against a light tail, the bounded factors need no series."""
+        product, bounds = unscaled(function), Bounds(function)
+        if not any(factor.op == "exp" for factor in product.args):
+            return inf
+        edge = float(min(abs(end.size), Fraction(_FARTHEST)))
+        region = {end.axis: rectangle(edge, inf) if end.size > 0 else rectangle(-inf, -edge)}
+        sizes = {node: z.ceiling for node, z in zip(bounds.nodes, bounds.real(region), strict=True)}
+        kept = [factor for factor in product.args if factor.op == "exp" or sizes[factor] == inf]
+        rest = [sizes[factor] for factor in product.args if factor not in kept]
+        scale = 0.0 if product is function else constant(function.data[1]).ceiling
+        if len(kept) == 1 and _is_bell(kept[0], edge):
+            return up(scale, *rest, sizes[kept[0]])
+        return up(scale, *rest, end.log_tail(self.graph, self.graph.product(*kept), 0.0, self.effort))
+
+    def tail(self, end: End, depth: float) -> float:
+        """A bound on the logarithm of the integral of |f| beyond a depth."""
+        return self._across(end.axis, self.own_tail(end, depth))
+
+    def _across(self, axis: int, own: float) -> float:
+        return up(own, *(self._mass(other) for other in self.parts if other != axis))
+
+    def slivers(self) -> Iterator[float]:
+        """The same for what lies between an irrational end and its midpoint, where the patches stop."""
+        numbers = self.graph.numbers
+        for axis, span in self.cell.ranges.items():
+            for end, edge in zip((span.low, span.high), self.parts[axis][:2], strict=True):
+                if isinstance(end, Ball) and end.r:
+                    around = constant(numbers.add(edge, Ball(0, end.e, end.r, 0)))
+                    height = Bounds(self.graph.node(self._factor(axis))).real({axis: around})[-1].ceiling
+                    yield self._across(axis, up(height, end.error_magnitude * LN2))
+
+    def _mass(self, axis: int) -> float:
+        if axis not in self._masses:
+            cell = Cell(self.graph.node(self._factor(axis)), {axis: self.cell.ranges[axis]})
+            line = Layout(self.graph, cell, self.reach, self.effort)
+            line.bound_tails()
+            tails = [line.tail(end, end.depth) for end in line.ends]
+            self._masses[axis] = log_sum([locate(list(line.patches()))[1], *tails, *line.slivers()])
+        return self._masses[axis]
+
+    def bound_tails(self) -> None:
+        """Go deep enough at each end for the rest to have a finite bound."""
+        for end in self.ends:
+            while not self.own_tail(end, end.depth) < inf:
+                if not end.deepen():
+                    where = "in its tails" if end.origin is None else "near a singular point"
+                    raise AccuracyError(
+                        f"the integrand could not be bounded {where}, so it is not known to exist"
+                    )
+
+    def patches(self) -> Iterator[Patch]:
+        choices = [[None, *(end for end in ends if end.depth)] for _, _, ends in self.parts.values()]
+        for choice in itertools.product(*choices):
+            function, cuts = self.cell.integrand, {}
+            for axis, end in zip(self.parts, choice, strict=True):
+                cuts[axis] = self._cuts(axis) if end is None else [0.0, 4.0, end.depth]
+                function = function if end is None else end.mapped(self.graph, function)
+            yield Patch(self.graph, function, cuts, self.effort)
+
+    def _cuts(self, axis: int) -> Sequence[float | Fraction]:
+        low, high, _ = self.parts[axis]
+        if max(-low, high) > _FARTHEST:
+            raise AccuracyError(
+                "a kink or singular point of the integrand is too far out to integrate around"
+            )
+        inner = [cut for cut in (-self.reach[axis], 0.0, self.reach[axis]) if low < cut < high]
+        return [_light(low), *inner, _light(high)]
+
+
+def _is_bell(node: Node, edge: float) -> bool:
+    """Whether it is exp(c - k (t + s)**2), and falls at a rate above 1 from |t| = edge on.
+
+    Its tail is then below its value at the edge.
+    """
+    if node.op != "exp" or (exponent := node.args[0]).op != "sum" or len(exponent.args) > 1:
+        return False
+    if (square := exponent.args[0]).op != "power" or square.data[0] != 2 or square.args[0].op != "affine":
+        return False
+    k, (offset, slope) = constant(exponent.data[1]), map(constant, square.args[0].data)
+    is_near = offset.ceiling < slope.floor + lib.log(edge / 2)
+    return k.sign < 0 and is_near and k.floor + 2 * slope.floor + lib.log(edge) > 1
+
+
+def _light(x: Fraction) -> float | Fraction:
+    return float(x) if float(x) == x else x

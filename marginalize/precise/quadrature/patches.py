@@ -1,0 +1,143 @@
+"""Bounds on a smooth function over boxes, and the search for where its mass lies."""
+
+import heapq
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from math import inf
+
+from marginalize.errors import AccuracyError
+from marginalize.precise.arithmetic.doubles import HUGE, TINY, lib, log_sum
+from marginalize.precise.bounds.centred import Centred
+from marginalize.precise.bounds.enclosures import Enclosure, meet, polar, rectangle
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.effort import Effort
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.vertices import Node
+from marginalize.precise.quadrature.panels import Box, Side
+
+_FLAT = 4.0  # a box whose bound is within exp(this) of its middle value shows the size of the integral
+_PLAIN_SPLITS = 40
+_DEEPEST_GUESS = 24.0
+_MOST_PROBES, _MOST_STALLS = 4000, 12
+
+
+def width(side: Side) -> float:
+    low, high = side
+    rough = float(high) - float(low)
+    return rough if rough > 1e-6 * abs(float(low)) else float(Fraction(high) - Fraction(low))
+
+
+def enclosed(side: Side, height: float = 0.0) -> Enclosure:
+    low, high = side  # a fraction may underflow
+    return rectangle(float(low) or -TINY * (low < 0), float(high) or TINY * (high > 0), height)
+
+
+def halves(side: Side) -> tuple[Side, Side] | None:
+    """Cut geometrically across several orders of magnitude, else in the middle."""
+    low, high = float(side[0]), float(side[1])
+    near, far = max(low, -high, 1.0), max(high, -low)
+    if low < 0 < high:
+        cut = 0.0 if far > 4 * min(high, -low) > far / 8 or far > 64 else (low + high) / 2
+    elif far > 20 * near:
+        cut = math.copysign(2.0 ** round(math.log2(near) / 2 + math.log2(far) / 2), low + high)
+    else:
+        cut = (low + high) / 2
+    return ((side[0], cut), (cut, side[1])) if low < cut < high else None
+
+
+class Patch:
+    """A function that has no kink or singular point inside a box, which `cuts` divide along each axis."""
+
+    def __init__(
+        self, graph: Graph, root: Node, cuts: dict[int, Sequence[float | Fraction]], effort: Effort
+    ) -> None:
+        self.graph = graph
+        self.root, self.axes, self.effort = root, tuple(cuts), effort
+        self.boxes: list[Box] = list(itertools.product(*map(itertools.pairwise, cuts.values())))
+        self.bounds = Bounds(root)
+        self._seen: dict[Box, list[Enclosure]] = {}
+        self._splits = 0
+        self._centred: Centred | None = None
+
+    def tightened(self, ceiling: float, region: dict[int, Enclosure]) -> float:
+        """The bound on log|f|, improved by the dearer centred form once plain bounds have proved loose."""
+        if self._splits < _PLAIN_SPLITS or len(self.axes) > 1 or not self.root.axes or ceiling == inf:
+            return ceiling
+        self._centred = self._centred or Centred(self.graph, self.root)
+        self.effort.spend(self._centred.cost, "locating the mass of the integrand")
+        return min(ceiling, self._centred.ceiling(region[self.axes[0]]))
+
+    def region(self, box: Box) -> dict[int, Enclosure]:
+        return {axis: enclosed(side) for axis, side in zip(self.axes, box, strict=True)}
+
+    def enclose(self, box: Box, keep: bool = False) -> list[Enclosure]:
+        if (known := self._seen.get(box)) is None:
+            self.effort.spend(self.bounds.cost, "locating the mass of the integrand")
+            known = self.bounds.real(region := self.region(box))
+            if (ceiling := self.tightened(known[-1].ceiling, region)) < known[-1].ceiling:
+                known[-1] = meet(known[-1], polar(0, -inf, ceiling))
+            if keep and len(self._seen) < 200:
+                self._seen[box] = known
+        return known
+
+    def mass(self, box: Box) -> float:
+        """A bound on the logarithm of the integral of |f|."""
+        return self.enclose(box, keep=True)[-1].ceiling + log_volume(box)
+
+    def split(self, box: Box, position: int | None = None) -> list[Box]:
+        """Halve one side; by default the one that most loosens the bound."""
+        if position is None and len(box) > 1:
+
+            def gain(i: int) -> tuple[float, float]:
+                middle = _middle(box[i])
+                return -self.enclose((*box[:i], middle, *box[i + 1 :]))[-1].ceiling, width(box[i])
+
+            position = max(range(len(box)), key=gain)
+        i = position or 0
+        self._splits += 1
+        if (parts := halves(box[i])) is None:
+            raise AccuracyError(
+                "the integrand has a singular point or a feature that is too narrow to resolve, "
+                f"where a standardised effect is {float(box[i][0]):.6g}"
+            )
+        return [(*box[:i], part, *box[i + 1 :]) for part in parts]
+
+
+def log_volume(box: Box) -> float:
+    return sum(lib.log(width(side) + TINY) for side in box)
+
+
+def _middle(side: Side) -> Side:
+    # Off the centre, where a symmetric integrand may vanish.
+    point = 0.53 * float(side[0]) + 0.47 * float(side[1])
+    return point, point
+
+
+def locate(patches: Sequence[Patch]) -> tuple[float, float]:
+    """The logarithms of the mass of the heaviest box, roughly, and of a bound on the whole mass.
+
+    The box with the largest bound is halved until that bound is nearly attained, so no peak is overlooked.
+    Where terms cancel the bounds close in slowly; then the answer is a guess below the bound.
+    """
+    order = itertools.count()
+    heap = [(-patch.mass(box), next(order), patch, box) for patch in patches for box in patch.boxes]
+    heapq.heapify(heap)
+    best, stalls = -inf, 0
+    for _ in range(_MOST_PROBES):
+        bound, _, patch, box = heap[0]
+        middle = patch.enclose(tuple(map(_middle, box)))[-1].ceiling + log_volume(box)
+        if -bound < middle + _FLAT or -bound < -HUGE / 10:
+            best = middle
+            break
+        best = max(best, middle - 4) if middle < inf else best
+        if stalls > _MOST_STALLS * len(box) and -bound < inf:
+            best = max(best, -bound - _DEEPEST_GUESS)
+            break
+        heapq.heappop(heap)
+        parts = [(-patch.mass(part), next(order), patch, part) for part in patch.split(box)]
+        stalls += all(entry[0] < bound + 2 for entry in parts) and not patch.enclose(box)[-1].sign
+        for entry in parts:
+            heapq.heappush(heap, entry)
+    return best, log_sum([-entry[0] for entry in heap])

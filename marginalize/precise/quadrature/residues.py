@@ -1,0 +1,255 @@
+"""E[polynomial in expit(mu + sigma z) and z] for a standard normal z, by the trapezoid rule with residues.
+
+Integration by parts turns each power of expit into E[expit(mu + sigma z) Q(z)] with a polynomial Q. The
+poles of expit lie at x0 +- i y, with x0 = -mu/sigma and y = pi (2 k + 1)/sigma. With step h = 2 pi/D and x0
+midway between two nodes, the trapezoid sum exceeds the integral by
+
+    (4 pi/sigma) * sum over y < D of Im[Q phi](x0 + i y) / (1 + exp(D y)),
+
+up to the integral along Im z = +-D, which is below 2 exp(-D**2/2) max|expit| E|Q(z + i D)|.
+"""
+
+import itertools
+import math
+from fractions import Fraction
+
+from marginalize.precise.arithmetic import balls
+from marginalize.precise.arithmetic.balls import LN2, Ball
+from marginalize.precise.arithmetic.doubles import lib
+from marginalize.precise.arithmetic.interface import Arithmetic, Real, Reals
+from marginalize.precise.arithmetic.numbers import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Number,
+    is_whole,
+    is_zero,
+    log_size,
+    may_be_zero,
+    sign,
+)
+from marginalize.precise.effort import Effort, operation_cost
+from marginalize.precise.graph.vertices import Node, ordered, unscaled
+
+Polynomial = dict[tuple[int, int], Number]  # by the powers of expit and of the variable
+_HIGHEST_DEGREE = 12
+_SIGMAS = (
+    math.log(1e-3),
+    math.log(60),
+)  # outside these, parts cancel or poles crowd, and general rules do better
+_LARGEST_MEAN = math.log(2000)
+_GUARD = 40  # bits: recurrences of n < 2**12 steps lose 2 log2(n), and a little more
+
+
+def logistic_mean(
+    integrand: Node, variance: Number, numbers: Arithmetic, bits: int, effort: Effort
+) -> Number | None:
+    """The mean over a centred normal variable; None if the integrand is of another kind, or tiny."""
+    links = [node for node in ordered(integrand) if node.op == "expit"]
+    if not links or links[0].args[0].op != "affine":
+        return None
+    predictor, root = links[0].args[0], unscaled(integrand)
+    mu, slope = predictor.data
+    # p is the link or its complement, whichever is small, so that exact coefficients show how small.
+    flipped = not may_be_zero(mu) and sign(mu) > 0
+    if (polynomial := _polynomial(root, predictor, flipped, numbers)) is None:
+        return None
+    if flipped:
+        mu, slope = -mu, -slope
+    sd = numbers.power(variance, HALF)
+    sigma = numbers.ball(numbers.times(slope, sd))
+    if sigma.m < 0:
+        sd, sigma = -sd, -sigma
+    if may_be_zero(sigma) or not _SIGMAS[0] < log_size(sigma) < _SIGMAS[1] or log_size(mu) > _LARGEST_MEAN:
+        return None
+    factor = ONE if root is integrand else integrand.data[1]
+    lowest = min((k for (k, _), c in polynomial.items() if not is_zero(c)), default=0)
+    if log_size(mu) > 2 and (tilt := min(lowest, round(math.exp(log_size(mu) - 2 * log_size(sigma))))):
+        # p**k = exp(k eta) (1 - p)**k, and the exponential moves the normal law to where the mass is.
+        step = numbers.times(Fraction(tilt), numbers.times(slope, variance))
+        rise = numbers.times(slope, step)
+        exponent = numbers.times(Fraction(tilt), numbers.add(mu, numbers.times(HALF, rise)))
+        factor = numbers.times(factor, numbers.function("exp", exponent))
+        mu, polynomial = numbers.add(mu, rise), _tilted(polynomial, tilt, step, numbers)
+    plain, weight = _by_parts(polynomial, sd, sigma, numbers)
+    if not weight:
+        return None
+    extra = 10 + 3 * len(weight)
+    for _ in range(2):
+        working = bits + extra
+        effort.spend(
+            operation_cost(working) * working * (1 + math.exp(log_size(sigma)) / 8), "summing residues"
+        )
+        value = numbers.ball(numbers.add(plain, _mean(numbers, numbers.ball(mu), sigma, weight, working)))
+        short = bits - (value.magnitude - value.error_magnitude)
+        if short <= 0:
+            return numbers.times(factor, value)
+        if abs(value.m) <= 2 * value.r or extra + short > numbers.bits - bits:
+            break
+        extra += short + 4
+    return None
+
+
+def _times(a: Polynomial, b: Polynomial, numbers: Arithmetic) -> Polynomial:
+    result: Polynomial = {}
+    for (i, j), c in a.items():
+        for (k, n), d in b.items():
+            result[i + k, j + n] = numbers.add(result.get((i + k, j + n), ZERO), numbers.times(c, d))
+    return result
+
+
+def _tilted(polynomial: Polynomial, tilt: int, step: Number, numbers: Arithmetic) -> Polynomial:
+    """With (1 - p)**tilt in place of a factor p**tilt, and the variable moved on by `step`."""
+    moved: Polynomial = {}
+    for (k, j), c in polynomial.items():
+        for n in range(j + 1 if k >= tilt else 0):
+            part = numbers.times(Fraction(math.comb(j, n)), numbers.power(step, Fraction(j - n)))
+            moved[k - tilt, n] = numbers.add(moved.get((k - tilt, n), ZERO), numbers.times(c, part))
+    return _times(moved, {(k, 0): Fraction((-1) ** k * math.comb(tilt, k)) for k in range(tilt + 1)}, numbers)
+
+
+def _polynomial(root: Node, predictor: Node, flipped: bool, numbers: Arithmetic) -> Polynomial | None:
+    known: dict[Node, Polynomial] = {}
+    for node in ordered(root):
+        result: Polynomial = {(0, 0): ONE}
+        if node.op == "affine":
+            result = {(0, 0): node.data[0], (0, 1): node.data[1]}
+        elif node.op == "expit" and (
+            (same := node.args[0] is predictor) or _are_opposite(node.args[0], predictor, numbers)
+        ):
+            result = {(0, 0): ONE, (1, 0): MINUS_ONE} if same == flipped else {(1, 0): ONE}
+        elif node.op == "sum":
+            result = {(0, 0): node.data[0]}
+            for k, term in node.terms():
+                for key, c in known[term].items():
+                    result[key] = numbers.add(result.get(key, ZERO), numbers.times(k, c))
+        elif node.op == "product" or (
+            node.op == "power" and is_whole(node.data[0]) and 0 < node.data[0] <= _HIGHEST_DEGREE
+        ):
+            for factor in node.args * (int(node.data[0]) if node.data else 1):
+                result = _times(result, known[factor], numbers)
+        else:
+            return None
+        if max(map(sum, result)) > _HIGHEST_DEGREE:
+            return None
+        known[node] = result
+    return known[root]
+
+
+def _are_opposite(a: Node, b: Node, numbers: Arithmetic) -> bool:
+    return a.op == "affine" and all(is_zero(numbers.add(x, y)) for x, y in zip(a.data, b.data, strict=True))
+
+
+def _by_parts(
+    polynomial: Polynomial, sd: Number, sigma: Ball, numbers: Arithmetic
+) -> tuple[Number, list[Ball]]:
+    """The mean of the part without expit, and the coefficients of Q.
+
+    With p = expit, p**(k + 1) = p**k - (p**k)'/k, and E[g'(eta) Q] = E[g (z Q - Q')]/sigma.
+    """
+    add, times = numbers.add, numbers.times
+    rows: list[dict[int, Number]] = [{} for _ in range(max(max(k for k, _ in polynomial), 1) + 1)]
+    for (k, j), c in polynomial.items():
+        rows[k][j] = times(c, numbers.power(sd, Fraction(j))) if j else c
+    for k in range(len(rows) - 2, 0, -1):
+        rate = numbers.divide(Fraction(1, k), sigma)
+        for j, c in rows[k + 1].items():
+            step = times(c, rate)
+            for power, change in (
+                (j, c),
+                (j + 1, -step),
+                *([(j - 1, times(Fraction(j), step))] if j else []),
+            ):
+                rows[k][power] = add(rows[k].get(power, ZERO), change)
+    plain: Number = ZERO
+    for j, c in rows[0].items():
+        plain = plain if j % 2 else add(plain, times(c, Fraction(math.prod(range(1, j, 2)))))
+    return plain, [numbers.ball(rows[1].get(j, ZERO)) for j in range(max(rows[1], default=-1) + 1)]
+
+
+def _mean(numbers: Arithmetic, mu: Ball, sigma: Ball, weight: list[Ball], bits: int) -> Ball:
+    """E[expit(mu + sigma z) Q(z)], within about 2**-bits of Q's largest coefficient."""
+    degree, spread = len(weight) - 1, math.exp(log_size(sigma))
+    height = math.sqrt(2 * LN2 * bits)
+    for _ in range(2):
+        height = math.sqrt(2 * (LN2 * bits + degree * math.log(2 * height + 4) + 3))
+    height = math.ceil(height * 1024) / 1024
+    while lib.cos(spread * height) < -0.97:  # then |expit| < 4.2 along Im z = D
+        height += 1 / 1024
+    # With coefficients below 1, E|Q(z + i D)| <= (2 D + 4)**degree by Minkowski's inequality. So the two
+    # lines and the nodes beyond D + 1, which are left out, add less than 9 (2 D + 4)**degree exp(-D**2/2).
+    growth = degree * lib.log(2 * height + 4) if degree else 0.0
+    error = math.ceil((2.2 + growth - height * height / 2) / LN2)
+    point = bits + _GUARD + int(growth / LN2)
+    unit = max((c.magnitude for c in weight if c.top or c.r), default=0)
+    with numbers.reals(point) as reals:
+        sums = _Sums(reals, mu, sigma, [Ball(c.m, c.e - unit, 0, c.top) for c in reversed(weight)], height)
+        value = reals.ball(sums.trapezoid() - sums.residues())
+    # The mean moves by at most E|Q| (1 + |z|) times an error in mu, sigma or a coefficient.
+    moved = sum(balls.shifted(x.r, x.e + point) + 1 for x in (mu, sigma))
+    moved += sum(balls.shifted(c.r, c.e - unit + point) + 1 for c in weight)
+    radius = moved * 2 * math.factorial(degree + 2) + (1 << max(point + error, point - bits - 1))
+    value = balls.total([value, Ball(0, -point, radius, 0)], point + 8)
+    return Ball(value.m, value.e + unit, value.r, value.top)
+
+
+class _Sums:
+    """The two sums, at the midpoints of mu, sigma and the coefficients. Doubles only count their terms."""
+
+    def __init__(self, reals: Reals, mu: Ball, sigma: Ball, q: list[Ball], height: float) -> None:
+        self.reals, self.sigma, self.q = reals, reals.of(sigma), [reals.of(c) for c in q]
+        self.rough_height, self.rough_sigma = height, math.exp(log_size(sigma))
+        self.rough_centre = math.exp(log_size(mu)) / self.rough_sigma * (-1 if mu.m > 0 else 1)
+        self.height, self.half = reals.of(Ball(int(height * 1024), -10, 0, 0)), reals.of(Ball(1, -1, 0, 1))
+        self.centre = reals.divide(-reals.of(mu), self.sigma)
+        self.root_tau = reals.sqrt(2 * reals.pi)
+
+    def trapezoid(self) -> Real:
+        """Node n is x0 + (n + 1/2) h. Weights and exponentials both follow by multiplication."""
+        reals, times, exp = self.reals, self.reals.times, self.reals.exp
+        h, rough = reals.divide(2 * reals.pi, self.height), 2 * math.pi / self.rough_height
+        count, middle = int((self.rough_height + 1) / rough) + 1, math.floor(-self.rough_centre / rough)
+        half_h = times(h, self.half)
+        z = self.centre + middle * h + half_h
+        bend, peak = exp(-times(h, h)), exp(-times(times(z, z), self.half))
+        before, after = (reals.progression(peak, exp(-times(h, half_h + x)), bend, count) for x in (-z, z))
+        weights, first = [*reversed(before), peak, *after], middle - count
+        if len(self.q) > 1:
+            nodes = list(itertools.accumulate(itertools.repeat(h, 2 * count), initial=z - count * h))
+            values = [self.q[0]] * len(nodes)
+            for c in self.q[1:]:
+                values = [product + c for product in map(times, values, nodes)]
+            weights = list(map(times, weights, values))
+        # expit is 1/(1 + e) on the right of x0 and 1 - 1/(1 + e) on its left, with e = exp(-sigma |z - x0|).
+        half_step, split = times(self.sigma, half_h), min(max(-first, 0), len(weights))
+        decay, total = exp(-2 * half_step), sum(weights[:split])
+        for direction, side, n in (
+            (-1, weights[:split][::-1], -first - split),
+            (1, weights[split:], first + split),
+        ):
+            if side:
+                e = exp(-(2 * n + 1) * half_step)
+                total += direction * reals.quotients(
+                    side, [e, *reals.progression(e, decay, None, len(side) - 1)]
+                )
+        return reals.divide(times(total if len(self.q) > 1 else times(total, self.q[0]), h), self.root_tau)
+
+    def residues(self) -> Real:
+        reals, times, exp, x = self.reals, self.reals.times, self.reals.exp, self.centre
+        gap, level = reals.divide(reals.pi, self.sigma), times(times(x, x), self.half)
+        total, y = 0 * gap, gap
+        # No pole is near the line Im z = D, so doubles count those below it rightly.
+        for _ in range(math.floor((self.rough_height * self.rough_sigma / math.pi + 1) / 2)):
+            fall = times(self.height, y)
+            size = exp(times(times(y, y), self.half) - level - fall)
+            real, imag = self.q[0], 0 * gap
+            for c in self.q[1:]:
+                real, imag = times(real, x) - times(imag, y) + c, times(real, y) + times(imag, x)
+            if not size == 0:  # noqa: SIM201 (a ball is unequal to 0 only if it excludes 0)
+                cos, sin = reals.cos_sin(times(x, y))
+                total += reals.divide(
+                    times(size, times(imag, cos) - times(real, sin)), reals.one + exp(-fall)
+                )
+            y += 2 * gap
+        return reals.divide(4 * times(gap, total), self.root_tau)

@@ -1,0 +1,223 @@
+"""Where a function of one variable is zero: the kinks and the singular points of an integrand."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from fractions import Fraction
+from math import inf
+
+from marginalize.errors import AccuracyError, UndefinedError
+from marginalize.precise.arithmetic.balls import Ball, Imprecise
+from marginalize.precise.arithmetic.doubles import exp_above
+from marginalize.precise.arithmetic.equations import Equation
+from marginalize.precise.arithmetic.numbers import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    ZERO,
+    Number,
+    is_zero,
+    log_size,
+    may_be_zero,
+    midpoint,
+    sign,
+)
+from marginalize.precise.bounds.asymptotics import Expansion
+from marginalize.precise.bounds.enclosures import Enclosure, constant, meet, near, polar, rectangle
+from marginalize.precise.bounds.regions import Bounds
+from marginalize.precise.effort import Effort
+from marginalize.precise.functions import TABLE
+from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.derivatives import NoSlope, slope
+from marginalize.precise.graph.vertices import Node, Value, is_root_of, ordered, unscaled
+from marginalize.precise.quadrature.patches import halves
+
+# An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
+_OSCILLATION_REACH = 48.0
+
+
+@dataclass(frozen=True)
+class Range:
+    """An interval of one variable. None is an infinite end; the integrand may be singular at a marked one."""
+
+    low: Number | None
+    high: Number | None
+    singular: tuple[bool, bool] = (False, False)
+
+    def enclosure(self) -> Enclosure:
+        """The open interval."""
+        low = -inf if self.low is None else constant(self.low).low
+        high = inf if self.high is None else constant(self.high).high
+        whole = rectangle(low, high)
+        if is_zero(self.low) or is_zero(self.high):
+            return meet(whole, polar(1 if is_zero(self.low) else -1, -inf, inf))
+        return whole
+
+    def inside(self, share: Fraction = Fraction(6181, 10007)) -> Fraction:
+        """An unremarkable interior point, no farther out than it must be."""
+        low, high = (None if end is None else midpoint(end) for end in (self.low, self.high))
+        if high is not None and high <= 0:
+            return -Range(-high, None if low is None else -low).inside(share)
+        start = MINUS_ONE if low is None else max(low, MINUS_ONE)
+        step = 2 * max(ONE, start)
+        return start + share * (step if high is None else min(step, high - start))
+
+
+def value_at(graph: Graph, node: Value, point: dict[int, Number]) -> Number:
+    value = graph.substitute(node, point)
+    assert not isinstance(value, Node)
+    return value
+
+
+def factors(graph: Graph, guard: Value) -> Iterator[Node]:
+    """Simpler functions whose zeros and poles are those of the guard."""
+    if not isinstance(guard, Node) or not guard.axes:
+        return
+    node = unscaled(guard)
+    parts: list[Value] = list(node.args)
+    if node.op == "log":
+        parts = [graph.add(node.args[0], MINUS_ONE)]
+    elif node.op == "sum" and len(node.args) == 1 and not may_be_zero(node.data[0]):
+        term, level = node.args[0], -graph.numbers.divide(node.data[0], node.data[1])
+        if term.op == "exp":
+            parts = [graph.subtract(term.args[0], graph.function("log", level))] if sign(level) > 0 else []
+        elif term.op == "power" and term.data[0] == 2:
+            roots = [graph.numbers.power(level, HALF)] if sign(level) > 0 else []
+            parts = [graph.combine([(ONE, term.args[0]), (k, r)]) for r in roots for k in (ONE, MINUS_ONE)]
+        else:
+            yield node
+            return
+    elif node.op not in ("product", "power"):
+        known = TABLE[node.op].zeros if node.op in TABLE else "unknown"
+        if known != "at zero":
+            yield from [node] if known == "unknown" else []
+            return
+    for part in parts:
+        yield from factors(graph, part)
+
+
+@dataclass
+class Zeros:
+    """The zeros of a function in a range, ends included, and the part of the range where all are known."""
+
+    points: list[Number]
+    known: tuple[float, float] = (-inf, inf)
+    touches: bool = False  # it also comes within rounding of zero somewhere without changing sign
+
+
+def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
+    """For an affine function its root, wherever it is. For others, bisection on enclosures finds them all."""
+    if node.op == "affine":
+        return Zeros([-graph.numbers.divide(*node.data)])
+    whole = span.enclosure()
+    low = whole.low if span.low is not None else -_reach(graph, node, MINUS_ONE)
+    high = whole.high if span.high is not None else _reach(graph, node, ONE)
+    found = Zeros([])
+    if low == -inf:
+        low = min(high, 0) - _wave_reach(node)
+        found.known = low, inf
+    if high == inf:
+        high = max(low, 0) + _wave_reach(node)
+        found.known = found.known[0], high
+    values = [(end, _value_at_end(graph, node, end)) for end in (span.low, span.high) if end is not None]
+    ends = [(end, value) for end, value in values if value is None or may_be_zero(value)]
+    found.points += [end for end, _ in ends]
+    for left, right in _clusters(node, low, high, whole, effort):
+        if at_ends := [
+            value for end, value in ends if left <= constant(end).high and constant(end).low <= right
+        ]:
+            if not all(map(is_zero, at_ends)):
+                graph.numbers.assume("a kink or singular point lies exactly at an end, or at another one")
+            _require_monotone(graph, node, meet(rectangle(left, right), whole))
+            continue
+        left, right = 2 * left - right, 2 * right - left
+        _require_monotone(graph, node, rectangle(left, right))
+        if (root := _refine(graph, node, Fraction(left), Fraction(right), effort)) is None:
+            found.touches = True
+        else:
+            found.points.append(root)
+    return found
+
+
+def _wave_reach(node: Node) -> float:
+    """Far enough to take in a whole period of the slowest wave."""
+    phases = [wave.args[0] for wave in ordered(node) if wave.op in ("sin", "cos")]
+    periods = [7 * exp_above(-log_size(phase.data[1])) for phase in phases if phase.op == "affine"]
+    return min(max([_OSCILLATION_REACH, *periods]), 1e280)
+
+
+def _value_at_end(graph: Graph, node: Node, point: Number) -> Number | None:
+    try:
+        return ZERO if is_root_of(point, node) else value_at(graph, node, {node.axis: point})
+    except (UndefinedError, Imprecise):
+        return None
+
+
+def _reach(graph: Graph, node: Node, direction: Fraction) -> float:
+    """A distance beyond which the function keeps its sign, or inf."""
+    outward = graph.scale(direction, graph.function("exp", graph.variable(node.axis)))
+    far = graph.node(graph.substitute(node, {node.axis: outward}))
+    for start in (4.0, 16.0, 64.0, 256.0, 660.0):
+        expansion = Expansion(start, rigorous=graph.numbers.is_rigorous)
+        if expansion.leading(expansion.of(far))[1].sign:
+            return 2.75**start
+    return inf
+
+
+def _clusters(
+    node: Node, low: float, high: float, whole: Enclosure, effort: Effort
+) -> list[tuple[float, float]]:
+    """The short intervals where doubles cannot tell the function from zero."""
+    bounds = Bounds(node)
+
+    def is_clear(left: float, right: float) -> bool:
+        effort.spend(20 * bounds.cost, "searching for the kinks and singular points of the integrand")
+        return (
+            bounds.real({node.axis: meet(rectangle(left, right), whole) if left < right else near(left)})[
+                -1
+            ].sign
+            != 0
+        )
+
+    clusters: list[tuple[float, float]] = []
+    stack = [(low, high)] if low < high else []
+    while stack:
+        left, right = stack.pop()
+        if is_clear(left, right):
+            continue
+        short = right - left < 1e-4 * (1 + abs(left))
+        blurred = short and not any(is_clear(x, x) for x in (left, right))
+        if not blurred and right - left > 2**-70 and (parts := halves((left, right))):
+            stack += [(float(a), float(b)) for a, b in reversed(parts)]
+        elif clusters and left - clusters[-1][1] <= 4 * (right - left):
+            clusters[-1] = clusters[-1][0], right
+        else:
+            clusters.append((left, right))
+    return clusters
+
+
+def _require_monotone(graph: Graph, node: Node, region: Enclosure) -> None:
+    """A proof must know that a short interval holds at most one zero."""
+    if graph.numbers.is_rigorous:
+        with suppress(NoSlope):
+            if Bounds(graph.node(slope(graph, node))).real({node.axis: region})[-1].sign:
+                return
+        graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
+
+
+def _refine(graph: Graph, node: Node, left: Fraction, right: Fraction, effort: Effort) -> Number | None:
+    """The zero between two numbers. None if the function has the same sign at both."""
+
+    def at(x: Number, _: int) -> Number:
+        return value_at(graph, node, {node.axis: x})
+
+    bits = graph.numbers.bits - 24
+    effort.spend(4000, "refining a kink or singular point of the integrand")
+    root = Equation(at, "a kink", graph.numbers, bits).within(left, right)
+    if not isinstance(root, Ball):
+        return root
+    if root.error_magnitude > max(root.magnitude, 0) - bits + 36:
+        raise AccuracyError(
+            "the integrand has a kink or singular point at a multiple root that cannot be located"
+        )
+    return root.made_by(("root", node))
