@@ -19,7 +19,7 @@ from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.nodes.scopes import lifted, within
-from marginalize.symbolic.record import Step
+from marginalize.symbolic.record import ArgumentLine, Step
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,9 @@ def _from_user(function: UserRule) -> Rule:
             return None
         own = {free.name: free for free in node.free_symbols}
         conditions = tuple(condition.substituted(own) for condition in found.conditions)
-        return replace(found, value=substitute(to_expr(found.value), own), conditions=conditions)
+        lines = tuple((substitute(to_expr(value), own), why) for value, why in found.lines)
+        value = substitute(to_expr(found.value), own)
+        return replace(found, value=value, conditions=conditions, lines=lines)
 
     return Rule(getattr(function, "__name__", "own rule").replace("_", " "), apply)
 
@@ -168,6 +170,7 @@ def _replay(state: Expr, search: Search) -> Iterator[Step]:
         state = replace_nodes(state, {node: rewrite.value for node, rewrite in batch.items()})
         for node, rewrite in batch.items():
             explained.add(node)
+            lines = [*rewrite.lines, (rewrite.value, rewrite.reason)] if rewrite.lines else []
             yield Step(
                 name,
                 node,
@@ -177,6 +180,7 @@ def _replay(state: Expr, search: Search) -> Iterator[Step]:
                 rewrite.conditions,
                 rewrite.definitions,
                 rewrite.bookkeeping,
+                tuple(ArgumentLine(*line) for line in lines),
             )
 
 

@@ -1,6 +1,6 @@
 """What a rule is, and what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,7 @@ class Rewrite:
     bookkeeping: bool = False
     may_cancel: bool = False  # the value is a sum that can exist although two of its terms do not
     needs: tuple[Expectation, ...] = ()  # what must exist, even if it cancels from the value
+    lines: Sequence[tuple[Any, str]] = ()  # the argument: expressions that equal the expectation, and why
 
 
 UserRule = Callable[[Expectation], Rewrite | None]

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from sympy import Expr
 
-from marginalize.symbolic.building import substitute
+from marginalize.symbolic.building import substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
 
@@ -21,11 +21,47 @@ class Target(StrEnum):
 
 @dataclass(frozen=True)
 class Definition:
-    """A named part of a formula, such as the fixed predictor. `name` is plain, like "eta" or "v"."""
+    """A named part of a formula, such as the fixed predictor. `name` is plain, like "eta" or "v".
+
+    A `value` that holds expectations is a quantity of its own, which a document derives once under that name.
+    """
 
     name: str
     value: Expr
     meaning: str
+
+    @property
+    def stand_in(self) -> Expr:
+        """Its place in a `Restatement` and in later definitions. Text cannot spell this name."""
+        return symbol(f"`{self.name}")
+
+    def substituted(self, values: Mapping[str, Expr]) -> "Definition":
+        return replace(self, value=substitute(self.value, values))
+
+
+@dataclass(frozen=True)
+class ArgumentLine:
+    """A line of an argument: its `value` equals that of the line before, because of `reason`."""
+
+    value: Expr
+    reason: str = ""
+    variables: tuple[Definition, ...] = ()  # the changes of variable that it makes
+
+    def substituted(self, values: Mapping[str, Expr]) -> "ArgumentLine":
+        variables = tuple(own.substituted(values) for own in self.variables)
+        return ArgumentLine(substitute(self.value, values), self.reason, variables)
+
+
+@dataclass(frozen=True)
+class Restatement:
+    """`problem` in terms of the subject's definitions. It says nothing of a record with another problem."""
+
+    problem: Expr
+    lines: tuple[ArgumentLine, ...]
+
+    def substituted(self, values: Mapping[str, Expr]) -> "Restatement":
+        lines = tuple(line.substituted(values) for line in self.lines)
+        return Restatement(substitute(self.problem, values), lines)
 
 
 @dataclass(frozen=True)
@@ -42,6 +78,7 @@ class Subject:
     laws: tuple[Law, ...] = ()
     definitions: tuple[Definition, ...] = ()
     notes: tuple[str, ...] = ()
+    restatement: Restatement | None = None
 
     @property
     def title(self) -> str:
@@ -55,7 +92,8 @@ class Subject:
             self,
             predictor=None if self.predictor is None else substitute(self.predictor, values),
             laws=tuple(law.substituted(values) for law in self.laws),
-            definitions=tuple(replace(d, value=substitute(d.value, values)) for d in self.definitions),
+            definitions=tuple(own.substituted(values) for own in self.definitions),
+            restatement=self.restatement and self.restatement.substituted(values),
         )
 
 
@@ -71,6 +109,9 @@ class Step:
     conditions: tuple[Condition, ...] = ()
     definitions: tuple[Definition, ...] = ()
     bookkeeping: bool = False  # a reader can follow without it
+    argument: tuple[
+        ArgumentLine, ...
+    ] = ()  # from `before` to `after`; the built-in rules' are made on demand
 
     def substituted(self, values: Mapping[str, Expr]) -> "Step":
         return replace(
@@ -79,7 +120,8 @@ class Step:
             after=substitute(self.after, values),
             result=substitute(self.result, values),
             conditions=tuple(own.substituted(values) for own in self.conditions),
-            definitions=tuple(replace(own, value=substitute(own.value, values)) for own in self.definitions),
+            definitions=tuple(own.substituted(values) for own in self.definitions),
+            argument=tuple(line.substituted(values) for line in self.argument),
         )
 
     def __str__(self) -> str:
