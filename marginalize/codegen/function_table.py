@@ -216,12 +216,15 @@ TABLE: dict[str, Row] = {
     "pt": Row(expansion=_student),
     # What logarithms are written in.
     "plain_exp": Row(expansion=exp),
-    "share": Row(expansion=lambda a, b: exp(a - b)),
-    "log_size": Row(expansion=lambda x: log(Abs(x))),
+    "exp_difference": Row(expansion=lambda a, b: exp(a - b)),
+    "log_abs": Row(expansion=lambda x: log(Abs(x))),
     "logaddexp": Row(expansion=lambda a, b: Max(a, b) + call("softplus", -Abs(a - b))),
     "log_softplus": Row(expansion=lambda z: Select(compare(z, "<", -_FAR), z, log(call("softplus", z)))),
     "log_cloglog": Row(expansion=_log_cloglog),
-    "exact": Row(inline=lambda x: x),
+    "log_pgamma": Row(expansion=lambda x, a: log(call("pgamma", x, a))),
+    "log_upper_pgamma": Row(expansion=lambda x, a: log(call("upper_pgamma", x, a))),
+    "log_pt": Row(expansion=lambda x, df: log(_student(x, df))),
+    "rounded": Row(inline=lambda x: x),
     # For the generator's own use.
     "minus": Row(inline=lambda x, y: x - y),
     "sqrt": Row(_named("sqrt")),

@@ -166,7 +166,7 @@ class Rounding:
 
     def _call(self, node: Expr) -> Error:
         name, args = type(node).__name__, node.args
-        if name == "exact":
+        if name == "rounded":
             return EXACT
         if name == "minus":  # of an input and a double: its sign is right
             return Error(1)

@@ -1,44 +1,54 @@
 """Values on arrays of doubles, each with grounds for 13 digits, and the list of points that have none."""
 
 import math
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sympy import Expr
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import AccuracyError
-from marginalize.fast.arithmetic.balls import DOUBLE, TABULATED, WIDE, Ball, converted, flattened, take
-from marginalize.fast.arithmetic.special import Array
-from marginalize.fast.arithmetic.transcendental import careful, quick
+from marginalize.fast.arithmetic.balls import (
+    DOUBLE,
+    EXTENDED,
+    TABULATED,
+    Ball,
+    common_shape,
+    converted,
+    flattened,
+    take,
+)
+from marginalize.fast.arithmetic.extended import Array
 from marginalize.fast.expressions.functions import Unsupported
 from marginalize.fast.expressions.lowering import lower
 from marginalize.fast.expressions.rewriting import stable
+from marginalize.fast.expressions.special_forms import careful, quick
 from marginalize.fast.expressions.statements import Exact, Statements, nonnegative_names
 from marginalize.fast.expressions.tape import Tape
-from marginalize.fast.formula import SMALLEST, Formula, judge, renamed
+from marginalize.fast.formula import NONE, Formula, Indices, is_all, renamed
 from marginalize.fast.nodes.lifting import lift
-from marginalize.symbolic.building import locked, names_in, symbol
+from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, symbol
 from marginalize.symbolic.functions import Phi2
-from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.numbers import RTOL, Floats
-
-Indices = NDArray[np.intp]
 
 _HEADROOM = 100  # between a loose tolerance and the error sought of each part, for formulas that cancel
 _BLOCK = 16384  # points at a time: the intermediates of a closed form stay in the cache
-_TABLE_BLOCK = 49152  # tables sort their points by panel, and want many in each
-_BOX_BLOCK = 2**18  # an integral with further parameters is sampled anew for each block
-_NONE: Indices = np.empty(0, np.intp)
+_INTEGRAL_BLOCK = 49152  # interpolants sort their points by panel, and want many in each
+_DEAR_BLOCK = 2**18  # the more points in a block, the more panels it earns
+_THREADS_FROM = 1_000_000  # points
+_MOST_THREADS = 8  # beyond that they only wait for the interpreter
 
 
 class Evaluator:
     """`expr`, or its logarithm, compiled for the points at which all the `statements` hold. Thread-safe.
 
     Every point is tried in float64. Those whose error bound is too large are tried in more careful forms and
-    in long double, and what is still in doubt is declined.
+    in double-double, and what is still in doubt is declined.
     """
 
     @locked
@@ -46,19 +56,17 @@ class Evaluator:
         self, expr: Expr, statements: Iterable[Boolean] = (), log: bool = False, rtol: float = RTOL
     ) -> None:
         statements = list(statements)
-        self._rtol = 0.99 * rtol  # leaves room for the last rounding to a double
+        self._tolerance = 0.99 * rtol / DOUBLE.unit  # leaves room for the terms of second order
         self._tabulated = replace(TABULATED, aim=max(TABULATED.aim, rtol / DOUBLE.unit / _HEADROOM))
         self._names = sorted(names_in(expr, *statements))
         self._statements = Statements(list(map(symbol, self._names)), [renamed(lift(s)) for s in statements])
         # What the statements say of signs may be used: other points are declined anyway.
         signed = nonnegative_names(statements)
         self._formula = Formula(lift(expr, signed), self._names, signed, log)
-        first, self._block = (
-            self._formula.attempts([(np.float64(1), None)] * len(self._names))[0][1](),
-            _BLOCK,
-        )
-        if expr.has(Expectation):
-            self._block = _BOX_BLOCK if first and first.arity > 2 else _TABLE_BLOCK
+        integrals = self._formula.integrals
+        self._block = _INTEGRAL_BLOCK if integrals else _BLOCK
+        if expr.has(Root) or not all(integral.is_plain for integral in integrals):
+            self._block = _DEAR_BLOCK
 
     def __call__(self, arrays: Mapping[str, Floats], inexact: Collection[str] = ()) -> tuple[Floats, Indices]:
         """The values, in the broadcast shape of all the arrays, and the flat indices of declined points.
@@ -74,63 +82,78 @@ class Evaluator:
         errors.flat[self._run(arrays, inexact, values, errors)] = np.inf
         return values, errors
 
-    @np.errstate(all="ignore")
     def _run(
         self, arrays: Mapping[str, Floats], inexact: Collection[str], values: Floats, errors: Floats | None
     ) -> Indices:
         if not values.ndim:
             return self._fill({name: array[()] for name, array in arrays.items()}, inexact, values, errors)
-        pending, start = [_NONE], 0
-        for index in _blocks(values.shape, self._block) if values.size else ():
+
+        def fill(index: tuple[slice, ...]) -> Indices:
             block = {name: _part(array, index, values.ndim) for name, array in arrays.items()}
             declined = self._fill(block, inexact, values[index], None if errors is None else errors[index])
-            pending.append(start + declined)
-            start += values[index].size
-        return np.concatenate(pending)
+            corner = [part.start for part in index] + [0] * (values.ndim - len(index))
+            return declined + np.ravel_multi_index(corner, values.shape) if len(declined) else declined
 
+        blocks = _blocks(values.shape, self._block) if values.size else iter(())
+        return np.concatenate([NONE, *(_on_threads if values.size >= _THREADS_FROM else map)(fill, blocks)])
+
+    @np.errstate(all="ignore")
     def _fill(
         self, block: Mapping[str, Array], inexact: Collection[str], out: Floats, errors: Floats | None
     ) -> Indices:
         inputs: list[Ball] = [
             (block[name], abs(block[name]) + DOUBLE.tiny if name in inexact else None) for name in self._names
         ]
-        (_, first), *later = self._formula.attempts(inputs)
-        out[...], error, accurate = judge(self._tabulated, first(), inputs, self._rtol)
+        valid, is_finite = self._statements.clearly_hold(DOUBLE, inputs), all(map(_is_finite, block.values()))
+        wanted = None if is_finite and is_all(valid) else self._wanted(inputs, valid)
+        out[...], error, rest = self._formula.evaluate(
+            self._tabulated, inputs, self._tolerance, wanted=wanted
+        )
         if errors is not None:
-            errors[...] = error * DOUBLE.unit
-        valid = self._statements.clearly_hold(DOUBLE, inputs)
-        if _all(accurate) and _all(valid) and all(map(_is_finite, block.values())):
-            return _NONE
-        missing, infinite = np.zeros((2, *out.shape), bool)
+            errors[...] = np.where(np.isinf(out), np.inf, error * DOUBLE.unit)
+        if wanted is None and not len(rest):
+            return NONE
+        declined = np.zeros(common_shape(inputs), bool) if wanted is None else np.array(~wanted)
+        declined.flat[rest] = True
+        missing = np.zeros(out.shape, bool)
         for array in block.values():
-            missing, infinite = missing | np.isnan(array), infinite | np.isinf(array)
-        out[missing] = np.nan
-        points = np.flatnonzero(~(accurate & valid | missing | infinite))
-        inputs = take([flattened(ball, out.shape) for ball in inputs], points)
-        valid, accurate = (np.broadcast_to(flags, out.shape).flat[points] for flags in (valid, accurate))
-        if len(rest := np.flatnonzero(~valid)):
-            some = [converted(ball, DOUBLE, WIDE) for ball in take(inputs, rest)]
-            valid[rest] = self._statements.hold(some, list(map(Exact.of, some)), len(rest))
-        for at, tape in later:
-            if not len(rest := np.flatnonzero(valid & ~accurate)):
-                break
-            some = [converted(ball, DOUBLE, at) for ball in take(inputs, rest)]
-            value, error, accurate[rest] = judge(at, tape(), some, self._rtol)
-            out.flat[points[rest]] = value
-            if errors is not None:
-                errors.flat[points[rest]] = error * at.unit + abs(value) * DOUBLE.unit + SMALLEST
-        declined = np.union1d(points[~(valid & accurate)], np.flatnonzero(infinite & ~missing))
-        out.flat[declined] = np.nan
-        return declined
+            missing, declined = missing | np.isnan(array), declined | np.isinf(array)
+        out[missing | declined] = np.nan
+        return np.flatnonzero(declined & ~missing)
+
+    def _wanted(self, inputs: list[Ball], valid: Array) -> Array:
+        """Where the inputs are finite and the statements hold, after a second look at the doubtful points."""
+        finite = np.ones(shape := common_shape(inputs), bool)
+        for value, _ in inputs:
+            finite &= np.isfinite(value)
+        wanted = np.array(finite & valid)
+        if len(rest := np.flatnonzero(finite & ~wanted)):
+            some = [converted(b, DOUBLE, EXTENDED) for b in take([flattened(b, shape) for b in inputs], rest)]
+            wanted.flat[rest] = self._statements.hold(some, list(map(Exact.of, some)), len(rest))
+        return wanted
+
+
+def _on_threads(function: Callable[[Any], Indices], blocks: Iterable[Any]) -> Iterable[Indices]:
+    """On the cores that the process may use, and no more than OMP_NUM_THREADS."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if (limit := os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]).isdecimal():
+        count = min(count, int(limit))
+    if count < 2:
+        return map(function, blocks)
+    with ThreadPoolExecutor(min(count, _MOST_THREADS)) as pool:
+        # A worker may have to compile a form, and would wait for ever if the caller held SymPy's lock.
+        return list((pool.map if pool.submit(_is_lock_free).result() else map)(function, blocks))
+
+
+def _is_lock_free() -> bool:
+    if is_free := SYMPY_LOCK.acquire(blocking=False):
+        SYMPY_LOCK.release()
+    return is_free
 
 
 def _empty_like(arrays: Mapping[str, Floats]) -> Floats:
     shapes = {array.shape for array in arrays.values()}
     return np.empty(shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes))
-
-
-def _all(flags: Array) -> bool:
-    return bool(flags.all() if flags.ndim else flags)
 
 
 def _is_finite(array: Array) -> bool:

@@ -3,38 +3,57 @@
 import math
 import sys
 from collections.abc import Callable, Collection, Sequence
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Basic, Expr, Symbol
 
 from marginalize.fast.arithmetic.balls import (
     DOUBLE,
+    EXTENDED,
     NESTED,
     TABULATED,
-    WIDE,
     Ball,
     Precision,
+    common_shape,
     converted,
     error_of,
     flattened,
     take,
 )
-from marginalize.fast.arithmetic.special import Array
-from marginalize.fast.arithmetic.transcendental import careful, quick
-from marginalize.fast.expressions.functions import Lifted, Unsupported
+from marginalize.fast.arithmetic.extended import Array, double, size
+from marginalize.fast.arithmetic.intervals import Interval, Roughness
+from marginalize.fast.arithmetic.operations import Sampled
+from marginalize.fast.expressions.functions import Integrated, Lifted, Unsupported
 from marginalize.fast.expressions.logarithms import logarithm, split
-from marginalize.fast.expressions.lowering import lower
+from marginalize.fast.expressions.lowering import lower, witnesses
 from marginalize.fast.expressions.rewriting import bottom_up, centre_joint, complement, stable
+from marginalize.fast.expressions.special_forms import careful, quick
 from marginalize.fast.expressions.tape import Tape
+from marginalize.fast.interpolation.interpolant import LINE, Allowance, Interpolant
 from marginalize.symbolic.building import locked, symbol
-from marginalize.symbolic.functions import OwenT, Phi2, log1p
+from marginalize.symbolic.functions import E1, OwenT, Phi2, log1p, uppergamma
 from marginalize.symbolic.nodes.expectation import Expectation
 
-Attempt = tuple[Precision, Callable[[], Tape | None]]
-SMALLEST = math.ulp(0.0)
+Indices = NDArray[np.intp]
+Floor = Callable[[Array], Array]
+NONE: Indices = np.empty(0, np.intp)
 _INNER_TOLERANCE = 40  # for a part of a larger formula, as a multiple of the error that interpolation seeks
+_SAMPLE_TOLERANCE = 300  # in units
+_FEW = 64
+# A sample of the whole is dearer than one of an integral, as it may take double-doubles.
+_CLOSED, _SIMPLE, _NESTED = Allowance(0, 0, 0), Allowance(2500, 16, 60_000), Allowance(0, 4, 20_000)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A form of the expression in one precision. With no `tape`, it is the interpolant of the whole."""
+
+    at: Precision
+    tape: Callable[[], Tape | None] | None = None
 
 
 class Formula:
@@ -44,38 +63,135 @@ class Formula:
         bound = {effect.name for node in expr.atoms(Expectation) for effect in node.effects}
         signed = set(signed) - bound
         hoped = _hoped_positive(expr).intersection(names) - signed - bound
-        self._hoped = [index for index, name in enumerate(names) if name in hoped]
-        self._attempts = _attempts(expr, names, signed, log)
-        self._if_positive = _attempts(expr, names, signed | hoped, log) if hoped else self._attempts
+        self._arity, self._hoped = len(names), [index for index, name in enumerate(names) if name in hoped]
+        self._any_sign = _stages(expr, names, signed, log)
+        self._if_positive = _stages(expr, names, signed | hoped, log) if hoped else self._any_sign
+        first = self._first_tape([])
+        self._operations, self.integrals = (first.operations, first.integrals) if first else ([], [])
+        has_root = sum(bool(own.over_panel) for own in self._operations) > len(self.integrals)
+        # With more inputs than this, the integrals one by one are cheaper to interpolate than the whole.
+        dear = [
+            math.inf if own.dimensions > 1 else own.arity - 1 for own in self.integrals if not own.is_plain
+        ]
+        self._whole_first_to = math.inf if has_root else max(dear, default=0)
 
-    def attempts(self, inputs: Sequence[Ball]) -> list[Attempt]:
-        """The forms to try at these inputs, cheapest first."""
-        has_negative = self._hoped and any((inputs[index][0] < 0).any() for index in self._hoped)
-        return self._attempts if has_negative else self._if_positive
+    def evaluate(
+        self,
+        at: Precision,
+        inputs: Sequence[Ball],
+        tolerance: float,
+        floor: Floor | None = None,
+        wanted: Array = None,
+    ) -> tuple[Array, Array, Indices]:
+        """The values and errors from the precision `at` on, and the flat indices of those beyond `tolerance`.
 
-    def ball(self, at: Precision, inputs: Sequence[Ball], floor: Callable[[Array], Array]) -> Ball:
-        """The best that is found from the precision `at` on, for use in a larger formula.
-
-        `floor(values)` is a size against which errors are judged where the value itself is smaller.
+        That is in units, relative to the value or else to `floor(values)`. Only the `wanted` points go past
+        the first stage. A value that certainly overflows is infinite, with no error.
         """
-        shape = np.broadcast_shapes(*(value.shape for value, _ in inputs))
-        (_, first), *later = [(own, tape) for own, tape in self.attempts(inputs) if own.care >= at.care]
+        stages = self._stages(inputs)
+        if at.tables and 0 < self._whole_first_to >= sum(x.size > 1 for x, _ in inputs):
+            stages = sorted(stages, key=lambda stage: stage.tape is not None)
+        elif not at.tables:
+            stages = [stage for stage in stages if stage.at.care >= at.care]
+        return self._through(stages, at, inputs, tolerance, floor, wanted)
+
+    def ball(self, at: Precision, inputs: Sequence[Ball], floor: Floor) -> Ball:
+        """The best that is found, for use in a larger formula."""
+        value, error, _ = self.evaluate(at, inputs, _INNER_TOLERANCE * at.aim, floor)
+        shape = common_shape(inputs)
+        return np.broadcast_to(value, shape), np.broadcast_to(error + 0 * double(value), shape)
+
+    def intervals(self, found: Roughness, inputs: Sequence[Interval]) -> Interval:
+        tape = self._first_tape([(low, None) for low, _ in inputs])
+        return tape.intervals(found, inputs)[0] if tape else (np.nan, np.nan)
+
+    def bounds(self, inputs: Sequence[Interval]) -> Interval:
+        tape = self._first_tape([(low, None) for low, _ in inputs])
+        return tape.bounds(inputs) if tape else (np.nan, np.nan)
+
+    @property
+    def has_intervals(self) -> bool:
+        return bool(self._operations) and all(own.interval for own in self._operations)
+
+    def is_smooth(self, inputs: Sequence[Sampled]) -> bool:
+        tape = self._first_tape([ball for ball, _ in inputs])
+        return tape is not None and tape.is_smooth(inputs)
+
+    def _stages(self, inputs: Sequence[Ball]) -> list[Stage]:
+        has_negative = self._hoped and inputs and any((double(inputs[i][0]) < 0).any() for i in self._hoped)
+        return self._any_sign if has_negative else self._if_positive
+
+    def _first_tape(self, inputs: Sequence[Ball]) -> Tape | None:
+        tape = self._stages(inputs)[0].tape
+        return tape() if tape else None
+
+    def _through(
+        self,
+        stages: Sequence[Stage],
+        at: Precision,
+        inputs: Sequence[Ball],
+        tolerance: float,
+        floor: Floor | None = None,
+        wanted: Array = None,
+    ) -> tuple[Array, Array, Indices]:
+        value, error = self._try(stages[0], at, inputs, tolerance)
+        if is_all(accurate := _is_accurate(at, value, error, tolerance)):
+            return value, error, NONE
+        shape = common_shape(inputs)
+        flat = [flattened(ball, shape) for ball in inputs]
         value, error = (
-            np.array(np.broadcast_to(part, shape), at.dtype) for part in judge(at, first(), inputs)[:2]
+            np.copy(np.broadcast_to(part, shape), order="C").reshape(-1) for part in (value, error)
         )
-        allowed = _INNER_TOLERANCE * at.aim * np.fmax(abs(value), floor(value)) + 8 * at.tiny
-        rest = np.flatnonzero(~((error <= allowed) & np.isfinite(error)))
-        for own, tape in later:
+        rest = np.flatnonzero(np.broadcast_to(~accurate if wanted is None else ~accurate & wanted, shape))
+        for stage in stages[1:]:
+            if floor and len(rest):
+                least = np.broadcast_to(floor(double(value).reshape(shape)), shape).flat[rest]
+                rest = rest[~(error[rest] / tolerance < least)]
             if not len(rest):
                 break
-            some = take([flattened(ball, shape) for ball in inputs], rest)
-            found = judge(own, tape(), [converted(ball, at, own) for ball in some])[:2]
-            new, bound = (np.broadcast_to(part, len(rest)) for part in converted(found, own, at))
-            better = bound < np.fmin(error.flat[rest], np.inf)
-            value.flat[rest[better]], error.flat[rest[better]] = new[better], bound[better]
-            allowed = _INNER_TOLERANCE * at.aim * np.fmax(abs(value), floor(value)) + 8 * at.tiny
-            rest = rest[~((error <= allowed) & np.isfinite(error)).flat[rest]]
-        return value[()], error[()]
+            if stage.tape is None and len(rest) < _FEW and np.isnan(error[rest]).all():
+                continue  # what defeats the panels of one integral is dear to sample, for so few points
+            own = replace(stage.at, aim=at.aim) if stage.at.tables else stage.at
+            found = self._try(stage, own, [converted(ball, at, own) for ball in take(flat, rest)], tolerance)
+            new, bound = (
+                part if part.ndim else np.broadcast_to(part, len(rest)) for part in converted(found, own, at)
+            )
+            better = bound < np.fmin(error[rest], np.inf)
+            value[rest[better]], error[rest[better]] = new[better], bound[better]
+            rest = rest[~_is_accurate(at, value[rest], error[rest], tolerance)]
+        return value.reshape(shape), error.reshape(shape), rest
+
+    def _try(self, stage: Stage, at: Precision, inputs: Sequence[Ball], tolerance: float) -> Ball:
+        if stage.tape is None and self._interpolant:
+            shape = common_shape(inputs)
+            found = self._interpolant(
+                [flattened(ball, shape) for ball in inputs], math.prod(shape), at.aim, tolerance
+            )
+            return found[0].reshape(shape)[()], found[1].reshape(shape)[()]
+        if not (tape := stage.tape and stage.tape()):
+            return at.number(np.nan), np.float64(np.nan)
+        first, *exponent = tape.balls(at, inputs)
+        return _joined(at, first, *exponent) if exponent else (first[0], error_of(first))
+
+    @cached_property
+    def _interpolant(self) -> Interpolant | None:
+        if not self._operations or not all(own.interval or own.over_panel for own in self._operations):
+            return None
+        allowance = _NESTED if self._whole_first_to == math.inf else _SIMPLE if self.integrals else _CLOSED
+        return Interpolant(self._sample, self.is_smooth, [LINE] * self._arity, allowance, precisely=True)
+
+    def _sample(self, at: Precision, inputs: Sequence[Ball], count: int) -> Ball:
+        stages = [stage for stage in self._stages(inputs) if stage.at.extended == at.extended and stage.tape]
+        stages = [stage for stage in stages if not stage.at.tables] or stages
+        floor = (lambda values: np.fmax.reduce(abs(values), axis=None)) if at.extended else None
+        value, error, _ = self._through(
+            stages, at if at.extended else NESTED, inputs, _SAMPLE_TOLERANCE, floor
+        )
+        return np.broadcast_to(value, count), np.broadcast_to(error + 0 * double(value), count)
+
+
+def is_all(flags: Array) -> bool:
+    return bool(flags.all() if flags.ndim else flags)
 
 
 def renamed(part: Basic, signed: Collection[str] = ()) -> Basic:
@@ -98,15 +214,18 @@ def _hoped_positive(expr: Expr) -> set[str]:
     }
 
 
-def _attempts(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> list[Attempt]:
+def _stages(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> list[Stage]:
     """Each form is compiled when a point first needs it. One with two outputs is rest * exp(exponent)."""
 
-    def lazily(outputs: Callable[[], Sequence[Expr]]) -> Callable[[], Tape | None]:
+    def lazily(outputs: Callable[[], Sequence[Expr]], scaled: bool = False) -> Callable[[], Tape | None]:
         @cache
         @locked
         def tape() -> Tape | None:
             try:
-                return Tape([input_symbol(name, signed) for name in names], outputs())
+                required = [
+                    part for own in needs() for part in (split(own, closed=True) if scaled else [own])
+                ]
+                return Tape([input_symbol(name, signed) for name in names], outputs(), required)
             except (Unsupported, ValueError, TypeError):  # SymPy will not order what it sees is not real
                 return None
 
@@ -119,59 +238,58 @@ def _attempts(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> 
     def partly_centred() -> list[Expr]:
         return [lower(quick(bottom_up(form(), partial(centre_joint, innermost=False))))]
 
+    needs = cache(lambda: witnesses(expr, lambda part: quick(renamed(part, signed))))
     form = cache(lambda: stable(renamed(expr, signed)))
     fast, slow = cache(lambda: lower(quick(form()))), cache(lambda: lower(careful(form())))
     if log:
-        direct, scaled = lazily(lambda: [logarithm(fast())]), lazily(lambda: [logarithm(slow(), closed=True)])
-        whole, upper = lazily(lambda: [sympy.log(slow(), evaluate=False)]), lazily(near_one)
+        direct, upper = lazily(lambda: [logarithm(fast())]), lazily(near_one)
+        scaled = lazily(lambda: [logarithm(slow(), closed=True)], scaled=True)
         return [
-            (TABULATED, direct),
-            (TABULATED, upper),
-            (DOUBLE, scaled),
-            (WIDE, scaled),
-            (WIDE, upper),
-            (WIDE, whole),
+            Stage(TABULATED, direct),
+            Stage(TABULATED, upper),
+            Stage(TABULATED),
+            Stage(DOUBLE, scaled),
+            Stage(EXTENDED, scaled),
+            Stage(EXTENDED, upper),
+            Stage(EXTENDED, lazily(lambda: [sympy.log(slow(), evaluate=False)])),
         ]
     whole = lazily(lambda: [slow()])
-    second = [(DOUBLE, whole)] if expr.has(Expectation, OwenT, Phi2, Lifted) else []
+    scaled = lazily(lambda: split(bottom_up(slow(), _log_of_integrals), closed=True), scaled=True)
+    stages = [Stage(TABULATED, lazily(lambda: [fast()])), Stage(TABULATED)]
     if any(len(node.effects) > 1 for node in expr.atoms(Expectation)):
-        second.insert(0, (NESTED, lazily(partly_centred)))
-    return [
-        (TABULATED, lazily(lambda: [fast()])),
-        *second,
-        (WIDE, whole),
-        (WIDE, lazily(lambda: split(slow(), closed=True))),
-    ]
+        stages.append(Stage(NESTED, lazily(partly_centred)))
+    if expr.has(Expectation, OwenT, Phi2, E1, uppergamma, sympy.besselk, Lifted):
+        stages.append(Stage(DOUBLE, whole))
+    if any(part.has(Expectation) for part in expr.atoms(sympy.log)):
+        stages.append(Stage(DOUBLE, scaled))
+    return [*stages, Stage(EXTENDED, whole), Stage(EXTENDED, scaled)]
 
 
-def judge(
-    at: Precision, tape: Tape | None, inputs: Sequence[Ball], rtol: float = 1
-) -> tuple[Array, Array, Array]:
-    """The values of a tape, their errors, and where they are accurate."""
-    if tape is None:
-        return at.dtype(np.nan), at.dtype(np.nan), np.False_
-    found = tape.balls(at, inputs)
-    if len(found) == 2:
-        return _join(at, found[0], found[1], rtol)
-    value, error = found[0][0], error_of(found[0])
-    return value, error, is_accurate(at, value, error, rtol)
+def _log_of_integrals(node: Expr) -> Expr:
+    """The likelihood of a large cluster underflows, and its logarithm does not."""
+    return (
+        logarithm(node.args[0], closed=True) if isinstance(node, sympy.log) and node.has(Integrated) else node
+    )
 
 
-def is_accurate(at: Precision, value: Array, error: Array, rtol: float) -> Array:
-    """Within the tolerance or four of the smallest doubles. Never where value or error is not finite."""
-    excess = error * (at.unit / rtol)
-    excess -= abs(value)
-    return excess <= 4 * SMALLEST / rtol
+def _is_accurate(at: Precision, value: Array, error: Array, tolerance: float) -> Array:
+    """Within the tolerance or four of the smallest doubles. Never where the error is not finite."""
+    return error * (1 / tolerance) - size(value) <= 4 * at.tiny / tolerance
 
 
-def _join(at: Precision, rest: Ball, exponent: Ball, rtol: float) -> tuple[Array, Array, Array]:
-    """rest * exp(exponent), whose size may be beyond any number type: it is then infinite or zero."""
+def _joined(at: Precision, rest: Ball, exponent: Ball) -> Ball:
+    """rest * exp(exponent), whose size may be beyond the range of doubles: it is then infinite or zero."""
+    height, sign, power = size(rest[0]), np.sign(rest[0]), double(exponent[0])
     spread, moved = at.unit * error_of(rest), at.unit * error_of(exponent)
-    value = rest[0] * np.exp(exponent[0])
-    error = abs(value) * (error_of(rest) / abs(rest[0]) + error_of(exponent) + 4)
-    error = np.where(moved < 1e-3, error + at.tiny * (1 + abs(rest[0])), np.nan)
-    overflows = np.log(abs(rest[0]) - spread) + exponent[0] - moved > math.log(sys.float_info.max) + 1e-9
-    underflows = np.log(abs(rest[0]) + spread) + exponent[0] + moved < math.log(SMALLEST) - 1
-    value = np.where(overflows, rest[0] * np.inf, np.where(underflows, 0, value))
-    error = np.where(overflows, np.inf, np.where(underflows, DOUBLE.tiny * DOUBLE.unit / at.unit, error))
-    return value, error, overflows | underflows | is_accurate(at, value, error, rtol)
+    total = exponent[0] + np.log(abs(rest[0]))
+    value = np.exp(total)
+    error = size(value) * (
+        error_of(rest) / height + error_of(exponent) + 3 * abs(np.log(height)) + size(total) + 4
+    )
+    error = np.where(moved < 1e-3, error + DOUBLE.tiny * DOUBLE.unit / at.unit, np.nan)
+    overflows = np.log(height - spread) + power - moved > math.log(sys.float_info.max) + 1e-9
+    underflows = np.log(height + spread) + power + moved < math.log(math.ulp(0.0)) - 1
+    value = np.where(overflows, sign * np.inf, np.where(underflows, 0, np.where(sign < 0, -value, value)))
+    return value[()], np.where(
+        overflows, 0, np.where(underflows, DOUBLE.tiny * DOUBLE.unit / at.unit, error)
+    )[()]

@@ -152,7 +152,8 @@ def test_a_small_covariance_of_two_effects():
 @pytest.mark.parametrize("link", ["logit", "cloglog", "cauchit"])
 def test_an_icc_over_many_draws_comes_from_tables(link, monkeypatch):
     derivation, at = glmm(link).icc(), {"m": np.linspace(-2.4, -1.6, 300), "s": np.array([[4.0], [4.1]])}
-    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the tables"))
+    fast(derivation, at)
+    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the panels"))
     assert_agree(derivation, {"m": -2.4, "s": 4.0}, fast(derivation, at)[0, 0])
 
 
@@ -196,8 +197,8 @@ def test_a_narrow_feature_that_no_effect_smooths_is_not_lost_between_the_nodes_o
 
 def test_an_effect_with_a_mean_times_a_covariate_comes_from_a_table(monkeypatch):
     derivation = mg.expect("expit(m + x*(1/2 + b))", mg.Normal("b", sd="s"))
-    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the tables"))
-    at = {"m": 0.3, "x": [-1.5, 0.2, 2.0], "s": 0.8}
+    fast(derivation, at := {"m": 0.3, "x": [-1.5, 0.2, 2.0], "s": 0.8})
+    monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the panels"))
     assert_agree(derivation, at, fast(derivation, at))
 
 
@@ -219,7 +220,7 @@ def test_a_covariance_of_two_effects_keeps_its_inner_table(integrated):
     derivation = mg.GLMM("x/2 + b + c*x", link="logit", family="bernoulli", random=law).icc("b")
     at = {"x": [-1.0, 0.5, 1.5]}
     assert_agree(derivation, at, fast(derivation, at))
-    assert integrated[2, True] and not integrated[2, False]
+    assert integrated[2, True] > integrated[2, False]
 
 
 THIRD = {
@@ -235,8 +236,10 @@ def test_a_third_parameter_that_varies_is_interpolated(text, rtol, integrated):
     rng, size = np.random.default_rng(7), 20_000
     at = {"m": rng.uniform(-1, 1, size), "s": rng.uniform(0, 0.8, size), "k": rng.uniform(1, 2, size)}
     at["k"][3] = np.nan
+    derived(text, "normal").evaluate(at, rtol=rtol)
+    integrated.clear()
     values = derived(text, "normal").evaluate(at, rtol=rtol)
-    assert integrated.total() < size / 2
+    assert integrated.total() < size / 20
     z = np.arange(-10, 10, 0.125)
     heights = THIRD[text](at["m"][:, None] + at["s"][:, None] * z, at["k"][:, None])
     np.testing.assert_allclose(

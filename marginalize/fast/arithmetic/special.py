@@ -1,37 +1,37 @@
-"""Special functions on arrays, in float64 or in the wider long double, which SciPy does not cover."""
+"""Special functions on arrays, of doubles or of double-doubles, which SciPy does not cover."""
 
+from fractions import Fraction
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-Array = Any  # an array or a NumPy scalar, of either type
+from marginalize.fast.arithmetic.elementary import PI, like
+from marginalize.fast.arithmetic.extended import (
+    Array,
+    Extended,
+    double,
+    extended,
+    from_fractions,
+    is_extended,
+)
 
-_PI = np.longdouble("3.14159265358979323846264338328")
-_STEP = np.longdouble(7) / 16  # the midpoint rule in `_scaled_tail` errs by exp(-(pi/step)**2) = 4e-23
-_SQUARES = ((np.arange(16) + np.longdouble(0.5)) * _STEP) ** 2  # the next weight is exp(-52)
+_ROOT_TWO, _ROOT_TWO_PI = np.sqrt(extended(2)), np.sqrt(2 * PI)
+_STEP = 7 / 16  # the midpoint rule in `_scaled_tail` errs by exp(-(pi/step)**2) = 4e-23
+_SQUARES = ((np.arange(16) + 0.5) * _STEP) ** 2  # the next weight is exp(-52)
+_LEADING = 9  # of those nodes; doubles do for the others
 # B(2k) / (2k (2k - 1)), the coefficients of Stirling's series; from 16 on, the next term is below 1e-21.
-_STIRLING = [
-    np.longdouble(p) / q
-    for p, q in [
-        (1, 12),
-        (-1, 360),
-        (1, 1260),
-        (-1, 1680),
-        (1, 1188),
-        (-691, 360360),
-        (1, 156),
-        (-3617, 122400),
+_STIRLING = from_fractions(
+    [
+        Fraction(p, q)
+        for p, q in zip(
+            (1, -1, 1, -1, 1, -691, 1, -3617), (12, 360, 1260, 1680, 1188, 360360, 156, 122400), strict=True
+        )
     ]
-]
-STIRLING_FROM = 16
+)
+_STIRLING_FROM = 16
 _FIRST_KNOT, _LAST_KNOT, _KNOTS_A_UNIT = -12, 9, 1024  # Phi(9) rounds to 1
 _WORTH_KNOTS = 2048  # elements
-
-
-def is_wide(x: Array) -> bool:
-    return bool(x.dtype != np.float64)
 
 
 def choose(case: Array, a: Array, b: Array) -> Array:
@@ -40,13 +40,20 @@ def choose(case: Array, a: Array, b: Array) -> Array:
     return chosen[()]
 
 
-def _pi(x: Array) -> Array:
-    return x.dtype.type(_PI)
-
-
 def expit(z: Array) -> Array:
+    if z.ndim and not is_extended(z) and z.min(initial=0) > -700:
+        value = np.negative(z)
+        np.exp(value, out=value)
+        value += 1
+        return np.reciprocal(value, out=value)
     decay = np.exp(-abs(z))
-    return np.maximum(decay, z > 0) / (1 + decay)
+    return np.maximum(decay, 1.0 * (z > 0)) / (1 + decay)
+
+
+def logit(p: Array) -> Array:
+    return np.log1p(abs(2 * p - 1) / np.minimum(p, 1 - p)) * np.sign(2 * p - 1) + 0 * np.log(
+        double(p * (1 - p))
+    )
 
 
 def softplus(z: Array) -> Array:
@@ -54,8 +61,9 @@ def softplus(z: Array) -> Array:
 
 
 def logaddexp(a: Array, b: Array) -> Array:
+    gap = -abs(a - b)
     # fmin turns the NaN of inf - inf into 0.
-    return np.maximum(a, b) + np.log1p(np.exp(np.fmin(-abs(a - b), 0)))
+    return np.maximum(a, b) + np.log1p(np.exp(gap if is_extended(gap) else np.fmin(gap, 0)))
 
 
 def log_softplus(z: Array) -> Array:
@@ -70,21 +78,28 @@ def log_cloglog(z: Array) -> Array:
 
 
 def normal_pdf(z: Array) -> Array:
-    return np.exp(-z * z / 2) / np.sqrt(2 * _pi(z))
+    return np.exp(-z * z / 2) / like(z, _ROOT_TWO_PI)
 
 
 def _scaled_tail(z: Array) -> Array:
-    """Phi(-|z|) exp(z**2/2) in long double.
+    """Phi(-|z|) exp(z**2/2) in double-double.
 
     With x = |z|/sqrt(2), erfc(x) exp(x**2) is the integral of (x/pi) exp(-t**2)/(t**2 + x**2). This is its
     midpoint rule, plus the residue of the pole at ix while that lies nearer than pi/step. All terms are
     positive.
     """
-    square = z * z / 2
-    x = np.sqrt(square)
-    total = sum(weight / (node + square) for node, weight in zip(_SQUARES, np.exp(-_SQUARES), strict=True))
-    residue = np.where(x < _PI / _STEP, np.exp(square) / (1 + np.exp(2 * _PI / _STEP * x)), 0)
-    return np.where(np.isinf(x), 0, _STEP / _PI * x * total + residue)
+    square = z * z * 0.5
+    x, column = np.sqrt(square), (slice(None), *[None] * z.ndim)
+    weights, squares = _tail_weights()[column], _SQUARES[column]
+    total = (weights[:_LEADING] / (square + squares[:_LEADING])).sum(0)
+    total += (weights.head[_LEADING:] / (square.head + squares[_LEADING:])).sum(0)
+    residue = np.where(x.head < np.pi / _STEP, np.exp(square) / (1 + np.exp(2 * PI / _STEP * x)), 0)
+    return _STEP / PI * x * total + residue
+
+
+@lru_cache(maxsize=1)
+def _tail_weights() -> Extended:
+    return np.exp(-extended(_SQUARES))
 
 
 def _from_knots(z: Array) -> Array:
@@ -122,80 +137,108 @@ def _knots() -> Array:
 
 
 def normal_cdf(z: Array) -> Array:
-    if not is_wide(z):
+    if not is_extended(z):
         return _from_knots(z) if z.size >= _WORTH_KNOTS else special.ndtr(z)
     tail = _scaled_tail(z) * np.exp(-z * z / 2)
     return choose(z < 0, tail, 1 - tail)
 
 
 def log_normal_cdf(z: Array) -> Array:
-    if not is_wide(z):
+    if not is_extended(z):
         return special.log_ndtr(z)
     scaled = _scaled_tail(z)
     return choose(z < 0, np.log(scaled) - z * z / 2, np.log1p(-scaled * np.exp(-z * z / 2)))
 
 
 def erf(z: Array) -> Array:
-    """In long double: below 1, by the positive series exp(-z**2) sum(2**n z**(2n+1) / (2n+1)!!)."""
-    if not is_wide(z):
+    """In double-double: below 1, by the positive series exp(-z**2) sum(2**n z**(2n+1) / (2n+1)!!)."""
+    if not is_extended(z):
         return special.erf(z)
-    series = 1
+    series: Array = 1
     for n in range(22, 0, -1):
         series = 1 + series * (2 * z * z) / (2 * n + 1)
-    far = np.sign(z) * (1 - 2 * normal_cdf(-abs(z) * np.sqrt(np.longdouble(2))))
-    return choose(abs(z) < 1, 2 / np.sqrt(_PI) * z * np.exp(-z * z) * series, far)
+    far = np.sign(z) * (1 - 2 * normal_cdf(-abs(z) * _ROOT_TWO))
+    return choose(abs(z) < 1, 2 / np.sqrt(PI) * z * np.exp(-z * z) * series, far)
 
 
 def owen_t(h: Array, a: Array) -> Array:
     """Owen's T with relative accuracy, which SciPy's loses for small a.
 
     For a <= 1 the defining integrand is even, is negligible past h x = 9.5, and has its poles at +-i, so half
-    of a 56-point Gauss rule is exact to 1e-20. For a > 1, T(h, a) + T(a h, 1/a) is (Phi(h) Phi(-a h) +
-    Phi(-h) Phi(a h))/2, and the term taken away is the smaller.
+    of a 56-point Gauss rule is exact to 1e-20; double-doubles go further. For a > 1, T(h, a) + T(a h, 1/a) is
+    (Phi(h) Phi(-a h) + Phi(-h) Phi(a h))/2, and the term taken away is the smaller.
     """
     h, sign, a = abs(h), np.sign(a), abs(a)
-    height, slope = h * np.maximum(a, 1), np.minimum(a, 1 / a)
-    end = np.minimum(slope, 9.5 / height)
-    nodes, weights = (part[:28].astype(end.dtype) for part in gauss_legendre(56))
-    squares = np.multiply.outer(end * end, nodes * nodes)
-    density = squares * (-height * height / 2)[..., None]
+    reach, count = (10.5, 72) if is_extended(h) else (9.5, 56)
+    height, slope = h * np.maximum(a, 1), choose(a > 1, 1 / a, a)
+    end = np.minimum(slope, reach / double(height))
+    nodes, weights = (like(h, part[: count // 2]) for part in gauss_legendre(count))
+    squares = (end * end)[..., None] * (nodes * nodes)
+    density = np.exp(squares * (-height * height / 2)[..., None])
     squares += 1
-    np.divide(np.exp(density, out=density), squares, out=density)
-    value = np.exp(-height * height / 2) * end * (density @ weights) / (2 * _pi(end))
+    density /= squares
+    area = (density * weights).sum(-1) if is_extended(h) else density @ weights
+    value = np.exp(-height * height / 2) * end * area / (2 * like(h, PI))
     if (a > 1).any():
         both = normal_cdf(h) * normal_cdf(-height) + normal_cdf(-h) * normal_cdf(height)
-        value = np.where(a > 1, both / 2 - value, value)
+        value = choose(a > 1, both / 2 - value, value)
     return sign * value
 
 
 def log_gamma(x: Array) -> Array:
-    """For x > 0, and else NaN. In long double, Stirling's series after the recurrence has raised x."""
+    """For x > 0, and else NaN. In double-double, Stirling's series after the recurrence has raised x."""
     x = choose(x > 0, x, np.nan)
-    if not is_wide(x):
+    if not is_extended(x):
         return special.gammaln(x)
-    product = np.ones_like(x)
-    for _ in range(STIRLING_FROM):
-        low = x < STIRLING_FROM
-        product, x = np.where(low, product * x, product), x + low
-    series = 0
-    for coefficient in reversed(_STIRLING):
-        series = series / (x * x) + coefficient
-    return (x - 0.5) * np.log(x) - x + np.log(2 * _PI) / 2 + series / x - np.log(product)
+    product: Array = 1
+    for _ in range(_STIRLING_FROM):
+        if not (low := x.head < _STIRLING_FROM).any():
+            break
+        product, x = np.where(low, product * x, product), x + 1.0 * low
+    return (x - 0.5) * np.log(x) - x + _stirling(x) + np.log(_ROOT_TWO_PI / product)
+
+
+def _stirling(x: Array) -> Array:
+    series, inverse = 0, 1 / (x * x)
+    for n in reversed(range(len(_STIRLING))):
+        series = series * inverse + _STIRLING[n]
+    return series / x
+
+
+def log_rising(x: Array, n: Array) -> Array:
+    """log(gamma(x + n)/gamma(x)) in double-double, for positive arguments. A large x does not cancel."""
+    far = (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1) + _stirling(x + n) - _stirling(x)
+    return np.where(x < _STIRLING_FROM, log_gamma(x + n) - log_gamma(x), far)
 
 
 def gamma(x: Array) -> Array:
-    return np.exp(log_gamma(x)) if is_wide(x) else special.gamma(x)
+    return np.exp(log_gamma(x)) if is_extended(x) else special.gamma(x)
 
 
-@lru_cache(maxsize=4)
-def gauss_legendre(size: int) -> tuple[Array, Array]:
-    """Nodes and weights on (-1, 1) in long double, by Newton's method on the three-term recurrence."""
-    x = np.cos(_PI * (np.arange(size) + 0.75) / (size + 0.5))
-    for _ in range(6):
-        before, value = np.ones_like(x), x
+@lru_cache(maxsize=8)
+def gauss_legendre(size: int) -> tuple[Extended, Extended]:
+    """Nodes, from 1 down to -1, and weights. A Newton step on the three-term recurrence adds the digits."""
+    x = extended(special.roots_legendre(size)[0][::-1])
+    for _ in range(2):
+        before: Array = 1
+        value = x
         for n in range(2, size + 1):
             before, value = value, ((2 * n - 1) * x * value - (n - 1) * before) / n
         slope = size * (before - x * value) / ((1 - x) * (1 + x))
         x = x - value / slope
     weights = 1 / ((1 - x) * (1 + x) * slope**2)
     return x, 2 * weights / weights.sum()
+
+
+def probit_of_logit(x: Array) -> Array:
+    """qnorm(expit(x)), in both tails and near zero. A Newton step polishes SciPy's value."""
+    far = -abs(x)
+    rough = double(far)
+    is_central = rough > -1
+    z = choose(
+        is_central, np.sqrt(2) * special.erfinv(np.tanh(rough / 2)), special.ndtri_exp(-softplus(-rough))
+    )
+    own = extended(z) if is_extended(x) else z
+    central = (erf(own / like(x, _ROOT_TWO)) - np.tanh(far / 2)) / 2
+    outer = (log_normal_cdf(own) + softplus(-far)) * (np.sqrt(np.pi / 2) * special.erfcx(-z / np.sqrt(2)))
+    return (own - choose(is_central, central / normal_pdf(z), outer)) * -np.sign(x)

@@ -9,7 +9,7 @@ import sympy
 from sympy import Expr
 
 from marginalize.symbolic.building import Held
-from marginalize.symbolic.functions import FUNCTIONS, Primitive, expm1, log1p
+from marginalize.symbolic.functions import FUNCTIONS, Primitive, expm1, log1p, upper_pgamma
 from marginalize.symbolic.nodes.expectation import Expectation
 
 
@@ -45,28 +45,71 @@ class plain_exp(Primitive):
     """exp(z), which SymPy cannot take apart again."""
 
 
-class share(Primitive):
+class exp_difference(Primitive):
     """exp(a - b), where b is known to be at least a."""
 
 
-class log_size(Primitive):
+class log_abs(Primitive):
     """log(abs(z)), for the size of a factor: a zero of z is no feature."""
 
 
-class exact(Primitive):
+class rounded(Primitive):
     """Whatever number its argument rounds to: a shift that is taken out and put back."""
 
 
-class opaque(Primitive):
+class unevaluated(Primitive):
     """Its argument, hidden from SymPy, which would seek the roots of a polynomial in it to learn its sign."""
 
 
-class clamped(Primitive):
+class nonnegative_part(Primitive):
     """A variance. Rounding may have made it negative, and it is then zero."""
 
 
+class beta_cdf(Primitive):
+    """pbeta(x, a, b) of (x, 1 - x, a, b)."""
+
+
+class log_beta_cdf(Primitive):
+    """Its logarithm."""
+
+
+class log_pgamma(Primitive):
+    """log(pgamma(x, shape))."""
+
+
+class log_upper_pgamma(Primitive):
+    """log(1 - pgamma(x, shape))."""
+
+
+class log_pt(Primitive):
+    """log(pt(x, df))."""
+
+
+class E1_of_exp(Primitive):
+    """E1(exp(u)), which is still bounded where exp(u) underflows."""
+
+
+class logit(Primitive):
+    """log(p/(1 - p))."""
+
+
+class probit_of_logit(Primitive):
+    """qnorm(expit(x))."""
+
+
+class Applied(Primitive):
+    """The `operation` of its first argument, a `Lifted` node, at the others in place of its names."""
+
+    @property
+    def free_symbols(self) -> set[Any]:
+        return {free for arg in self.args[1:] for free in arg.free_symbols}
+
+
 class Integrated(Primitive):
-    """The integral that its first argument, a `Kernel`, defines, at the parameters that follow."""
+    """The integral that its first argument, a `Kernel`, defines, at the parameters after the second.
+
+    The second numbers the copy. SymPy cannot cancel two copies, either of which may not exist.
+    """
 
 
 class LogIntegrated(Primitive):
@@ -85,11 +128,12 @@ class Lifted(sympy.Dummy):
 
 
 _NONNEGATIVE = (
-    *(softplus, plain_exp, share, clamped, Held, sympy.NumberSymbol),
+    *(softplus, plain_exp, exp_difference, nonnegative_part, Held, sympy.NumberSymbol),
+    *(beta_cdf, upper_pgamma, E1_of_exp),
     *(function for function, facts in FUNCTIONS.items() if facts.nonnegative),
 )
 _SIGN_OF_FIRST: tuple[type[Expr], ...] = (
-    *(expm1, log1p, atan2, Expectation),
+    *(expm1, log1p, atan2, probit_of_logit, Applied, Expectation),
     *(function for function, facts in FUNCTIONS.items() if facts.keeps_sign),
 )
 
@@ -122,4 +166,8 @@ def sign_of(expr: Expr) -> int:
         return int(sign_of(expr.args[1]) > 0)
     if isinstance(expr, sympy.gamma | sympy.factorial):
         return int(sign_of(expr.args[0]) > 0)
-    return -1 if isinstance(expr, log_Phi | log_cloglog) else 0
+    return (
+        -1
+        if isinstance(expr, log_Phi | log_cloglog | log_beta_cdf | log_pgamma | log_upper_pgamma | log_pt)
+        else 0
+    )

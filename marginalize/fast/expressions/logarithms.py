@@ -9,23 +9,29 @@ from marginalize.fast.arithmetic.intervals import HIGH_POWER
 from marginalize.fast.expressions.functions import (
     Integrated,
     LogIntegrated,
-    exact,
+    beta_cdf,
+    exp_difference,
+    log_abs,
+    log_beta_cdf,
     log_cloglog,
+    log_pgamma,
     log_Phi,
-    log_size,
+    log_pt,
     log_softplus,
+    log_upper_pgamma,
     logaddexp,
     plain_exp,
-    share,
+    rounded,
     sign_of,
     softplus,
 )
 from marginalize.symbolic.building import Held, bit_size
-from marginalize.symbolic.functions import Phi, expit, expm1, log1p, phi
+from marginalize.symbolic.functions import Phi, expit, expm1, log1p, pgamma, phi, pt, upper_pgamma
 
 Split = tuple[Expr, Expr]
 _LARGE_BITS = 200  # a constant beyond 2**200 or its reciprocal goes into the exponent
 _LOW_POWER = 4
+_LOG_TAILS = {pgamma: log_pgamma, upper_pgamma: log_upper_pgamma, beta_cdf: log_beta_cdf, pt: log_pt}
 
 
 def split(expr: Expr, closed: bool = False) -> Split:
@@ -46,6 +52,10 @@ def split(expr: Expr, closed: bool = False) -> Split:
         branches = [[(part, case) for part in split(value, closed)] for value, case in expr.args]
         rest, exponent = (sympy.Piecewise(*side) for side in zip(*branches, strict=True))
         return rest, exponent
+    if expr.func in _LOG_TAILS and (
+        closed or expr.func in (pt, upper_pgamma) or isinstance(expr.args[0], exp | expit)
+    ):
+        return S.One, _LOG_TAILS[expr.func](*expr.args)  # otherwise it may be zero on part of the range
     if len(expr.args) != 1:
         return expr, S.Zero
     return _function(expr, expr.args[0], closed)
@@ -104,7 +114,7 @@ def _power(expr: Expr, closed: bool) -> Split:
         rest, exponent = _shifted([split(term, closed) for term in base.args])
     if power.is_Integer and abs(power) > HIGH_POWER and sign_of(rest) <= 0:
         odd = power % 2
-        return rest**odd, power * exponent + (power - odd) * log_size(rest)
+        return rest**odd, power * exponent + (power - odd) * log_abs(rest)
     if power.is_Integer:
         in_place = abs(power) <= _LOW_POWER or sign_of(rest) <= 0
     else:
@@ -136,5 +146,5 @@ def _sum(expr: Expr, closed: bool) -> Split:
 
 def _shifted(parts: list[Split]) -> Split:
     """A sum relative to the size of its largest term."""
-    shift = exact(reduce(logaddexp, dict.fromkeys(exponent for _, exponent in parts)))
-    return Add(*(rest * share(exponent, shift) for rest, exponent in parts)), shift
+    shift = rounded(reduce(logaddexp, dict.fromkeys(exponent for _, exponent in parts)))
+    return Add(*(rest * exp_difference(exponent, shift) for rest, exponent in parts)), shift

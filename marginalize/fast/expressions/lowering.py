@@ -1,14 +1,15 @@
 """Expectations as kernels: integrals of one variable, with what is free of it lifted out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Callable, Iterator
+from itertools import count, product, repeat
 from math import prod
 
 import sympy
-from sympy import Add, Dummy, Expr, Mul, S, Symbol, Tuple, exp
+from sympy import Add, Basic, Dummy, Expr, Mul, S, Symbol, Tuple, exp
 
-from marginalize.fast.expressions.functions import Integrated, Unsupported, clamped, sign_of
+from marginalize.fast.expressions.existence import doubtful_parts, is_bounded
+from marginalize.fast.expressions.functions import Applied, Integrated, Unsupported, nonnegative_part, sign_of
 from marginalize.fast.expressions.rewriting import bottom_up, elementary, stable
 from marginalize.fast.quadrature.integrand import T, dimensions_in
 from marginalize.fast.quadrature.kernel import LOCATION, SCALE, Kernel, kernel_of, parameter
@@ -24,16 +25,26 @@ LINE = Tuple(S.NegativeInfinity, S.Infinity)
 _MAX_DIMENSIONS = 3  # the work grows 400-fold with each
 _MAX_GROUPS = 16
 _SMALL_BITS = 8
+_ONE_COPY = repeat(0)
 
 
-def lower(expr: Expr) -> Expr:
-    """The expression in the functions that a tape has, with a kernel for each expectation."""
+def lower(expr: Expr, distinct: bool = False) -> Expr:
+    """The expression in the functions that a tape has, with a kernel for each expectation.
+
+    With `distinct`, no two of its integrals cancel.
+    """
+    copies = count() if distinct else _ONE_COPY
     return bottom_up(
-        expr, lambda node: _expectation(node) if isinstance(node, Expectation) else elementary(node)
+        expr, lambda node: _expectation(node, copies) if isinstance(node, Expectation) else elementary(node)
     )
 
 
-def _expectation(node: Expectation) -> Expr:
+def witnesses(expr: Basic, prepare: Callable[[Expr], Expr]) -> list[Expr]:
+    """Lowered expressions that have values only where the nodes of `expr` exist, whatever cancels in it."""
+    return [lower(prepare(part), distinct=True) for part in doubtful_parts(expr)]
+
+
+def _expectation(node: Expectation, copies: Iterator[int]) -> Expr:
     paths: dict[Symbol, Expr] = {}
     variables = []
     for law in node.laws:
@@ -49,16 +60,32 @@ def _expectation(node: Expectation) -> Expr:
             paths[effect] = path
     if len(variables) + dimensions_in(node.integrand) > _MAX_DIMENSIONS:
         raise Unsupported("too many dimensions")
+    varying = {t for _, t, _, _ in variables if any(path.has(t) for path in paths.values())}
+    if len(varying) < len(paths) and not is_bounded(node):
+        raise Unsupported("effects that may cancel")  # as log(b) - log(c) would, where b is c
     body = stable(piecewise_as_steps(node.integrand).xreplace(paths))
     # Innermost is the last effect on the whole line: fewest factors hold it, and they hold it linearly.
     variables.sort(key=lambda variable: variable[0])
     for _, t, density, limits in reversed(variables):
-        if limits == Tuple(0, 1):
-            # The angle of a positive stable law. Its sine vanishes at both ends, and doubles resolve only 0.
-            mirrored = body.xreplace({t: 1 - t}).replace(sympy.sin, lambda z: sympy.sin(sympy.expand_mul(z)))
-            body, limits = body + mirrored, Tuple(0, S.Half)
-        body = integral(body, t, limits, lower(stable(density)))
+        weight = lower(stable(density))
+        if limits == Tuple(0, 1) and any(
+            t in sine.free_symbols for sine in body.atoms(sympy.sin) if sine.has(sympy.pi)
+        ):
+            body = Add(
+                *(integral(half, t, LINE, expit(t) * expit(-t) / 2, copies) for half in _halves(body, t))
+            )
+        else:
+            body = integral(body, t, limits, weight, copies)
     return body
+
+
+def _halves(body: Expr, t: Symbol) -> Iterator[Expr]:
+    """Each half of (0, 1), mapped to the line from its outer end, for the angle of a positive stable law.
+
+    Its sine vanishes at both ends, and doubles resolve only 0.
+    """
+    mirrored = body.xreplace({t: 1 - t}).replace(sympy.sin, lambda z: sympy.sin(sympy.expand_mul(z)))
+    return (half.xreplace({t: expit(t) / 2}) for half in (body, mirrored))
 
 
 def _roots(law: Law) -> dict[Expr, Expr]:
@@ -66,7 +93,7 @@ def _roots(law: Law) -> dict[Expr, Expr]:
     if not isinstance(law, Elliptical):
         return {}
     roots = {root for i, row in enumerate(law.cholesky()) for root in Mul.make_args(row[i]) if root.is_Pow}
-    return {r: sympy.sqrt(clamped(r.base)) for r in roots if r.exp is S.Half and not sign_of(r.base)}
+    return {r: sympy.sqrt(nonnegative_part(r.base)) for r in roots if r.exp is S.Half and not sign_of(r.base)}
 
 
 def _on_a_line(law: Law, t: Symbol) -> tuple[Expr, Expr, Tuple]:
@@ -90,7 +117,9 @@ def _on_a_line(law: Law, t: Symbol) -> tuple[Expr, Expr, Tuple]:
     return path, density * stretch, limits
 
 
-def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Expr:
+def integral(
+    body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One, copies: Iterator[int] = _ONE_COPY
+) -> Expr:
     """The integral of body * density over t, as a sum of kernels with coefficients."""
     constant, density = density.as_independent(t, as_Add=False)
     factor, body = body.as_independent(t, as_Add=False)
@@ -111,7 +140,9 @@ def integral(body: Expr, t: Symbol, limits: Tuple, density: Expr = S.One) -> Exp
         kernel = kernel_of(lifted, limits, Tuple(*lifter.further.values()))
         location, scale = lifter.predictor
         spread = scale**2 if kernel.even else scale
-        total += sign * coefficient * content * Integrated(kernel, location, spread, *lifter.further)
+        total += (
+            sign * coefficient * content * Integrated(kernel, next(copies), location, spread, *lifter.further)
+        )
     return constant * factor * total
 
 
@@ -215,6 +246,8 @@ class _Lifter:
             return Mul(self._free(free), *map(self.lift, Mul.make_args(bound)))
         if not all(isinstance(arg, Expr) for arg in expr.args):
             raise Unsupported(expr.func.__name__)
+        if isinstance(expr, Applied):
+            return Applied(expr.args[0], *map(self.lift, expr.args[1:]))
         return expr.func(*map(self.lift, expr.args))
 
     def _linear(self, a: Expr, b: Expr) -> Expr:

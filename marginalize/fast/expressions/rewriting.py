@@ -4,12 +4,24 @@ from collections.abc import Callable, Iterator
 from itertools import permutations, product
 
 import sympy
-from sympy import Add, Basic, Expr, Mul, S, atan, erf, exp, gamma, log, pi, sqrt, tanh
+from sympy import Add, Basic, Expr, Mul, S, atan, erf, exp, log, pi, sqrt, tanh
 
+from marginalize.fast.arithmetic.functions import ROWS
 from marginalize.fast.expressions.functions import atan2, log_Phi, sign_of, softplus
 from marginalize.fast.expressions.logarithms import logarithm, split
-from marginalize.symbolic.building import SYMPY_LOCK
-from marginalize.symbolic.functions import Phi, Primitive, expit, expm1, log1p
+from marginalize.symbolic.building import locked
+from marginalize.symbolic.functions import (
+    Phi,
+    Primitive,
+    expit,
+    expm1,
+    log1p,
+    pbeta,
+    pgamma,
+    pt,
+    qnorm,
+    upper_pgamma,
+)
 from marginalize.symbolic.laws import Density, Elliptical, Law, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
 
@@ -25,13 +37,13 @@ _RAISED: dict[type, Callable[[Expr], Expr]] = {
 _CENTRED: dict[type, Callable[[Expr], Expr]] = {Phi: lambda z: erf(z / sqrt(2)), expit: lambda z: tanh(z / 2)}
 
 
+@locked
 def stable(expr: Expr) -> Expr:
     """An equal expression that keeps its relative accuracy in floating point.
 
     It may hold `expm1`, `log1p`, `softplus`, `log_Phi` and `atan2` from `functions`.
     """
-    with SYMPY_LOCK:
-        return bottom_up(expr, _rewrite)
+    return bottom_up(expr, _rewrite)
 
 
 def bottom_up(expr: Basic, rule: Callable[[Expr], Expr]) -> Expr:
@@ -52,22 +64,8 @@ def bottom_up(expr: Basic, rule: Callable[[Expr], Expr]) -> Expr:
 
 def elementary(expr: Expr) -> Expr:
     """One node, in terms of the functions that a tape has."""
-    if isinstance(expr, sympy.erfc):
-        return 2 * Phi(-sqrt(2) * expr.args[0])
-    if isinstance(expr, sympy.factorial):
-        return gamma(expr.args[0] + 1)
-    if isinstance(expr, sympy.binomial):
-        n, k = expr.args
-        return gamma(n + 1) / (gamma(k + 1) * gamma(n - k + 1))
-    if isinstance(expr, sympy.beta):
-        a, b = expr.args
-        return gamma(a) * gamma(b) / gamma(a + b)
-    if isinstance(expr, sympy.tan | sympy.cot):
-        ratio = sympy.sin(*expr.args) / sympy.cos(*expr.args)
-        return ratio if isinstance(expr, sympy.tan) else 1 / ratio
-    if isinstance(expr, sympy.sign):
-        return 2 * sympy.Heaviside(expr.args[0]) - 1
-    return expr
+    row = ROWS.get(expr.func)
+    return row(*expr.args) if callable(row) else expr
 
 
 def _rewrite(expr: Expr) -> Expr:
@@ -75,6 +73,8 @@ def _rewrite(expr: Expr) -> Expr:
         (z,) = expr.args
         if (z.is_Add and S.One in z.args) or (sign_of(z) > 0 and split(z)[1] != 0):
             return found if _is_portable(found := logarithm(z)) and found.func is not log else expr
+    if isinstance(expr, qnorm) and S.One in Add.make_args(expr.args[0]):
+        return -qnorm(1 - expr.args[0])
     if isinstance(expr, sympy.erfc):
         return elementary(expr)
     if expr.is_Add:
@@ -152,6 +152,12 @@ def complement(expr: Expr) -> Expr | None:
     """A stable form of 1 - expr, if one is known."""
     if expr.func in _CENTRED:
         return expr.func(-expr.args[0])
+    if isinstance(expr, pgamma | upper_pgamma):
+        return (upper_pgamma if isinstance(expr, pgamma) else pgamma)(*expr.args)
+    if isinstance(expr, pbeta):
+        return pbeta(_rewrite(1 - expr.args[0]), expr.args[2], expr.args[1])
+    if isinstance(expr, pt):
+        return pt(-expr.args[0], expr.args[1])
     if isinstance(-expr, expm1):
         return exp((-expr).args[0])
     if isinstance(angle := expr * pi, atan2) and sign_of(angle) > 0:

@@ -12,10 +12,11 @@ import sympy
 from sympy import Basic, Expr, S, Symbol, Tuple
 from sympy.logic.boolalg import Boolean
 
-from marginalize.fast.arithmetic.balls import WIDE, Ball, Precision, error_of
-from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.arithmetic.balls import EXTENDED, Ball, Precision, error_of
+from marginalize.fast.arithmetic.extended import Array, double
 from marginalize.fast.expressions.functions import Unsupported, sign_of
 from marginalize.fast.expressions.lowering import lower
+from marginalize.fast.expressions.special_forms import quick
 from marginalize.fast.expressions.tape import Tape
 from marginalize.symbolic.conditions import PositiveSemidefinite, is_positive_semidefinite
 from marginalize.symbolic.whole import whole_number
@@ -34,8 +35,8 @@ class Exact(NamedTuple):
 
     @classmethod
     def of(cls, ball: Ball) -> "Exact":
-        double = ball[0].astype(np.float64)
-        return cls(np.where((error_of(ball) == 0) & (double == ball[0]), double, np.nan))
+        nearest = double(ball[0])
+        return cls(np.where((error_of(ball) == 0) & (ball[0] == nearest), nearest, np.nan))
 
 
 class Statements:
@@ -58,9 +59,9 @@ class Statements:
 
     def hold(self, inputs: Sequence[Ball], exact: Sequence[Exact], size: int) -> Array:
         """Look again at finite points, with more digits and then exactly: a singular covariance is valid."""
-        sides, result = self._tape.balls(WIDE, inputs), np.ones(size, bool)
+        sides, result = self._tape.balls(EXTENDED, inputs), np.ones(size, bool)
         for statement, test in self._tests:
-            doubtful = np.flatnonzero(result & ~test(WIDE, sides))
+            doubtful = np.flatnonzero(result & ~test(EXTENDED, sides))
             if not len(doubtful):
                 continue
             used = {s: own for s, own in zip(self._inputs, exact, strict=True) if statement.has(s)}
@@ -93,20 +94,20 @@ class Statements:
         place, is_square = self._side(gap), relation == ">=" and sign_of(gap) > 0
 
         def test(at: Precision, sides: Sequence[Ball]) -> Array:
-            value, error = sides[place]
+            value, error = double(sides[place][0]), sides[place][1]
             if error is None:
                 return _COMPARISONS[relation](value, 0)
             if is_square:
                 return error < np.inf  # true wherever it is defined
             if relation == "==":
                 return (value == 0) & (error == 0)
-            margin = (abs(value) if relation == "!=" else value) / at.unit - error
+            margin = (abs(value) if relation == "!=" else value) * (1 / at.unit) - error
             return margin >= 0 if relation == ">=" else margin > 0
 
         return test
 
     def _side(self, expr: Expr) -> int:
-        self._sides.append(lower(expr))
+        self._sides.append(lower(quick(expr), distinct=True))
         return len(self._sides) - 1
 
 
@@ -149,7 +150,9 @@ def _is_definite(at: Precision, rows: Sequence[Sequence[Ball]]) -> Array:
     scales = [np.sqrt(rows[i][i][0]) for i in range(size)]
     rest = [[rows[i][j][0] / scales[i] / scales[j] for j in range(i + 1)] for i in range(size)]
     for i in range(size):
-        margin = sum(error_of(rows[i][j]) / scales[i] / scales[j] + size + 6 for j in range(size))
+        margin = sum(
+            error_of(rows[i][j]) / double(scales[i]) / double(scales[j]) + size + 6 for j in range(size)
+        )
         rest[i][i] = rest[i][i] - 2 * at.unit * margin
     definite = np.True_
     for j in range(size):

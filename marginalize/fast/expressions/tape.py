@@ -1,5 +1,6 @@
 """Expressions compiled to a list of array operations, with each common part computed once."""
 
+import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -7,86 +8,165 @@ from typing import Any
 
 import numpy as np
 import sympy
-from sympy import Basic, Expr, Rational, S, Symbol
+from sympy import Expr, Rational, S, Symbol
 
 from marginalize.fast.arithmetic import operations
-from marginalize.fast.arithmetic.balls import DOUBLE, WIDE, Ball, Precision
-from marginalize.fast.arithmetic.intervals import Span, Watch
-from marginalize.fast.arithmetic.operations import Operation
-from marginalize.fast.arithmetic.special import Array
-from marginalize.fast.expressions.functions import Integrated, Lifted, LogIntegrated, Unsupported, sign_of
+from marginalize.fast.arithmetic.balls import DOUBLE, EXTENDED, NESTED, Ball, Precision, error_of
+from marginalize.fast.arithmetic.extended import Array, from_fractions
+from marginalize.fast.arithmetic.functions import ROWS
+from marginalize.fast.arithmetic.intervals import Interval, Roughness
+from marginalize.fast.arithmetic.operations import Operation, Sampled
+from marginalize.fast.expressions.functions import (
+    Applied,
+    Integrated,
+    Lifted,
+    LogIntegrated,
+    Unsupported,
+    sign_of,
+)
 from marginalize.symbolic.building import Held
 from marginalize.symbolic.indicators import indicator
 
-_CONSTANT_DIGITS = 40  # more than any long double has
+Ranged = tuple[Interval, Array | None]  # with how far it varies, as in `Roughness`
+_CONSTANT_DIGITS = 40  # more than a double-double has
+_OUTWARD = 2.0**-40  # covers the rounding of any function
+_MARGIN = 0.25  # of its range, by which a smooth function may go beyond its samples
 
 
 class Tape:
-    """The `outputs` as functions of the `inputs`. Raises `Unsupported` for a function it does not know."""
+    """The `outputs` as functions of the `inputs`. Raises `Unsupported` for a function it does not know.
 
-    def __init__(self, inputs: Sequence[Symbol], outputs: Sequence[Expr]) -> None:
-        self._places: dict[Basic, int] = {symbol: place for place, symbol in enumerate(inputs)}
+    The first output has no known error wherever one of the `required` expressions has none.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Symbol], outputs: Sequence[Expr], required: Sequence[Expr] = ()
+    ) -> None:
+        self._places: dict[Any, int] = {symbol: place for place, symbol in enumerate(inputs)}
         self._named = {symbol.name: place for symbol, place in self._places.items()}
         self._inputs = self._size = len(inputs)
-        self._constants: dict[int, dict[Any, Ball]] = {}
+        self._constants: dict[int, Callable[[Precision, list[Any]], Ball]] = {}
         self._steps: list[tuple[Operation, tuple[int, ...], int]] = []
-        with np.errstate(all="ignore"):
-            self._outputs = [self._place(output) for output in outputs]
+        self._starts: dict[bool, list[Any]] = {}
+        self.integrals: list[Any] = []  # the kernels that it holds
+        self._outputs = [self._place(output) for output in outputs]
+        self._required = sorted({self._place(part) for part in required}.difference(self._outputs))
         # Dropping each intermediate after its last use keeps a block in the processor's cache.
         last = {source: index for index, (_, sources, _) in enumerate(self._steps) for source in sources}
+        kept = {*self._outputs, *self._required}
         self._program = [
-            (operation, sources, target, [s for s in sources if last[s] == index and s not in self._outputs])
+            (operation, sources, target, [s for s in sources if last[s] == index and s not in kept])
             for index, (operation, sources, target) in enumerate(self._steps)
         ]
-        self._start = {
-            at.dtype: [
-                self._constants[place][at.dtype] if place in self._constants else None
-                for place in range(self._inputs, self._size)
-            ]
-            for at in (DOUBLE, WIDE)
-        }
 
     @property
-    def length(self) -> int:
-        return len(self._steps)
+    def operations(self) -> list[Operation]:
+        return [operation for operation, _, _ in self._steps]
 
-    @property
-    def arity(self) -> int:
-        """The most arguments that an operation takes."""
-        return max((len(sources) for _, sources, _ in self._steps), default=0)
-
-    @property
-    def has_spans(self) -> bool:
-        return all(operation.span for operation, _, _ in self._steps)
-
-    def values(self, inputs: Sequence[Array]) -> list[Array]:
-        """Plain float64 values, with no check."""
-        start = [ball and ball[0] for ball in self._start[np.float64]]
-        return self._run([*inputs, *start], "value")
+    def values(self, inputs: Sequence[Array], at: Precision = DOUBLE) -> list[Array]:
+        """Plain values, with no check."""
+        slots = self._run([*inputs, *(ball and ball[0] for ball in self._start(at))], "value")
+        return [slots[place] for place in self._outputs]
 
     def balls(self, at: Precision, inputs: Sequence[Ball]) -> list[Ball]:
-        return self._run([*inputs, *self._start[at.dtype]], "ball", at)
+        slots = self._run([*inputs, *self._start(at)], "ball", at)
+        found = [slots[place] for place in self._outputs]
+        for place in self._required:
+            if not (known := np.isfinite(error_of(slots[place]))).all():
+                found[0] = found[0][0], np.where(known, error_of(found[0]), np.nan)[()]
+        return found
 
-    def spans(self, at: Precision, watch: Watch, inputs: Sequence[Span]) -> list[Span]:
-        start = [ball and (ball[0], ball[0]) for ball in self._start[at.dtype]]
-        return self._run([*inputs, *start], "span", watch)
+    def intervals(self, found: Roughness, inputs: Sequence[Interval]) -> list[Interval]:
+        start = [ball and (ball[0], ball[0]) for ball in self._start(DOUBLE)]
+        slots = self._run([*inputs, *start], "interval", found)
+        return [slots[place] for place in self._outputs]
+
+    def bounds(self, inputs: Sequence[Interval]) -> Interval:
+        """An enclosure of the first output, widened for rounding. NaN where a part may be undefined."""
+        slots = [*inputs, *(ball and _widened((ball[0], ball[0]), ball[1]) for ball in self._start(DOUBLE))]
+        for operation, sources, target in self._steps:
+            found, ranges = Roughness(), [slots[source] for source in sources]
+            if not (enclose := operation.bounds or operation.interval):
+                return np.nan, np.nan
+            low, high = _widened(enclose(found, *ranges), 0)
+            is_known = ~found.undefined
+            for own in ranges[:1] if operation is operations.SELECT else ranges:
+                is_known = is_known & (own[0] <= own[1])
+            slots[target] = np.where(is_known, low, np.nan)[()], np.where(is_known, high, np.nan)[()]
+        low, high = slots[self._outputs[0]]
+        is_known = reduce(
+            np.logical_and, (slots[at][0] <= slots[at][1] for at in self._required), low <= high
+        )
+        return np.where(is_known, low, np.nan), np.where(is_known, high, np.nan)
+
+    def variations(self, found: Roughness, inputs: Sequence[Ranged]) -> list[Ranged]:
+        """As `intervals`, where only the inputs that have a variation can make a cell rough."""
+        slots = [*inputs, *(ball and ((ball[0], ball[0]), None) for ball in self._start(DOUBLE))]
+        for operation, sources, target in self._steps:
+            assert operation.interval
+            ranges, variations = zip(*(slots[source] for source in sources), strict=True)
+            found.variations = variations
+            (low, high) = interval = operation.interval(found, *ranges)
+            variation = None if all(moved is None for moved in variations) else high - low
+            if variation is not None and operation.slopes:
+                pairs = zip(operation.slopes(*ranges), variations, strict=True)
+                variation = np.fmin(
+                    variation, sum(slope * moved for slope, moved in pairs if moved is not None)
+                )
+            slots[target] = interval, variation
+        return [slots[place] for place in self._outputs]
+
+    def is_smooth(self, inputs: Sequence[Sampled]) -> bool:
+        """Whether no pole, kink or narrow peak can lie in a panel, given the inputs' ranges and some nodes.
+
+        Interval bounds on an integral are loose. But one that is smooth stays near the range of its samples,
+        and so does each smooth function of it.
+        """
+        found, sampled = Roughness(closed=True), set[int]()
+        slots = [*inputs, *(ball and (ball, (ball[0], ball[0])) for ball in self._start(DOUBLE))]
+        for operation, sources, target in self._steps:
+            arguments = [slots[source] for source in sources]
+            if operation.over_panel:
+                slots[target] = operation.over_panel(*arguments)
+                sampled.add(target)
+            elif operation.interval:
+                ball = operation.ball(NESTED, *(ball for ball, _ in arguments))
+                low, high = operation.interval(found, *(interval for _, interval in arguments))
+                if not sampled.isdisjoint(sources):
+                    sampled.add(target)
+                    near = range_of(ball)
+                    low, high = np.fmax(low, near[0]), np.fmin(high, near[1])
+                slots[target] = (ball, (low, high)) if low <= high else None
+            if slots[target] is None or found.rough or found.undefined:
+                return False
+        return True
 
     def _run(self, slots: list[Any], reading: str, *context: Any) -> list[Any]:
         for operation, sources, target, spent in self._program:
             slots[target] = getattr(operation, reading)(*context, *[slots[source] for source in sources])
             for source in spent:
                 slots[source] = None
-        return [slots[place] for place in self._outputs]
+        return slots
 
-    def _new(self, constant: Callable[[Precision], Ball] | None = None) -> int:
+    def _start(self, at: Precision) -> list[Any]:
+        """The slots after the inputs, with the constants in theirs."""
+        if at.extended not in self._starts:
+            slots: list[Any] = [None] * self._size
+            with np.errstate(all="ignore"):
+                for place, constant in self._constants.items():
+                    slots[place] = constant(EXTENDED if at.extended else DOUBLE, slots)
+            self._starts[at.extended] = slots[self._inputs :]
+        return self._starts[at.extended]
+
+    def _new(self, constant: Callable[[Precision, list[Any]], Ball] | None = None) -> int:
         if constant:
-            self._constants[self._size] = {at.dtype: constant(at) for at in (DOUBLE, WIDE)}
+            self._constants[self._size] = constant
         self._size += 1
         return self._size - 1
 
     def _apply(self, operation: Operation, *sources: int, fold: bool = True) -> int:
         if fold and all(source in self._constants for source in sources):
-            return self._new(lambda at: operation.ball(at, *(self._constants[s][at.dtype] for s in sources)))
+            return self._new(lambda at, slots: operation.ball(at, *(slots[source] for source in sources)))
         self._steps.append((operation, sources, self._new()))
         return self._size - 1
 
@@ -105,8 +185,10 @@ class Tape:
             return self._place(expr.args[0])
         if isinstance(expr, Lifted):
             return self._apply(expr.operation, *(self._named[name] for name in expr.names), fold=False)
+        if isinstance(expr, Applied):
+            return self._apply(expr.args[0].operation, *map(self._place, expr.args[1:]), fold=False)
         if expr.is_Rational:
-            return self._new(lambda at: _rounded(at, Fraction(int(expr.p), int(expr.q))))
+            return self._new(lambda at, _: _rounded(at, Fraction(int(expr.p), int(expr.q))))
         if expr.is_NumberSymbol or (expr.func is sympy.log and expr.args[0].is_Rational and expr.args[0] > 0):
             return self._place(Rational(expr.evalf(_CONSTANT_DIGITS)))
         if expr.is_Add:
@@ -116,19 +198,24 @@ class Tape:
         if expr.is_Pow:
             return self._power(*expr.args)
         if isinstance(expr, sympy.Max | sympy.Min):
-            return self._chain(operations.FUNCTIONS[expr.func], expr.args)
+            return self._chain(_row(expr), expr.args)
         if isinstance(expr, sympy.Piecewise):
             return self._cases(expr)
         if isinstance(expr, Integrated | LogIntegrated):
-            kernel, *parameters = expr.args
-            operation = kernel.operation(log=isinstance(expr, LogIntegrated))
-            return self._apply(operation, *map(self._place, parameters), fold=False)
+            return self._integral(expr)
         if isinstance(expr, sympy.hyper) and len(expr.ap) <= len(expr.bq) + 1:
             arguments = map(self._place, (expr.argument, *expr.ap, *expr.bq))
             return self._apply(operations.hypergeometric(len(expr.ap)), *arguments)
-        if expr.func not in operations.FUNCTIONS:
-            raise Unsupported(expr.func.__name__)
-        return self._apply(operations.FUNCTIONS[expr.func], *map(self._place, expr.args))
+        return self._apply(_row(expr), *map(self._place, expr.args))
+
+    def _integral(self, expr: Expr) -> int:
+        """Copies that differ only in their number are computed once."""
+        kernel, _, *parameters = expr.args
+        if (key := (expr.func, kernel, *map(self._place, parameters))) not in self._places:
+            operation = kernel.operation(log=isinstance(expr, LogIntegrated))
+            self._places[key] = self._apply(operation, *key[2:], fold=False)
+            self.integrals.append(kernel)
+        return self._places[key]
 
     def _product(self, expr: Expr) -> int:
         factors = sympy.Mul.make_args(expr)
@@ -144,7 +231,7 @@ class Tape:
             return place
         if exponent is S.Half:
             return self._apply(operations.ROOT if sign_of(base) > 0 else operations.DOUBTFUL_ROOT, place)
-        if exponent in (3, 4):  # pow is slow, most of all in long double
+        if exponent in (3, 4):  # pow is slow
             square = self._apply(operations.whole_power(2), place)
             if exponent == 4:
                 return self._apply(operations.whole_power(2), square)
@@ -154,7 +241,7 @@ class Tape:
         return self._apply(operations.POWER, place, self._place(exponent))
 
     def _cases(self, expr: sympy.Piecewise) -> int:
-        place = self._new(lambda at: (at.dtype(np.nan), at.dtype(np.nan)))
+        place = self._new(lambda at, _: (at.number(np.nan), np.float64(np.nan)))
         for value, case in reversed(expr.args):
             place = self._apply(operations.SELECT, self._place(indicator(case)), self._place(value), place)
         return place
@@ -164,12 +251,33 @@ def _is_reciprocal(factor: Expr) -> bool:
     return bool(factor.is_Pow and factor.exp.is_Rational and factor.exp.p < 0)
 
 
+def _widened(interval: Interval, error: Array | None) -> Interval:
+    """An end keeps its sign, so that what cannot be negative stays so."""
+    if error is None:
+        return interval
+    low, high = interval[0] - DOUBLE.unit * error, interval[1] + DOUBLE.unit * error
+    return low * (1 - _OUTWARD * np.sign(low)), high * (1 + _OUTWARD * np.sign(high))
+
+
+def _row(expr: Expr) -> Operation:
+    if not isinstance(row := ROWS.get(expr.func), Operation):
+        raise Unsupported(expr.func.__name__)
+    return row
+
+
 def _rounded(at: Precision, number: Fraction) -> Ball:
-    """The nearest number of the type, from two doubles and a power of two."""
-    exponent = number.numerator.bit_length() - number.denominator.bit_length()
-    scaled = number / Fraction(2) ** exponent
-    head = float(scaled)
-    value = np.ldexp(at.dtype(head) + at.dtype(float(scaled - Fraction(head))), exponent)
-    if np.isfinite(value) and Fraction(*value.as_integer_ratio()) == number:
-        return value, None
-    return value, abs(value) + at.tiny
+    try:
+        pair = from_fractions([number])[0]
+    except OverflowError:
+        return at.number(math.inf if number > 0 else -math.inf), np.float64(np.nan)
+    value, held = (pair, Fraction(pair.tail)) if at.extended else (pair.head, 0)
+    return value, None if Fraction(pair.head) + held == number else abs(pair.head) + at.tiny
+
+
+def range_of(ball: Ball, positive: bool = False) -> Interval:
+    """Where a smooth function lies, to judge from its samples. A `positive` one has a smooth logarithm."""
+    spread = DOUBLE.unit * error_of(ball)
+    low, high = np.min(ball[0] - spread), np.max(ball[0] + spread)
+    if positive and low > 0:
+        return low * (low / high) ** _MARGIN, high * (high / low) ** _MARGIN
+    return low - _MARGIN * (high - low), high + _MARGIN * (high - low)

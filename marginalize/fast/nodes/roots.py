@@ -8,17 +8,22 @@ import numpy as np
 from sympy import Add, Expr
 
 from marginalize.fast.arithmetic.balls import (
+    NESTED,
     TABULATED,
     Ball,
     Precision,
+    common_shape,
     converted,
     flattened,
     is_signed,
     take,
 )
-from marginalize.fast.arithmetic.special import Array, expit
+from marginalize.fast.arithmetic.extended import Array, double, size
+from marginalize.fast.arithmetic.operations import Sampled
+from marginalize.fast.arithmetic.special import expit
 from marginalize.fast.expressions.functions import sign_of
 from marginalize.fast.expressions.rewriting import complement
+from marginalize.fast.expressions.tape import range_of
 from marginalize.fast.formula import Formula
 
 Body = Callable[[Array, Array], Ball]  # of the variable, at the points with the given indices
@@ -54,18 +59,32 @@ class Equation:
     high: Formula | float
 
     def root(self, at: Precision, *inputs: Ball) -> Ball:
-        shape = np.broadcast_shapes(*(value.shape for value, _ in inputs))
-        size, flat = math.prod(shape), [flattened(ball, shape) for ball in inputs]
-        low, high = (_limit(end, side, at, flat, size) for end, side in ((self.low, 1), (self.high, -1)))
-        # The search needs no bounds, so it uses tables whatever the precision of the last step.
-        rough = TABULATED if not at.tables else at
-        search = _body(
-            self.quick if at.tables else self.careful, rough, [converted(b, at, rough) for b in flat]
+        shape = common_shape(inputs)
+        count, flat = math.prod(shape), [flattened(ball, shape) for ball in inputs]
+        # The search needs no bounds, so it uses interpolants whatever the precision of the last step.
+        rough = at if at.tables else TABULATED
+        doubles = [converted(ball, at, rough) for ball in flat]
+        low, high = (_limit(end, side, doubles, count) for end, side in ((self.low, 1), (self.high, -1)))
+        search = _body(self.quick if at.tables else self.careful, rough, doubles)
+        guess, slope = _narrow(search, *_bracket(search, low, high))
+        value, error = _enclose(
+            search if at.tables else _body(self.careful, at, flat), at, guess, slope, low, high
         )
-        guess, slope = _narrow(search, *_bracket(search, low.astype(float), high.astype(float)))
-        body = search if at.tables else _body(self.careful, at, flat)
-        value, error = _enclose(body, at, guess.astype(at.dtype), slope, low, high)
         return value.reshape(shape)[()], error.reshape(shape)[()]
+
+    def over_panel(self, *inputs: Sampled) -> Sampled | None:
+        """The root is smooth if the body is round it, but for a slope of zero, which shows from afar."""
+        own = [ball for ball, _ in inputs]
+        if not np.isfinite((root := self.root(NESTED, *own))[1]).all():
+            return None
+        reach = range_of(root, positive=self.low == 0)
+        for end, side in ((self.low, 0), (self.high, 1)):
+            if not isinstance(end, float) and not end.is_smooth(inputs):
+                return None
+            inner = end if isinstance(end, float) else range_of(end.ball(NESTED, own, _any_size))[1 - side]
+            if not (reach[1] < inner if side else inner < reach[0]):
+                return None
+        return (root, reach) if self.quick.is_smooth([(root, reach), *inputs]) else None
 
 
 def _any_size(values: Array) -> float:
@@ -76,12 +95,12 @@ def _body(formula: Formula, at: Precision, inputs: Sequence[Ball]) -> Body:
     return lambda x, points: formula.ball(at, [(x, None), *take(inputs, points)], _any_size)
 
 
-def _limit(end: Formula | float, inward: int, at: Precision, inputs: Sequence[Ball], size: int) -> Array:
+def _limit(end: Formula | float, inward: int, inputs: Sequence[Ball], count: int) -> Array:
     """A place that is certainly not beyond the limit."""
     if isinstance(end, float):
-        return np.full(size, end, at.dtype)
-    value, error = end.ball(at, inputs, _any_size)
-    return np.broadcast_to(value + inward * 2 * at.unit * error, size)
+        return np.full(count, end)
+    value, error = end.ball(TABULATED, inputs, _any_size)
+    return np.broadcast_to(value + inward * 2 * TABULATED.unit * error, count)
 
 
 def _place(u: Array, low: Array, high: Array) -> Array:
@@ -156,22 +175,24 @@ def _narrow(body: Body, places: Array, values: Array) -> tuple[Array, Array]:
 
 
 def _enclose(body: Body, at: Precision, guess: Array, slope: Array, low: Array, high: Array) -> Ball:
-    """A Newton step, and then the narrowest bracket round it whose ends have certainly opposite signs."""
-    value, error = np.full((2, len(guess)), np.nan, at.dtype)
-    points = np.flatnonzero(np.isfinite(guess))
-    if not len(points):
+    """Newton steps, and then the narrowest bracket whose ends have certainly opposite signs."""
+    value, error = at.number(guess), np.full(len(guess), np.nan)
+    if not len(points := np.flatnonzero(np.isfinite(guess))):
         return value, error
-    residual, noise = body(guess[points], points)
-    step = residual / slope[points]
-    value[points] = guess[points] - step
-    width = at.unit * (noise / abs(slope[points]) + 2 * abs(value[points]) + at.tiny) + abs(step) / _CLEAR
-    for margin in _MARGINS:
-        if not len(points):
+    for _ in range(1 + 2 * at.extended):
+        residual, noise = body(value[points], points)
+        step, blur = double(residual) / slope[points], at.unit * noise / abs(slope[points])
+        value[points] = value[points] - step
+        if not (abs(step) / _CLEAR > blur).any():
             break
+    width = blur + at.unit * (2 * size(value[points]) + at.tiny) + abs(step) / _CLEAR
+    for margin in _MARGINS:
         left, right = value[points] - margin * width, value[points] + margin * width
         one, other = body(left, points), body(right, points)
         done = is_signed(at, one) & is_signed(at, other) & (np.sign(one[0]) * np.sign(other[0]) < 0)
         done &= (low[points] < left) & (right < high[points])
-        error[points[done]] = (margin * width / at.unit + abs(value[points]))[done]
-        points, width = points[~done], width[~done]
+        error[points[done]] = (margin * width / at.unit + size(left))[done]
+        if not len(points := points[~done]):
+            break
+        width = width[~done]
     return value, error

@@ -9,8 +9,9 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from marginalize.fast.arithmetic.balls import DOUBLE, WIDE, Ball, Precision, flattened, take
-from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.arithmetic.balls import DOUBLE, EXTENDED, Ball, Precision, common_shape, flattened, take
+from marginalize.fast.arithmetic.extended import Array, Extended, double, size
+from marginalize.fast.arithmetic.intervals import Interval, Roughness
 from marginalize.fast.expressions.statements import Exact, Statements
 from marginalize.fast.expressions.tape import Tape
 from marginalize.fast.formula import Formula, renamed
@@ -20,6 +21,7 @@ from marginalize.symbolic.nodes.row_table import Column, distinct, exactly
 from marginalize.symbolic.numbers import model_number
 from marginalize.symbolic.thresholds import nearest_double, with_thresholds
 
+_OUTWARD = 2.0**-40  # covers the rounding of a sum of bounds
 _BLOCK = 2**16  # values held at once, unless one point has more rows
 _SUMMING = 24  # units of error in a share, its product and NumPy's pairwise sum, beside two for each halving
 
@@ -60,22 +62,65 @@ class Rows:
         base = _base(at)
         shares, summing = self._shares(base), _SUMMING + 2 * math.log2(self._size)
 
-        def size(values: Array) -> Array:
-            return (np.where(np.isfinite(values), abs(values), 0) * shares).sum(-1)[..., None]
+        def mean_size(values: Array) -> Array:
+            return (np.where(np.isfinite(values), abs(values), 0) @ double(shares))[..., None]
 
         def total(block: list[Ball], _: int) -> Ball:
-            values, errors = formula.ball(at, [*block, *self._balls(base)], size)
-            errors = (errors + summing * abs(values)) * shares
-            return (values * shares).sum(-1), errors.sum(-1) + self._size * at.tiny
+            values, errors = formula.ball(at, [*block, *self._balls(base)], mean_size)
+            errors = (errors + summing * size(values)) @ double(shares)
+            return (values * shares).sum(-1), errors + self._size * at.tiny
 
         return self._in_blocks(total, at, inputs)
+
+    def interval(self, formula: Formula, outer: Roughness, *inputs: Interval) -> Interval:
+        """For an average inside an integrand. A cell is rough if it is so for any row."""
+
+        def of_rows(ranges: list[Interval]) -> list[Array]:
+            low, high = formula.intervals(found := Roughness(closed=outer.closed), ranges)
+            return [low, high, found.rough, found.undefined]
+
+        low, high, rough, undefined = self._over_boxes(of_rows, 4, inputs, lambda x, _: (x, x))
+        outer.mark(rough > 0)
+        outer.undefined = outer.undefined | (undefined > 0)
+        return low, high
+
+    def bounds(self, formula: Formula, _: Roughness, *inputs: Interval) -> Interval:
+        def of_rows(ranges: list[Interval]) -> list[Array]:
+            low, high = formula.bounds(ranges)
+            return [low - _OUTWARD * abs(low), high + _OUTWARD * abs(high)]
+
+        def column(x: Array, error: Array) -> Interval:
+            return (x, x) if error is None else (x - 2 * DOUBLE.unit * error, x + 2 * DOUBLE.unit * error)
+
+        low, high = self._over_boxes(of_rows, 2, inputs, column)
+        return low, high
+
+    def _over_boxes(
+        self,
+        of_rows: Callable[[list[Interval]], list[Array]],
+        count: int,
+        inputs: Sequence[Interval],
+        column: Callable[[Array, Array], Interval],
+    ) -> list[Array]:
+        """The averages over the rows of `count` arrays."""
+        shape = np.broadcast_shapes(*(np.shape(end) for ends in inputs for end in ends))
+        flat = [[np.broadcast_to(end, shape).reshape(-1, 1) for end in ends] for ends in inputs]
+        means, step = np.empty((count, math.prod(shape))), max(1, _BLOCK // self._size)
+        columns = [column(*ball) for ball in self._balls(DOUBLE)]
+        for start in range(0, means.shape[1], step):
+            part = slice(start, start + step)
+            for mean, own in zip(
+                means, of_rows([*((a[part], b[part]) for a, b in flat), *columns]), strict=True
+            ):
+                mean[part] = (own * self._shares(DOUBLE)).sum(-1)
+        return [mean.reshape(shape)[()] for mean in means]
 
     def all_hold(self, statements: Statements, at: Precision, *inputs: Ball) -> Ball:
         """1 where the statements hold in every row, and else NaN: they may fail, or be too close to call."""
 
         def test(block: list[Ball], count: int) -> Ball:
             own, shape = [*block, *self._balls(_base(at))], (count, self._size)
-            if at.care < WIDE.care:
+            if not at.extended:
                 holds = np.broadcast_to(statements.clearly_hold(at, own), shape)
             else:
                 exact = [*map(Exact.of, block), *map(_exact, self.columns.values())]
@@ -89,17 +134,17 @@ class Rows:
     def _in_blocks(
         self, function: Callable[[list[Ball], int], Ball], at: Precision, inputs: Sequence[Ball]
     ) -> Ball:
-        shape = np.broadcast_shapes(*(value.shape for value, _ in inputs))
+        shape = common_shape(inputs)
         flat, step = [flattened(ball, shape) for ball in inputs], max(1, _BLOCK // self._size)
-        values, errors = np.empty((2, math.prod(shape)), at.dtype)
+        values, errors = at.full(math.prod(shape), np.nan), np.empty(math.prod(shape))
         for start in range(0, len(values), step):
             part = slice(start, start + step)
-            values[part], errors[part] = function(take(flat, (part, None)), len(values[part]))
+            values[part], errors[part] = function(take(flat, (part, None)), len(errors[part]))
         return values.reshape(shape)[()], errors.reshape(shape)[()]
 
 
 def _base(at: Precision) -> Precision:
-    return WIDE if at.care == WIDE.care else DOUBLE
+    return EXTENDED if at.extended else DOUBLE
 
 
 def _doubles(column: Column) -> Array:
@@ -117,14 +162,13 @@ def _rounded(at: Precision, column: Column) -> Ball:
     """A double is the decimal that it prints as. Those are the same for multiples of 1/8 below 2**40."""
     doubles = _doubles(column)
     inexact = ((column * 8 % 1 != 0) | (abs(column) > 2**40)).astype(bool)
-    values = doubles.astype(at.dtype)
-    if not inexact.any():
-        return values, None
-    if at.unit < DOUBLE.unit:
+    tails = np.zeros(len(column))
+    if at.extended:
         rest = np.flatnonzero(inexact & np.isfinite(doubles))
         pairs = zip(exactly(column[rest]), doubles[rest].tolist(), strict=True)
-        values[rest] += np.array([float(number - Fraction(double)) for number, double in pairs])
-    return values, (1.01 * abs(values) + DOUBLE.tiny * (DOUBLE.unit / at.unit)) * inexact
+        tails[rest] = [float(number - Fraction(head)) for number, head in pairs]
+    values = Extended(doubles, tails) if at.extended else doubles
+    return values, (abs(doubles) + at.tiny) * inexact if inexact.any() else None
 
 
 def _exact(column: Column) -> Exact:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import product
 from math import prod
 
@@ -10,92 +10,115 @@ import numpy as np
 import sympy
 from sympy import Add, Dummy, Expr, Mul, Symbol, exp, log
 
-from marginalize.fast.arithmetic.balls import Ball, Precision, error_of
-from marginalize.fast.arithmetic.intervals import Span, Watch
-from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.arithmetic.balls import DOUBLE, Ball, Precision, converted, error_of
+from marginalize.fast.arithmetic.extended import Array, size
+from marginalize.fast.arithmetic.intervals import Interval, Roughness
 from marginalize.fast.expressions.functions import (
+    Applied,
     Integrated,
     LogIntegrated,
     Unsupported,
-    log_size,
+    log_abs,
     plain_exp,
     sign_of,
 )
 from marginalize.fast.expressions.logarithms import split
-from marginalize.fast.expressions.tape import Tape
+from marginalize.fast.expressions.tape import Ranged, Tape
+from marginalize.symbolic.building import locked
 from marginalize.symbolic.functions import expit, log1p
 
 T = Dummy("t", real=True)
 _SHIFT = Dummy("shift", real=True)
 _MAX_TERMS = 32
-_COSTLY = 80  # operations: several times those of a link or its derivative
-_STEEP = 100  # how far a term's exponent may vary in a cell for the nodes still to see its peak
-MODERATE_BITS = (
-    60  # a rate of growth beyond 2**60 or its reciprocal could hide a divergence past the last cell
-)
+_COSTLY = 250  # operations: many times those of a link or its derivative
+# A rate of growth beyond 2**60 or its reciprocal could hide a divergence past the last cell.
+MODERATE_BITS = 60
 
 
 @dataclass(frozen=True)
-class Survey:
+class Enclosure:
     """What interval arithmetic knows of cells. The numbers are logarithms of the integrand's size."""
 
     ceilings: list[Array]  # one for each term
+    variations: list[Array]  # of each term's exponent
     ceiling: Array  # infinite where the cell may hold a pole or leave a domain
     floor: Array  # of the largest term
     likely: Array  # as `floor`, but passing over zeros; no bound
-    steep: Array  # the ceiling of the terms that vary too fast for the cell
     rough: Array
+
+    def steep(self, limit: Array) -> Array:
+        """The ceiling of the terms whose exponent varies by more than the limit."""
+        pairs = zip(self.variations, self.ceilings, strict=True)
+        return reduce(np.maximum, (np.where(moved <= limit, -np.inf, top) for moved, top in pairs))
 
 
 class Integrand:
     """`body`, a function of T and the `parameters`, as a sum of terms rest * exp(exponent)."""
 
     def __init__(self, body: Expr, parameters: Sequence[Symbol], bounded: bool) -> None:
+        self._body, self._parameters = body, parameters
         self.dimensions: int = 1 + dimensions_in(body)
         terms = [split(term) for term in _terms(body)]
         if not bounded:
             for _, exponent in terms:
-                _require_plain_growth(exponent)
+                require_plain_growth(exponent, T)
         total = Add(*(rest * plain_exp(exponent - _SHIFT) for rest, exponent in terms))
         self._values = Tape([T, _SHIFT, *parameters], [total])
         self._bounds = Tape([T, *parameters], [part for r, e in terms for part in (e, _log_size(r))])
-        self._kinks = Tape(parameters, list(dict.fromkeys(_kinks(body))))
-        self.is_costly = self.dimensions > 1 or self._values.length > _COSTLY
-        if not self._bounds.has_spans:
+        kinks = list(dict.fromkeys(_kinks(body)))
+        self._kinks, self.has_kinks = Tape(parameters, kinks), bool(kinks)
+        self.is_costly = self.dimensions > 1 or len(self._values.operations) > _COSTLY
+        if not all(operation.interval for operation in self._bounds.operations):
             raise Unsupported("an integrand without bounds")
 
     def values(self, at: Precision, t: Array, shift: Array, parameters: Sequence[Ball]) -> Ball:
         """The integrand times exp(-shift), at nodes that were rounded."""
-        return self._values.balls(at, [(t, 2 * abs(t)), (shift, None), *parameters])[0]
+        return self._values.balls(at, [(t, 2 * size(t)), (at.number(shift), None), *parameters])[0]
 
-    def kinks(self, at: Precision, parameters: Sequence[Ball]) -> list[Span]:
+    @cached_property
+    @locked
+    def as_written(self) -> Tape:
+        """The body as a function of T and the parameters. It is quicker than `values`, but may overflow."""
+        return Tape([T, *self._parameters], [self._body])
+
+    def heights(self, cell: Interval, parameters: Sequence[Interval]) -> Interval:
+        """Bounds on the integrand itself, with its sign."""
+        return self._values.bounds([cell, (np.float64(0),) * 2, *parameters])
+
+    def kinks(self, at: Precision, parameters: Sequence[Ball]) -> list[Interval]:
         """A sliver round each kink or jump, as wide as the error of its place. NaN where there is none."""
-        roots = self._kinks.balls(at, parameters)
-        pads = [at.unit * (2 * error_of(root) + 4 * abs(root[0])) for root in roots]
+        roots = [converted(root, at, DOUBLE) for root in self._kinks.balls(at, parameters)]
+        pads = [DOUBLE.unit * (2 * error_of(root) + 4 * abs(root[0])) for root in roots]
         return [(root[0] - pad, root[0] + pad) for root, pad in zip(roots, pads, strict=True)]
 
-    def survey(self, at: Precision, cell: Span, parameters: Sequence[Span]) -> Survey:
-        watch = Watch()
-        found = self._bounds.spans(at, watch, [cell, *parameters])
-        terms = list(zip(found[::2], found[1::2], strict=True))
-        ceilings = [exponent[1] + size[1] for exponent, size in terms]
-        ceiling = reduce(np.maximum, ceilings) + np.log(len(terms))
-        steep = [
-            np.where(exponent[1] - exponent[0] <= _STEEP, -np.inf, top)
-            for (exponent, _), top in zip(terms, ceilings, strict=True)
-        ]
-        return Survey(
-            ceilings,
-            np.where(watch.broken | np.isnan(ceiling), np.inf, ceiling),
-            reduce(np.fmax, (exponent[0] + size[0] for exponent, size in terms)),
-            reduce(np.fmax, (exponent[0] + size[1] for exponent, size in terms)),
-            reduce(np.maximum, steep),
-            watch.rough,
-        )
+    def enclose(self, cell: Interval, parameters: Sequence[Interval]) -> Enclosure:
+        found = Roughness()
+        parts = self._bounds.intervals(found, [cell, *parameters])
+        return _enclosure(found, [(part, part[1] - part[0]) for part in parts])
+
+    def enclose_varying(self, cell: Ranged, parameters: Sequence[Ranged], closed: bool = False) -> Enclosure:
+        """Where only those that have a variation can make a cell rough or steep."""
+        found = Roughness(closed=closed)
+        return _enclosure(found, self._bounds.variations(found, [cell, *parameters]))
+
+
+def _enclosure(found: Roughness, parts: Sequence[Ranged]) -> Enclosure:
+    terms = [(exponent, rest) for (exponent, _), (rest, _) in zip(parts[::2], parts[1::2], strict=True)]
+    ceilings = [exponent[1] + rest[1] for exponent, rest in terms]
+    ceiling = reduce(np.maximum, ceilings) + np.log(len(terms))
+    return Enclosure(
+        ceilings,
+        [np.float64(0) if variation is None else variation for _, variation in parts[::2]],
+        np.where(found.undefined | np.isnan(ceiling), np.inf, ceiling),
+        reduce(np.fmax, (exponent[0] + rest[0] for exponent, rest in terms)),
+        reduce(np.fmax, (exponent[0] + rest[1] for exponent, rest in terms)),
+        found.rough,
+    )
 
 
 def dimensions_in(expr: Expr) -> int:
-    return max((node.args[0].dimensions for node in expr.atoms(Integrated)), default=0)
+    """A sum over rows counts as one."""
+    return max((node.args[0].dimensions for node in expr.atoms(Integrated)), default=int(expr.has(Applied)))
 
 
 def _terms(body: Expr) -> list[Expr]:
@@ -115,11 +138,11 @@ def _log_size(rest: Expr) -> Expr:
         base, power = (
             factor.args if factor.is_Pow and factor.exp.is_Integer and factor.exp > 0 else (factor, 1)
         )
-        total += power * (LogIntegrated(*base.args) if isinstance(base, Integrated) else log_size(base))
+        total += power * (LogIntegrated(*base.args) if isinstance(base, Integrated) else log_abs(base))
     return total
 
 
-def _require_plain_growth(exponent: Expr) -> None:
+def require_plain_growth(exponent: Expr, *variables: Symbol) -> None:
     """Refuse an exponent that may overtake the density only past the last cell, like 1e-3 |t|**2.01.
 
     Whole powers and exponentials with moderate coefficients cross early or never. A multiple of a logarithm
@@ -127,15 +150,18 @@ def _require_plain_growth(exponent: Expr) -> None:
     """
     logs = (log, log1p, sympy.loggamma, sympy.asinh)
     for term in Add.make_args(exponent):
-        if sign_of(term) < 0 or not term.has(T) or isinstance(term.as_independent(T)[1], logs):
+        if (
+            sign_of(term) < 0
+            or not term.has(*variables)
+            or isinstance(term.as_independent(*variables)[1], logs)
+        ):
             continue
         for part in sympy.preorder_traversal(term):
             if part.is_Rational:
                 unusual = abs(part.p.bit_length() - part.q.bit_length()) > MODERATE_BITS
             else:
-                unusual = (isinstance(part, logs) or (part.is_Pow and not part.exp.is_Integer)) and part.has(
-                    T
-                )
+                is_root = part.is_Pow and not part.exp.is_Integer
+                unusual = (is_root or isinstance(part, logs)) and part.has(*variables)
             if unusual:
                 raise Unsupported("an integrand whose growth is hard to tell")
 

@@ -1,30 +1,46 @@
 """An integral as a function of its parameters: an operation that a tape can hold."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial, reduce
+from typing import Any, TypeVar
 
 import numpy as np
-from sympy import AtomicExpr, Dummy, Expr, Function, Symbol, Tuple
+from sympy import AtomicExpr, Dummy, Expr, Symbol, Tuple
 
 from marginalize.fast.arithmetic import balls
-from marginalize.fast.arithmetic.balls import DOUBLE, TABULATED, Ball, Precision, error_of, flattened, take
-from marginalize.fast.arithmetic.intervals import Span, Watch
-from marginalize.fast.arithmetic.operations import Operation
-from marginalize.fast.arithmetic.special import Array, choose
-from marginalize.fast.expressions.functions import sign_of
-from marginalize.fast.interpolation import boxes
-from marginalize.fast.interpolation.features import clear_spans, fits_a_box, is_normal_convolution, is_smooth
-from marginalize.fast.interpolation.tables import Table
-from marginalize.fast.quadrature.gauss_legendre import integrate
+from marginalize.fast.arithmetic.balls import (
+    COMPLETE,
+    NESTED,
+    Ball,
+    Precision,
+    common_shape,
+    error_of,
+    flattened,
+    take,
+)
+from marginalize.fast.arithmetic.extended import double, size
+from marginalize.fast.arithmetic.intervals import Interval, Roughness, magnitude
+from marginalize.fast.arithmetic.operations import Operation, Sampled, from_ball
+from marginalize.fast.arithmetic.special import choose
+from marginalize.fast.expressions.functions import Applied, sign_of
+from marginalize.fast.expressions.tape import range_of
+from marginalize.fast.interpolation.interpolant import LINE, VARIANCE, Allowance, Interpolant
+from marginalize.fast.quadrature import gauss_legendre, trapezoid
 from marginalize.fast.quadrature.integrand import MODERATE_BITS, Integrand, T
-from marginalize.fast.quadrature.mesh import enclose
+from marginalize.fast.quadrature.mesh import integral_bounds, log_bounds
+from marginalize.fast.quadrature.smoothness import is_normal_convolution, is_smooth
 
+X = TypeVar("X")
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
 _CANCELLED = 100  # the relative error of a scale, in units, from which it counts as cancelled
-_TABLES = 4  # kept for each kernel: one for each set of values of the further parameters
-_WORTH_A_TABLE = 4096  # points that share the further parameters
+_CHEAP, _COSTLY, _COSTLY_CURVE = (
+    Allowance(100_000, 32, 900_000),
+    Allowance(0, 1, 20_000),
+    Allowance(2000, 1, 20_000),
+)
+_SMOOTHED = 8  # a panel may be this many times as wide as the scale that smooths it
 
 
 class Kernel(AtomicExpr):
@@ -44,13 +60,26 @@ class Kernel(AtomicExpr):
     def __init__(self, body: Expr, limits: Tuple, further: Tuple) -> None:
         self._content = body, limits, further
         self._limits = float(limits[0]), float(limits[1])
-        self._integrand = Integrand(body, [LOCATION, SCALE, *further], all(map(math.isfinite, self._limits)))
-        self._table: Callable[[tuple[Ball, ...]], Table] = lru_cache(maxsize=_TABLES)(self._new_table)
-        self._is_tabulated = body.has(SCALE)
-        self._is_smoothed = self._is_tabulated and is_normal_convolution(body, LOCATION, SCALE)
+        parameters = [LOCATION, SCALE, *further]
+        self._integrand = Integrand(body, parameters, all(map(math.isfinite, self._limits)))
+        self._is_smoothed = body.has(SCALE) and is_normal_convolution(body, LOCATION, SCALE)
+        self._is_on_line = self._limits == (-math.inf, math.inf) and not self._integrand.has_kinks
+        self._used = [index for index, own in enumerate(parameters) if body.has(own)]
         self.dimensions = self._integrand.dimensions
         self.sign = sign_of(body)
         self.even = limits[0] == -limits[1] and body.xreplace({T: -T, SCALE: -SCALE}) == body
+        # Whether its panels are so few and so cheap that every call uses them.
+        self.is_plain = len(self._used) <= 2 and not self._integrand.is_costly
+        self.arity = len(self._used)
+        allowance = _CHEAP if not self._integrand.is_costly else _COSTLY if self.arity > 1 else _COSTLY_CURVE
+        self._interpolant = Interpolant(
+            lambda at, own, count: self._directly(
+                NESTED, self._among_all(own, (np.float64(0), None)), count, False
+            ),
+            lambda own: self._is_smooth(self._among_all([ends for _, ends in own], (np.float64(0),) * 2)),
+            [VARIANCE if index == 1 and self.even else LINE for index in self._used],
+            Allowance(0, 0, 0) if body.has(Applied) else allowance,
+        )
 
     def _hashable_content(self) -> tuple[Any, ...]:
         return self._content
@@ -59,87 +88,110 @@ class Kernel(AtomicExpr):
         return f"Kernel({printer._print(self._content[0])})"
 
     def operation(self, log: bool) -> Operation:
-        ball = partial(self._ball, log)
-        return Operation(
-            lambda *values: ball(TABULATED, *((value, None) for value in values))[0],
-            ball,
-            self._log_span if log else self._span,
-        )
+        interval = self._log_interval if log else self._interval
+        more = {"over_panel": partial(self._over_panel, log), "bounds": None if log else self._bounds}
+        return from_ball(partial(self._ball, log), interval, COMPLETE, **more)
+
+    def _among_all(self, used: Sequence[X], other: X) -> list[X]:
+        own = dict(zip(self._used, used, strict=True))
+        return [own.get(index, other) for index in range(2 + len(self._content[2]))]
 
     def _ball(self, log: bool, at: Precision, *parameters: Ball) -> Ball:
-        tabulated = at.tables and self._is_tabulated and not log
-        is_plain = len(parameters) == 2 and not self._integrand.is_costly
-        if tabulated and is_plain and parameters[0][0].size == parameters[1][0].size == 1:
-            shape = (1,) * max(value.ndim for value, _ in parameters)
-            if found := self._table(()).at_point(
-                *(flattened(ball, ()) for ball in parameters) if shape else parameters
-            ):
-                return (found[0].reshape(shape), np.reshape(found[1], shape)) if shape else found
-        shape = np.broadcast_shapes(*(value.shape for value, _ in parameters))
-        size, flat = math.prod(shape), [flattened(ball, shape) for ball in parameters]
-        (location, moved), spread, *further = flat
-        shared = is_plain or (size >= _WORTH_A_TABLE and not any(value.ndim for value, _ in further))
-        if tabulated and shared and size > 1:
-            values, errors = self._table(tuple(further))((np.broadcast_to(location, size), moved), spread)
+        shape, tabulated = common_shape(parameters), at.tables and not log
+        if (
+            tabulated
+            and not shape
+            and (found := self._interpolant.at_point([parameters[i] for i in self._used]))
+        ):
+            return found
+        count, flat = math.prod(shape), [flattened(ball, shape) for ball in parameters]
+        if not (tabulated and shape and count):
+            values, errors = self._directly(at, flat, count, log)
         else:
-            values, errors = np.full((2, size), np.nan, at.dtype)
-        rest = np.flatnonzero(np.isnan(errors))
-        if tabulated and len(rest) >= boxes.WORTH_A_BOX:
-            sample, fits = partial(self._directly, at, log=False), partial(fits_a_box, self._integrand)
-            values[rest], errors[rest] = boxes.interpolate(sample, fits, take(flat, rest), len(rest), at.aim)
-            rest = rest[np.isnan(errors[rest])]
-        if len(rest):
-            values[rest], errors[rest] = self._directly(at, take(flat, rest), len(rest), log)
+            values, errors = self._interpolant([flat[index] for index in self._used], count, at.aim)
+            if (at.complete or not self.is_plain) and np.isnan(errors.max()):
+                rest = np.flatnonzero(np.isnan(errors))
+                values[rest], errors[rest] = self._directly(at, take(flat, rest), len(rest), log)
         return values.reshape(shape)[()], errors.reshape(shape)[()]
 
-    def _directly(
-        self, at: Precision, parameters: Sequence[Ball], size: int, log: bool
-    ) -> tuple[Array, Array]:
+    def _directly(self, at: Precision, parameters: Sequence[Ball], count: int, log: bool) -> Ball:
         location, spread, *further = parameters
-        at = TABULATED if at.inner_tables else at
+        at = replace(COMPLETE, aim=at.aim) if at.tables or at.inner_tables else at
         if not self.even:
-            return integrate(self._integrand, self._limits, at, parameters, size, log)
+            return self._integrate(at, parameters, count, log)
         scale, moved = balls.root(at, spread)
         # The root of a variance that has cancelled is far less certain than the integral is. So the integral
         # is also taken at the top of the variance's range; a root changes at most 2.5 times as much below.
-        cancelled = moved > _CANCELLED * scale
-        parameters = [location, (scale, choose(cancelled, scale, moved)), *further]
-        values, errors = integrate(self._integrand, self._limits, at, parameters, size, log)
-        if len(some := np.flatnonzero(np.broadcast_to(cancelled, size))):
-            top = np.sqrt(spread[0] + at.unit * error_of(spread) + 4.0 ** (1 - MODERATE_BITS))
-            raised = take([location, (top, None), *further], some)
-            other, other_errors = integrate(self._integrand, self._limits, at, raised, len(some), log)
-            errors[some] += 2.5 * abs(other - values[some]) / at.unit + other_errors
+        cancelled = moved > _CANCELLED * double(scale)
+        parameters = [location, (scale, choose(cancelled, double(scale), moved)), *further]
+        values, errors = self._integrate(at, parameters, count, log)
+        if len(some := np.flatnonzero(np.broadcast_to(cancelled, count))):
+            top = np.sqrt(spread[0] + (at.unit * error_of(spread) + 4.0 ** (1 - MODERATE_BITS)))
+            other, other_errors = self._integrate(
+                at, take([location, (top, None), *further], some), len(some), log
+            )
+            errors[some] += 2.5 * size(other - values[some]) / at.unit + other_errors
         return values, errors
 
-    def _new_table(self, further: tuple[Ball, ...]) -> Table:
-        def sample(location: Array, scale: Array) -> tuple[Array, Array]:
-            parameters = [(location, None), (scale, None), *further]
-            return integrate(self._integrand, self._limits, DOUBLE, parameters, len(location))
+    def _integrate(self, at: Precision, parameters: Sequence[Ball], count: int, log: bool) -> Ball:
+        values, errors = at.full(count, np.nan), np.full(count, np.nan)
+        usable = reduce(np.logical_and, (_is_moderate(size(x)) for x, _ in parameters), np.ones(count, bool))
+        for some in _in_runs(usable, trapezoid.POINTS) if self._is_on_line else ():
+            if found := trapezoid.integrate(self._integrand, at, take(parameters, some), len(some)):
+                values[some], errors[some] = balls.logarithm(at, found) if log else found
+        for some in _in_runs(usable & np.isnan(errors), gauss_legendre.POINTS):
+            own = take(parameters, some)
+            values[some], errors[some] = gauss_legendre.integrate(
+                self._integrand, self._limits, at, own, len(some), log
+            )
+        return values, errors
 
-        fixed = [(value, value) for value, _ in further]
-        is_clear = None if self._is_smoothed else clear_spans(self._integrand, fixed)
+    def _with_scale(self, parameters: Sequence[Interval]) -> list[Interval]:
+        location, spread, *further = parameters
+        return [
+            location,
+            tuple(np.sqrt(np.maximum(end, 0)) for end in spread) if self.even else spread,
+            *further,
+        ]
 
-        def is_resolved(location: Span, has_spread: Array) -> Array:
-            found = has_spread | is_smooth(self._integrand, location, fixed)
-            return found & is_clear(location) if is_clear else found
+    def _is_smooth(self, parameters: Sequence[Interval]) -> bool:
+        location, scale, *_ = parameters = self._with_scale(parameters)
+        widest = max(location[1] - location[0], 4 * (scale[1] - scale[0]))
+        is_smoothed = self._is_smoothed and widest <= _SMOOTHED * magnitude(scale)[0]
+        return is_smooth(self._integrand, self._limits, parameters, range(2 * is_smoothed, len(parameters)))
 
-        # A function of the location alone, as in a variance about the centre, is not smoothed by the scale.
-        narrow = any(part.has(LOCATION) and not part.has(T) for part in self._content[0].atoms(Function))
-        return Table(sample, is_resolved, self.even, self._integrand.is_costly, narrow)
+    def _over_panel(self, log: bool, *parameters: Sampled) -> Sampled | None:
+        if not self._is_smooth([interval for _, interval in parameters]):
+            return None
+        ball = self._ball(log, NESTED, *(ball for ball, _ in parameters))
+        return (ball, range_of(ball, self.sign > 0 and not log)) if np.isfinite(ball[1]).all() else None
 
-    def _log_span(self, watch: Watch, location: Span, spread: Span, *further: Span) -> Span:
-        scale = (np.sqrt(spread[0]), np.sqrt(spread[1])) if self.even else spread
-        return enclose(self._integrand, self._limits, watch, [location, scale, *further])
+    def _log_interval(self, found: Roughness, *parameters: Interval) -> Interval:
+        own = self._with_scale(parameters)
+        if self.even and found.variations and found.variations[1] is not None:
+            found.variations = [found.variations[0], own[1][1] - own[1][0], *found.variations[2:]]
+        return log_bounds(self._integrand, self._limits, found, own)
 
-    def _span(self, watch: Watch, *parameters: Span) -> Span:
-        floor, ceiling = map(np.exp, self._log_span(watch, *parameters))
+    def _bounds(self, found: Roughness, *parameters: Interval) -> Interval:
+        return integral_bounds(self._integrand, self._limits, self._with_scale(parameters))
+
+    def _interval(self, found: Roughness, *parameters: Interval) -> Interval:
+        floor, ceiling = map(np.exp, self._log_interval(found, *parameters))
         return (floor if self.sign > 0 else -ceiling), (-floor if self.sign < 0 else ceiling)
+
+
+def _is_moderate(size: Any) -> Any:
+    return (size == 0) | ((size > 2.0**-MODERATE_BITS) & (size < 2.0**MODERATE_BITS))
+
+
+def _in_runs(chosen: Any, length: int) -> list[Any]:
+    points = np.flatnonzero(chosen)
+    return [points[start : start + length] for start in range(0, len(points), length)]
 
 
 @lru_cache(maxsize=64)
 def kernel_of(body: Expr, limits: Tuple, further: Tuple) -> Kernel:
-    """Equal integrals share one kernel, and so its tables, whichever formula they stand in."""
+    """Equal integrals share one kernel, and so its panels, whichever formula they stand in."""
     return Kernel(body, limits, further)
 
 

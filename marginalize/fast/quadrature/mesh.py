@@ -5,26 +5,29 @@ kept once no function in the integrand varies too fast in it. So no pole, kink, 
 lie unseen, and an expectation that does not exist never runs out of cells to split.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
 
-from marginalize.fast.arithmetic.balls import Ball, Precision
-from marginalize.fast.arithmetic.intervals import Span, Watch
-from marginalize.fast.arithmetic.special import Array
+from marginalize.fast.arithmetic.balls import DOUBLE, Ball, Precision
+from marginalize.fast.arithmetic.extended import Array, double
+from marginalize.fast.arithmetic.intervals import Interval, Roughness
 from marginalize.fast.quadrature.integrand import Integrand
 
 Limits = tuple[float, float]
 
 # Cell ends on a half line. Each is below the square of the last, so that t**2 outweighs any multiple of t.
 _ENDS = np.array([0, 2, 5, 11, 32, *2.0 ** np.array([8, 12, 18, 27, 40, 60, 90, 135, 200])])
-_CORE = 11  # cells within this are surveyed for every point
+_CORE = 11  # cells within this are enclosed for every point
 _VANISHED = -1e6  # a tail this low decays faster than any power
+_STEEP = 100  # how far a term's exponent may vary in a cell for the nodes still to see its peak
 MAX_CELLS = 1000  # for one point
 _MAX_ROUNDS = 90
 _SLICE = 16384
+_DARBOUX_PARTS, _DIED_OUT = 16, 1e-12
 
 
 @dataclass(frozen=True)
@@ -39,8 +42,8 @@ class Mesh:
     failed: Array
 
 
-def _partition(at: Precision, limits: Limits) -> Span:
-    ends = np.unique(np.clip(np.concatenate([-_ENDS, _ENDS]), *limits)).astype(at.dtype)
+def _partition(limits: Limits) -> Interval:
+    ends = np.unique(np.clip(np.concatenate([-_ENDS, _ENDS]), *limits))
     return ends[:-1], ends[1:]
 
 
@@ -54,29 +57,29 @@ def build_mesh(
     scale: Array | None = None,
 ) -> Mesh:
     """The mesh for `size` points. Mass below exp(`negligible`) is dropped; `scale` overrules the estimate."""
-    values = [value for value, _ in parameters]
+    values = [double(value) for value, _ in parameters]
     slivers = [tuple(np.broadcast_to(end, size) for end in span) for span in integrand.kinks(at, parameters)]
     margin = 5 - np.log(at.unit)
     best = np.full(size, -np.inf) if scale is None else scale
     lost, count = np.full(size, -np.inf), np.zeros(size, int)
 
-    # The far cells are surveyed once, over the hull of all the points.
-    first, last = _partition(at, limits)
+    # The far cells are enclosed once, over the hull of all the points.
+    first, last = _partition(limits)
     is_core = np.maximum(-first, last) <= _CORE
     far = first[~is_core], last[~is_core]
     hull = [(value.min(), value.max()) for value in values]
-    far_mass = (integrand.survey(at, far, hull).ceiling + np.log(far[1] - far[0])).astype(float)
-    failed = np.zeros(size, bool) | _may_not_decay(integrand, at, far, far_mass, values)
+    far_mass = integrand.enclose(far, hull).ceiling + np.log(far[1] - far[0])
+    failed = np.zeros(size, bool) | may_not_decay(integrand, far, far_mass, values)
 
     owner = np.repeat(np.arange(size), is_core.sum())
     low, high = np.tile(first[is_core], size), np.tile(last[is_core], size)
     kept = []
     for turn in range(_MAX_ROUNDS):
-        ceiling, floor, likely, steep, rough = _masses(integrand, at, owner, low, high, values)
+        ceiling, floor, likely, steep, rough = _masses(integrand, owner, low, high, values)
         if scale is None:
             np.fmax.at(best, owner, np.where(rough | (steep > -np.inf), floor, likely))
         threshold = np.maximum(best - margin, negligible)
-        dropped = (ceiling <= threshold[owner]) | (high - low <= 4 * at.unit * abs(high))
+        dropped = (ceiling <= threshold[owner]) | (high - low <= 4 * DOUBLE.unit * abs(high))
         middle = _middle(low, high)
         for start, end in slivers:
             start, end = start[owner], end[owner]
@@ -119,50 +122,87 @@ def _middle(low: Array, high: Array) -> Array:
 
 
 def _masses(
-    integrand: Integrand, at: Precision, owner: Array, low: Array, high: Array, values: Sequence[Array]
+    integrand: Integrand, owner: Array, low: Array, high: Array, values: Sequence[Array]
 ) -> tuple[Array, ...]:
-    """The survey of each cell, as logarithms of masses."""
+    """The enclosure of each cell, as logarithms of masses."""
     masses, rough = np.empty((4, len(owner))), np.empty(len(owner), bool)
     stride = _SLICE // len(_ENDS) ** (integrand.dimensions - 1)  # an inner integral multiplies the cells
     for start in range(0, len(owner), stride):
         part = slice(start, start + stride)
         own = (value[owner[part]] if value.ndim else value for value in values)
-        found = integrand.survey(at, (low[part], high[part]), [(value, value) for value in own])
+        found = integrand.enclose((low[part], high[part]), [(value, value) for value in own])
         width = np.log(high[part] - low[part])
-        for row, height in zip(masses, (found.ceiling, found.floor, found.likely, found.steep), strict=True):
+        for row, height in zip(
+            masses, (found.ceiling, found.floor, found.likely, found.steep(_STEEP)), strict=True
+        ):
             row[part] = height + width
         rough[part] = found.rough
     masses[1:3, masses[0] == np.inf] = -np.inf
     return *masses, rough
 
 
-def _may_not_decay(
-    integrand: Integrand, at: Precision, far: Span, mass: Array, values: Sequence[Array]
-) -> Array:
+def may_not_decay(integrand: Integrand, far: Interval, mass: Array, values: Sequence[Array]) -> Array:
     """Where some term times |t| is not falling at the last cell: it may be negligible there, yet diverge."""
     doubtful = np.False_
     for end in (-_ENDS[-1], _ENDS[-1]):
         if (mass[(far[0] == end) | (far[1] == end)] > _VANISHED).any():
-            t = np.array([[end / 2**30], [end]], at.dtype)
-            for ceiling in integrand.survey(at, (t, t), [(value, value) for value in values]).ceilings:
+            t = np.array([[end / 2**30], [end]])
+            for ceiling in integrand.enclose((t, t), [(value, value) for value in values]).ceilings:
                 before, after = ceiling + np.log(abs(t))
                 doubtful = doubtful | ~((after < before - 1) | (after < _VANISHED))
     return doubtful
 
 
-def enclose(integrand: Integrand, limits: Limits, watch: Watch, parameters: Sequence[Span]) -> Span:
-    """Loose bounds on the logarithm of the integral of the absolute value, over spans of the parameters.
+def log_bounds(
+    integrand: Integrand, limits: Limits, outer: Roughness, parameters: Sequence[Interval]
+) -> Interval:
+    """Loose bounds on the logarithm of the integral of the absolute value, over intervals of the parameters.
 
     Integration only widens features, so an outer cell is fine enough if it is so for the centre of this law.
     """
-    at = Precision.of(np.result_type(np.float64, *(low for low, _ in parameters)).type)
-    centre = at.dtype(0 if limits[0] == -limits[1] else 0.25)
-    middle = integrand.survey(at, (centre, centre), parameters)
-    watch.rough = watch.rough | middle.rough
-    watch.smooth((np.fmax(middle.likely, -1e300), np.fmax(middle.ceiling, -1e300)))
-    shape = np.broadcast_shapes(*(np.shape(end) for span in parameters for end in span))
-    low, high = (ends.reshape(-1, *(1,) * len(shape)) for ends in _partition(at, limits))
-    found, width = integrand.survey(at, (low, high), parameters), np.log(high - low)
+    centre = (np.float64(0 if limits[0] == -limits[1] else 0.25),) * 2
+    if outer.variations is None:
+        middle = integrand.enclose(centre, parameters)
+    else:
+        ranged = list(zip(parameters, outer.variations, strict=True))
+        middle = integrand.enclose_varying((centre, None), ranged, outer.closed)
+        outer.variations = [reduce(np.maximum, middle.variations)]
+    outer.rough = outer.rough | middle.rough
+    outer.smooth((np.fmax(middle.likely, -1e300), np.fmax(middle.ceiling, -1e300)))
+    shape = np.broadcast_shapes(*(np.shape(end) for interval in parameters for end in interval))
+    low, high = (ends.reshape(-1, *(1,) * len(shape)) for ends in _partition(limits))
+    found, width = integrand.enclose((low, high), parameters), np.log(high - low)
     ceiling = (found.ceiling + width).max(0) + np.log(len(low))
-    watch.broken = watch.broken | (ceiling == np.inf)
+    outer.undefined = outer.undefined | (ceiling == np.inf)
     return reduce(np.fmax, found.floor + width), ceiling
+
+
+def integral_bounds(integrand: Integrand, limits: Limits, parameters: Sequence[Interval]) -> Interval:
+    """Bounds on the integral over intervals of its parameters, from Darboux sums. NaN if it may diverge."""
+    shape = np.broadcast_shapes(*(np.shape(end) for interval in parameters for end in interval))
+    flat = [[np.broadcast_to(end, shape).reshape(-1, 1) for end in interval] for interval in parameters]
+    cells = fine_partition(limits, _DARBOUX_PARTS if integrand.dimensions == 1 else 1)
+    sums, stride = (
+        np.empty((2, math.prod(shape))),
+        max(_SLICE // len(cells[0]) // 28 ** (integrand.dimensions - 1), 1),
+    )
+    for start in range(0, sums.shape[1], stride):
+        own = [(low[start : start + stride], high[start : start + stride]) for low, high in flat]
+        areas = np.array(integrand.heights(cells, own)).reshape(2, -1, len(cells[0])) * (cells[1] - cells[0])
+        sizes = abs(areas).max(0)
+        beyond = (sizes[:, [0, -1]] * np.isinf(limits)).sum(
+            1
+        )  # more than is left of a tail that has died out
+        exists = (beyond <= _DIED_OUT * sizes.sum(1) + 1e-200) & (sizes.sum(1) < np.inf)
+        sides = np.array([[-1], [1]])
+        outward = _DIED_OUT * abs(areas).sum(2) + beyond * ((sides[..., None] * areas).max(2) > 0)
+        sums[:, start : start + stride] = np.where(exists, areas.sum(2) + sides * outward, np.nan)
+    return sums[0].reshape(shape), sums[1].reshape(shape)
+
+
+def fine_partition(limits: Limits, parts: int = 1) -> Interval:
+    """Cells that are narrow enough to need no splitting under the usual laws, and reach as far as a mesh."""
+    near = [np.arange(0, 16, 0.5 / parts), 2.0 ** np.arange(4, 8, 0.5 / parts)]
+    half = np.concatenate([*near, 2.0 ** np.arange(8, 201, 3)])
+    ends = np.unique(np.clip(np.concatenate([-half, half]), *limits))
+    return ends[:-1], ends[1:]

@@ -7,6 +7,7 @@ import mpmath
 import numpy as np
 import pytest
 import sympy
+from scipy import special
 
 import marginalize as mg
 from marginalize.fast import Evaluator
@@ -82,3 +83,19 @@ def test_memory_does_not_grow_with_points_times_rows():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2000 * 2000 * 8 / 3
+
+
+def test_an_average_inside_an_integrand_below_the_range_of_doubles():
+    rng, b = np.random.default_rng(1), symbol("b")
+    rows = table(x=np.arange(-300, 300) / 128, z=rng.choice([-1.0, 1.0], 600))
+    node = mg.Expectation(
+        sympy.exp(3000 * RowAverage(sympy.log(mg.expit(z * (a + x + b))), rows)), mg.Normal(b, sd=1)
+    )
+    t = np.arange(-2, 2, 1 / 128)
+    logs = (
+        5 * special.log_expit(rows.columns["z"] * (0.5 + rows.columns["x"] + t[:, None])).sum(1) - t * t / 2
+    )
+    want = special.logsumexp(logs) - np.log(128 * np.sqrt(2 * np.pi))
+    for expr, log in ((node, True), (sympy.log(node), False)):
+        value, pending = run(expr, log=log, a=0.5)
+        assert not pending and value == pytest.approx(want, rel=1e-13)

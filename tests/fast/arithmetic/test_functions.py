@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import sympy
 
-from marginalize.fast.arithmetic.balls import DOUBLE, WIDE, error_of
-from marginalize.fast.arithmetic.intervals import Watch
+from marginalize.fast.arithmetic.balls import DOUBLE, EXTENDED, error_of
+from marginalize.fast.arithmetic.extended import is_extended, size
+from marginalize.fast.arithmetic.intervals import Roughness
 from marginalize.fast.expressions import functions as own
 from marginalize.fast.expressions.tape import Tape
-from marginalize.symbolic.functions import OwenT, Phi, expit, phi
+from marginalize.symbolic.functions import E1, OwenT, Phi, expit, pgamma, phi, pt, upper_pgamma
 
 mp = mpmath.MPContext()
 mp.dps = 50
@@ -27,9 +28,39 @@ def owen(h, a):
     cuts = sorted(
         {0, a, *(c / abs(h) for c in (1, 3, 6, 12) if c / abs(h) < a), *(c for c in (1, 4, 16) if c < a)}
     )
-    with mp.workdps(22):
+    with mp.workdps(27):
         area = mp.quad(lambda t: mp.exp(-h * h * t * t / 2) / (1 + t * t), cuts, method="gauss-legendre")
     return area * mp.exp(-h * h / 2) / (2 * mp.pi)
+
+
+def log_tail(tail, other):
+    return mp.log(tail) if tail < 0.5 else mp.log1p(-other)
+
+
+def lower_gamma(z, a):
+    return mp.gammainc(a, 0, z, regularized=True)
+
+
+def upper_gamma(z, a):
+    return mp.gammainc(a, z, regularized=True)
+
+
+def beta(z, a, b):
+    return mp.betainc(a, b, 0, z, regularized=True)
+
+
+def student(t, df):
+    tail = beta(df / (df + t * t), df / 2, 0.5) / 2
+    return tail if t < 0 else 1 - tail
+
+
+def probit_of_logit(z):
+    start = -mp.sqrt(2 * abs(z)) if abs(z) > 2 else -abs(z) / 2
+    return -mp.sign(z) * mp.findroot(lambda q: mp.log(mp.ncdf(q)) + softplus(abs(z)), start)
+
+
+def decades(low, high):
+    return lambda rng: 10 ** rng.uniform(low, high, SIZE)
 
 
 def line(top):
@@ -79,11 +110,35 @@ CASES = {
     own.atan2(x, y): (mp.atan2, line(9), line(9)),
     own.logaddexp(x, y): (lambda a, b: mp.log(mp.exp(a) + mp.exp(b)), line(40), line(40)),
     sympy.Max(x, y): (max, line(9), line(9)),
+    pgamma(x, y): (lower_gamma, decades(-3, 2.5), decades(-2, 2)),
+    upper_pgamma(x, y): (upper_gamma, decades(-3, 2.5), decades(-2, 2)),
+    own.log_pgamma(x, y): (
+        lambda *a: log_tail(lower_gamma(*a), upper_gamma(*a)),
+        decades(-60, 2),
+        decades(-1, 2),
+    ),
+    own.log_upper_pgamma(x, y): (
+        lambda *a: log_tail(upper_gamma(*a), lower_gamma(*a)),
+        decades(0, 4),
+        decades(0, 2),
+    ),
+    own.beta_cdf(x, 1 - x, y, 3): (lambda z, a: beta(z, a, 3), above(0, 0.99), decades(-2, 2)),
+    own.log_beta_cdf(x, 1 - x, 70, y): (
+        lambda z, b: log_tail(beta(z, 70, b), beta(1 - z, b, 70)),
+        above(0, 0.99),
+        decades(-2, 2),
+    ),
+    pt(x, y): (student, line(40), decades(-1, 2.5)),
+    E1(x): (mp.e1, decades(-5, 2.8)),
+    own.logit(x): (lambda p: mp.log(p / (1 - p)), above(0, 0.99)),
+    own.probit_of_logit(x): (probit_of_logit, line(900)),
     OwenT(x, y): (owen, line(30), above(0, 20)),
 }
 
 
 def exact(number):
+    if is_extended(number):
+        return exact(number.head) + exact(number.tail)
     ratio = Fraction(*number.as_integer_ratio())
     return mp.mpf(ratio.numerator) / ratio.denominator
 
@@ -96,25 +151,27 @@ def test_the_bound_covers_the_error(expr, moved):
     arguments = [draw(rng) for draw in draws]
     wanted = [truth(*map(mp.mpf, point)) for point in zip(*arguments, strict=True)]
     tape = Tape([x, y][: len(draws)], [expr])
-    for at in (DOUBLE, WIDE):
-        given = [a.astype(at.dtype) for a in arguments]
-        inputs = [(a + a * (moved * at.unit), (moved + 1) * abs(a) if moved else None) for a in given]
+    for at in (DOUBLE, EXTENDED):
+        given = [at.number(a) for a in arguments]
+        inputs = [(a + a * (moved * at.unit), (moved + 1) * size(a) if moved else None) for a in given]
         with np.errstate(all="ignore"):
             (ball,) = tape.balls(at, inputs)
-        finite = np.isfinite(ball[0] + error_of(ball))
+        finite = np.isfinite(size(ball[0]) + error_of(ball))
         assert finite.mean() > 0.9
         for i in np.flatnonzero(finite):
             bound = exact(np.broadcast_to(error_of(ball), SIZE)[i]) * at.unit
-            assert abs(exact(ball[0][i]) - wanted[i]) <= bound, (at.dtype, [a[i] for a in arguments])
+            assert abs(exact(ball[0][i]) - wanted[i]) <= bound, (at.extended, [a[i] for a in arguments])
 
 
-@pytest.mark.parametrize("expr", [e for e in CASES if Tape([x, y], [e]).has_spans], ids=str)
-def test_a_span_holds_every_value(expr):
+@pytest.mark.parametrize(
+    "expr", [e for e in CASES if all(own.interval for own in Tape([x, y], [e]).operations)], ids=str
+)
+def test_an_interval_holds_every_value(expr):
     rng = np.random.default_rng(2)
     ends = [np.sort([draw(rng), draw(rng)], axis=0) for draw in CASES[expr][1:]]
     tape = Tape([x, y][: len(ends)], [expr])
     with np.errstate(all="ignore"):
-        ((low, high),) = tape.spans(DOUBLE, Watch(), [tuple(pair) for pair in ends])
+        ((low, high),) = tape.intervals(Roughness(), [tuple(pair) for pair in ends])
         (values,) = tape.values([a + (b - a) * rng.uniform(size=(9, SIZE)) for a, b in ends])
         slack = 1e-12 * np.nan_to_num(abs(values), posinf=0)
     assert ((values >= low - slack) & (values <= high + slack)).all()

@@ -9,25 +9,47 @@ from itertools import permutations
 import sympy
 from sympy import Dummy, Expr, Piecewise, S, Tuple, atanh, cosh, exp, gamma, hyper, pi, sqrt
 
-from marginalize.fast.expressions.functions import opaque, sign_of
-from marginalize.fast.expressions.logarithms import logarithm
+from marginalize.fast.expressions.functions import E1_of_exp, beta_cdf, probit_of_logit, sign_of, unevaluated
+from marginalize.fast.expressions.logarithms import logarithm, split
 from marginalize.fast.expressions.lowering import integral
-from marginalize.fast.expressions.rewriting import bottom_up, centre_joint, common_factor, stable
-from marginalize.symbolic.functions import OwenT, Phi, Phi2
+from marginalize.fast.expressions.rewriting import bottom_up, centre_joint, common_factor, complement, stable
+from marginalize.symbolic.functions import (
+    E1,
+    OwenT,
+    Phi,
+    Phi2,
+    expit,
+    expm1,
+    pbeta,
+    qnorm,
+    upper_pgamma,
+    uppergamma,
+)
 
 _HALF_LINE, _UNIT = Tuple(0, S.Infinity), Tuple(0, 1)
-# From 500 on, with parameters within 6, the 21st term of Kummer's asymptotic series is below 1e-19.
-_ASYMPTOTIC_FROM, _ASYMPTOTIC_TERMS, _ASYMPTOTIC_PARAMETERS = 500, 20, 6
+# From 500 on, with parameters within 6, the 25th term of Kummer's asymptotic series is below 1e-22.
+_ASYMPTOTIC_FROM, _ASYMPTOTIC_TERMS, _ASYMPTOTIC_PARAMETERS = 500, 24, 6
 
 
 def quick(expr: Expr) -> Expr:
-    return bottom_up(
-        expr, lambda node: _owens_formula(*node.args) if isinstance(node, Phi2) else _other(node)
-    )
+    return bottom_up(expr, _as_formula)
 
 
 def careful(expr: Expr) -> Expr:
     return bottom_up(bottom_up(expr, lambda node: _join_pairs(centre_joint(node))), _as_integral)
+
+
+def _as_formula(node: Expr) -> Expr:
+    if isinstance(node, uppergamma) and sign_of(node.args[0]) > 0:
+        return gamma(node.args[0]) * upper_pgamma(*reversed(node.args))
+    if isinstance(node, E1) and split(node.args[0])[1] != 0:
+        return E1_of_exp(logarithm(node.args[0]))
+    return _owens_formula(*node.args) if isinstance(node, Phi2) else _other(node)
+
+
+def _upper_gamma(a: Expr, x: Expr) -> Expr:
+    s = Dummy("s", real=True)
+    return exp(a * sympy.log(x) - x) * integral(exp(a * s - x * expm1(s)), s, _HALF_LINE)
 
 
 def _owens_formula(h: Expr, k: Expr, rho: Expr) -> Expr:
@@ -39,6 +61,8 @@ def _owens_formula(h: Expr, k: Expr, rho: Expr) -> Expr:
 def _as_integral(node: Expr) -> Expr:
     if isinstance(node, Phi2):
         return _plackett_sum(*node.args)
+    if isinstance(node, E1):
+        return _upper_gamma(S.Zero, *node.args)
     if isinstance(node, OwenT):
         (h, a), s = node.args, Dummy("s", real=True)
         stretch = 1 + a**2 * s**2
@@ -97,7 +121,19 @@ def _join_pairs(total: Expr) -> Expr:
 
 
 def _other(node: Expr) -> Expr:
-    """A Bessel function as an integral, and alternating hypergeometric series as positive ones."""
+    """Functions as integrals, both tails of a probability, and alternating series as positive ones."""
+    if isinstance(node, uppergamma):
+        return _upper_gamma(*node.args)
+    if isinstance(node, pbeta):
+        return beta_cdf(node.args[0], stable(1 - node.args[0]), *node.args[1:])
+    if isinstance(node, qnorm) and isinstance(p := node.args[0], expit):
+        return probit_of_logit(*p.args)
+    if (
+        isinstance(node, qnorm)
+        and not node.args[0].is_Symbol
+        and (rest := complement(p := node.args[0])) is not None
+    ):
+        return probit_of_logit(logarithm(p) - logarithm(rest))
     if isinstance(node, sympy.besselk):
         (order, x), s = node.args, Dummy("s", real=True)
         return integral(exp(-x * cosh(s)) * cosh(order * s), s, _HALF_LINE)
@@ -111,7 +147,7 @@ def _other(node: Expr) -> Expr:
     (a,), (b,) = node.ap, node.bq
     series = S.One
     for n in reversed(range(_ASYMPTOTIC_TERMS)):
-        series = 1 - series * opaque((a + n) * (a - b + 1 + n) / ((n + 1) * z))
+        series = 1 - series * unevaluated((a + n) * (a - b + 1 + n) / ((n + 1) * z))
     moderate = sympy.And(*(abs(p) <= _ASYMPTOTIC_PARAMETERS for p in (a, b)), b - a > S.One / 10)
     return Piecewise(
         (gamma(b) / gamma(b - a) * (-z) ** -a * series, sympy.And(moderate, z < -_ASYMPTOTIC_FROM)),

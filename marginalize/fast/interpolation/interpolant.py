@@ -1,0 +1,183 @@
+"""A smooth function of a few inputs, from polynomials on panels. It serves integrals and formulas."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from marginalize.fast.arithmetic.balls import (
+    DOUBLE,
+    TABULATED,
+    Ball,
+    Precision,
+    common_shape,
+    converted,
+    flattened,
+    take,
+)
+from marginalize.fast.arithmetic.extended import Array
+from marginalize.fast.arithmetic.intervals import Interval
+from marginalize.fast.arithmetic.operations import Sampled
+from marginalize.fast.interpolation.chebyshev import Outcome, fit, grid
+from marginalize.fast.interpolation.panels import Layout, PanelTree
+from marginalize.fast.interpolation.polynomials import Patchwork, at_point
+
+Edges = tuple[float, ...]
+Axis = Edges | Ball  # an input that varies, or the one value at which it is held
+
+_POSITIVE = (1.0, 2.0, 3.0, 4.0, 6.0, *(2.0**n for n in range(3, 16)))
+LINE: Edges = (*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITIVE)
+VARIANCE: Edges = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 6.0, 8.0, 12.0, *(2.0**n for n in range(4, 27)))
+_ORDERS = {1: 24, 2: 22, 3: 21, 4: 14, 5: 12}  # the most nodes on an axis, by the number of axes
+_SURVEY_ORDER = 7
+_OVERHEAD = 100  # of fitting a panel, in samples
+_TREES = 8
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The samples that a call may spend on panels that later calls can share, beyond one for each point."""
+
+    free: int
+    each: int
+    most: int
+
+    def __call__(self, points: int) -> int:
+        return min(self.free + self.each * points, self.most) + points
+
+
+class Interpolant:
+    """`sample`, on the panels over which it `is_smooth`. The `edges` on each axis bound the largest panels.
+
+    With `precisely`, `sample` also takes double-doubles.
+    """
+
+    def __init__(
+        self,
+        sample: Callable[[Precision, Sequence[Ball], int], Ball],
+        is_smooth: Callable[[Sequence[Sampled]], bool],
+        edges: Sequence[Edges],
+        allowance: Allowance,
+        precisely: bool = False,
+    ) -> None:
+        self._sample, self._is_smooth, self._edges = sample, is_smooth, tuple(edges)
+        self._allowance, self._precisely = allowance, precisely
+        self._shared = self._new_tree(self._edges, TABULATED.aim) if 0 < len(edges) <= 3 else None
+        self._trees = lru_cache(maxsize=_TREES)(self._new_tree)
+        self._patchwork = lru_cache(maxsize=_TREES)(_patchwork)
+
+    def at_point(self, inputs: Sequence[Ball], allowed: float = math.inf) -> Ball | None:
+        panel = self._shared and self._shared.leaf_at([float(x) for x, _ in inputs], self._allowance(1))
+        polynomial = panel and panel.outcome and panel.outcome.polynomial
+        return at_point(polynomial, panel.box, inputs, allowed) if panel and polynomial else None
+
+    def __call__(self, inputs: Sequence[Ball], count: int, aim: float, allowed: float = math.inf) -> Ball:
+        """Values and errors for flattened inputs. The errors are NaN where no panel serves.
+
+        With more than two inputs, or samples that are dear, the first panels tried are made for this call:
+        they hold scalars fixed, fit round a narrow range, and need only be as good as `aim`.
+        """
+        if not any(x.ndim for x, _ in inputs):
+            value, error = self.at_point(inputs, allowed) or (np.nan, np.nan)
+            return np.full(count, value), np.full(count, error)
+        found: Ball | None = None
+        rest: Array = slice(None)
+        axes = self._own_axes(inputs) if (len(inputs) > 2 or self._precisely) and count > _OVERHEAD else ()
+        if axes and (axes != self._edges or aim > TABULATED.aim):
+            found = self._through(self._trees(axes, aim), [b for b in inputs if b[0].ndim], count, allowed)
+        if found and not len(rest := np.flatnonzero(np.isnan(found[1]))):
+            return found
+        if self._shared:
+            budget = self._allowance(len(rest) if found else count)
+            more = self._through(self._shared, take(inputs, rest), budget, allowed)
+            if not found:
+                found = more
+            elif more:
+                found[0][rest], found[1][rest] = more
+        return found or (np.full(count, np.nan), np.full(count, np.nan))
+
+    def _own_axes(self, inputs: Sequence[Ball]) -> tuple[Axis, ...]:
+        if sum(x.ndim for x, _ in inputs) not in _ORDERS:
+            return ()
+        pairs = zip(inputs, self._edges, strict=True)
+        return tuple(_round(ball[0], edges) if ball[0].ndim else _Held(*ball) for ball, edges in pairs)
+
+    def _through(self, tree: PanelTree, inputs: Sequence[Ball], budget: float, allowed: float) -> Ball | None:
+        coordinates = [x for x, _ in inputs]
+        hull = [(float(x.min()), float(x.max())) for x in coordinates]
+        if all(own[0] <= low and high < own[-1] for own, (low, high) in zip(tree.edges, hull, strict=True)):
+            if located := tree.leaves_at(coordinates, hull, budget):
+                return self._patchwork(located[0])(inputs, *located[1:], allowed)
+            return None
+        inside = np.all(
+            np.broadcast_arrays(
+                *((own[0] <= x) & (x < own[-1]) for own, x in zip(tree.edges, coordinates, strict=True))
+            ),
+            axis=0,
+        )
+        if not inside.any() or not (found := self._through(tree, take(inputs, inside), budget, allowed)):
+            return None
+        values, errors = np.full((2, len(inside)), np.nan)
+        values[inside], errors[inside] = found
+        return values, errors
+
+    def _new_tree(self, axes: tuple[Axis, ...], aim: float) -> PanelTree:
+        edges = [axis for axis in axes if not isinstance(axis, _Held)]
+        order = _ORDERS[len(edges)]
+        # Past two axes the orders are found first, and fewer digits need fewer nodes.
+        likely = (
+            order * 0.75 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
+            if len(edges) > 2
+            else order
+        )
+        return PanelTree(edges, partial(self._fit, axes, order, aim), int(likely ** len(edges)) + _OVERHEAD)
+
+    def _fit(self, axes: Sequence[Axis], order: int, aim: float, box: Sequence[Interval]) -> Outcome:
+        def sample(at: Precision, varying: Sequence[Ball]) -> Ball:
+            own = iter(varying)
+            inputs = [converted(axis, DOUBLE, at) if isinstance(axis, _Held) else next(own) for axis in axes]
+            shape = common_shape(inputs)
+            values, errors = self._sample(at, [flattened(ball, shape) for ball in inputs], math.prod(shape))
+            return values.reshape(shape), errors.reshape(shape)
+
+        def is_smooth(own: Sequence[Interval]) -> bool:
+            ranges = ((np.float64(low), np.float64(high)) for low, high in own)
+            orders = [_SURVEY_ORDER if low < high else 2 for low, high in own]
+            varying = zip(grid(DOUBLE, own, orders), ranges, strict=True)
+            return self._is_smooth(
+                [(a, (a.value,) * 2) if isinstance(a, _Held) else next(varying) for a in axes]
+            )
+
+        if not is_smooth(box):
+            # The axes to split are those that are rough by themselves, through the centre.
+            centre, every = [(sum(ends) / 2,) * 2 for ends in box], range(len(box))
+            rough = [
+                i for i in every if len(box) > 1 and not is_smooth([*centre[:i], box[i], *centre[i + 1 :]])
+            ]
+            return Outcome(_OVERHEAD, axes=tuple(rough or every), is_singular=True)
+        outcome = fit(sample, box, order, aim, self._precisely)
+        return replace(outcome, samples=outcome.samples + _OVERHEAD)
+
+
+class _Held(NamedTuple):
+    value: Array
+    error: Array
+
+
+def _patchwork(layout: Layout) -> Patchwork:
+    fitted = zip(layout.leaves, layout.is_fitted, strict=True)
+    return Patchwork(
+        [leaf.outcome.polynomial if known and leaf.outcome else None for leaf, known in fitted], layout.boxes
+    )
+
+
+def _round(x: Array, edges: Edges) -> Edges:
+    """For a narrow range, one panel with round ends. Draws from one law then meet the same panel again."""
+    low, high = float(np.fmin.reduce(x)), float(np.fmax.reduce(x))
+    if not (edges[0] <= low and high < edges[-1] and high - low < 2):
+        return edges
+    step = 2.0 ** math.frexp(max(high - low, abs(high) / 2**10, 2.0**-20))[1] / 8
+    return math.floor(low / step) * step, (math.floor(high / step) + 1) * step
