@@ -269,7 +269,7 @@ class GLMM:
 
     @locked
     def cumulative_probability(self, k: Any) -> Derivation:
-        """P(Y <= k) in the population, for a discrete response."""
+        """P(Y <= k) in the population, for a discrete response and a whole number or a name."""
         return distribution.cumulative_probability(self._structure, k)
 
     @locked
@@ -308,12 +308,42 @@ class GLMM:
         return likelihoods.likelihood(self._structure, data, response)
 
     @locked
-    def log_likelihood(self, data: Any, response: Any = "y", cluster: Any = "id") -> Derivation:
+    def log_likelihood(
+        self, data: Any, response: Any = "y", cluster: Any = "id", *, nodes: int | None = None
+    ) -> Derivation:
         """The sum of the logarithms of the clusters' `likelihood`s.
 
-        `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect.
+        `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect. With
+        `nodes`, it is the exact value of the adaptive Gauss-Hermite rule with so many; 1 is Laplace's.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-1 + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.log_likelihood({"id": [1, 1], "y": [1, 0]}, nodes=1).reference(digits=6))
+        -2.00952
         """
-        return likelihoods.log_likelihood(self._structure, data, response, cluster)
+        return likelihoods.log_likelihood(self._structure, data, response, cluster, nodes)
+
+    @locked
+    def posterior_mean(self, expr: Any, data: Any, response: Any = "y") -> Derivation:
+        """E[expr | y], for a function of the effects and one cluster's rows, as in `likelihood`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("log(w)", link="log", family="poisson", random=mg.Gamma("w", shape=2))
+        >>> model.posterior_mean("w", {"y": [3, 4]}).expr
+        3
+        """
+        return likelihoods.posterior_mean(self._structure, expr, data, response)
+
+    @locked
+    def posterior_mode(self, effect: Any, data: Any, response: Any = "y") -> Derivation:
+        """The value of `effect` at the effects' joint mode, given one cluster's rows as in `likelihood`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-1 + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.posterior_mode("b", {"y": [1, 0]}).reference(digits=6))
+        0.664594
+        """
+        return likelihoods.posterior_mode(self._structure, effect, data, response)
 
     @locked
     def approximate_mean(self, method: str) -> Derivation:

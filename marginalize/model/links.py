@@ -9,14 +9,18 @@ import sympy
 from sympy import Expr, Heaviside, S, Symbol, atan, exp, log, oo, pi, sqrt
 
 from marginalize.errors import ModelError, unknown
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, power, substitute, symbol
+from marginalize.model.link_claims import ETA as ETA
+from marginalize.model.link_claims import MU as MU
+from marginalize.model.link_claims import Claims, Known, examined
+from marginalize.model.link_claims import Range as Range
+from marginalize.symbolic.building import locked, names_in, power, substitute, symbol
+from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
 from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.nodes.root import Root
 
-Range = tuple[Expr, Expr]
 REAL, POSITIVE, UNIT = (-oo, oo), (S.Zero, oo), (S.Zero, S.One)
 OWN_LINK = "custom"
-ETA, MU = symbol("eta"), symbol("mu")
 _REST = symbol("1 - mu")  # in a forward function, so that a complement known to full accuracy can be used
 
 
@@ -40,24 +44,26 @@ def spelling(name: str) -> str:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Link:
-    """Link(inverse, *, forward, name, range, increasing, complement, latent_variance).
+    """A link of your own, given by its inverse.
 
     `inverse` is the mean as an expression in `eta`; any other name in it is a parameter of the model. The
-    rest is optional: `forward`, in `mu`, serves quantities on the link scale; `range` holds the values of
-    `inverse`; `increasing` says that it rises on the whole line, where SymPy cannot tell; `complement` is 1 -
-    `inverse` in a form that does not cancel; `latent_variance` is that of the error whose distribution
-    function it is.
+    rest is optional: `forward`, in `mu`, is the link function; `range` holds the values of `inverse`;
+    `increasing` says that it rises on the whole line; `complement` is 1 - `inverse` in a form that does not
+    cancel; `latent_variance` is that of the error whose distribution function it is. Each is checked, and
+    used only as far as it can be shown.
+
+    >>> Link("expit(eta)^a", increasing=True).requirements[0].holds
+    a > 0
     """
 
     name: str
     formula: Expr
-    forward_formula: Expr | None
-    complement_formula: Expr
-    range: Range
-    increasing: bool
     latent_variance: Expr | None
+    _known: Known
+    _claims: Claims | None  # None for a standard link, whose facts need no check
     declared: Mapping[str, Symbol] = field(compare=False)
 
+    @locked
     def __init__(
         self,
         inverse: Any,
@@ -72,20 +78,20 @@ class Link:
         formula = to_expr(inverse)
         if ETA not in formula.free_symbols:
             raise ModelError(f"an inverse link is an expression in eta, like 'expit(eta)^2', not {formula}")
-        if forward is not None and not (forward := to_expr(forward)).has(MU, _REST):
+        if forward is not None and not (forward := to_expr(forward)).has(MU):
             raise ModelError(f"a forward link is an expression in mu, like 'log(mu)', not {forward}")
-        with SYMPY_LOCK:
-            evident = POSITIVE if formula.is_nonnegative else REAL
-            vars(self).update(
-                name=name or OWN_LINK,
-                formula=formula,
-                forward_formula=forward,
-                complement_formula=1 - formula if complement is None else to_expr(complement),
-                range=evident if range is None else read_range(range),
-                increasing=bool(formula.diff(ETA).is_positive) if increasing is None else increasing,
-                latent_variance=None if latent_variance is None else to_expr(latent_variance),
-                declared={n: own for n, own in declared_symbols(inverse).items() if n != ETA.name},
-            )
+        if formula.has(MU):
+            raise ModelError("a parameter of a link cannot be named mu")
+        complement = None if complement is None else to_expr(complement)
+        claims = Claims(forward, complement, None if range is None else read_range(range), bool(increasing))
+        vars(self).update(
+            name=name or OWN_LINK,
+            formula=formula,
+            latent_variance=None if latent_variance is None else to_expr(latent_variance),
+            _known=examined(formula, claims),
+            _claims=claims,
+            declared={n: own for n, own in declared_symbols(inverse).items() if n != ETA.name},
+        )
 
     def __repr__(self) -> str:
         return f"Link({self.name}: mu = {self.formula})"
@@ -95,24 +101,57 @@ class Link:
         """The link's own parameters."""
         return names_in(self.formula) - {ETA.name}
 
+    @property
+    def is_standard(self) -> bool:
+        """Whether it is one of the named links. Its name does not tell: a user may give any."""
+        return self._claims is None
+
+    @property
+    def kind(self) -> str:
+        """The name of the standard link with this inverse, or "custom"."""
+        return self.name if self.is_standard else _KINDS.get(self.formula, OWN_LINK)
+
+    @property
+    def range(self) -> Range:
+        """Bounds on the values of the inverse link."""
+        return self._known.range
+
+    @property
+    def increasing(self) -> bool:
+        """Whether the inverse link is shown to be continuous, and never to fall."""
+        return self._known.increasing
+
+    @property
+    def invertible(self) -> bool:
+        """Whether the inverse link is shown to rise strictly, from one end of `range` to the other."""
+        return self._known.invertible
+
+    @property
+    def requirements(self) -> tuple[Condition, ...]:
+        """What its parameters must satisfy for the range and the rise that were stated."""
+        return self._known.requirements
+
     def inverse(self, eta: Expr) -> Expr:
         return substitute(self.formula, {ETA.name: eta})
 
     def complement(self, eta: Expr) -> Expr:
         """1 - inverse(eta)."""
-        return substitute(self.complement_formula, {ETA.name: eta})
+        return substitute(self._known.complement, {ETA.name: eta})
 
     def forward(self, mu: Expr, complement: Expr | None = None) -> Expr:
         """The link function itself. `complement` is 1 - mu, where the caller has a better form of it."""
-        if self.forward_formula is None:
-            raise ModelError("the link scale needs the link function: give it as Link(..., forward=...)")
+        if (forward := self._known.forward) is None:
+            raise ModelError(
+                "the link scale needs the link function: give Link a forward function that plainly undoes "
+                "the inverse, or an inverse that plainly rises, with increasing=True"
+            )
         rest = 1 - mu if complement is None else complement
-        return substitute(self.forward_formula, {MU.name: mu, _REST.name: rest})
+        return substitute(forward, {MU.name: mu, _REST.name: rest})
 
     @property
     def is_symmetric(self) -> bool:
         """Whether inverse(-eta) = 1 - inverse(eta)."""
-        return self.inverse(-ETA) == self.complement_formula
+        return self.inverse(-ETA) == self._known.complement
 
     def substituted(self, values: Mapping[str, Expr]) -> "Link":
         values = {name: value for name, value in values.items() if name in self.names}
@@ -120,27 +159,24 @@ class Link:
             return self
         if reserved := names_in(*values.values()) & {ETA.name, MU.name}:
             raise ModelError(f"a parameter of a link cannot be named {min(reserved)}")
-        if self.name.startswith("power(") and self.formula.as_base_exp()[0] == ETA:
+        if self._claims is None:
             return power_link(substitute(1 / self.formula.exp, values))
-        forward, latent = (
-            None if part is None else substitute(part, values)
-            for part in (self.forward_formula, self.latent_variance)
-        )
+        claims, latent = self._claims.substituted(values), self.latent_variance
         return Link(
             substitute(self.formula, values),
-            forward=forward,
+            forward=claims.forward,
             name=self.name,
-            range=self.range,
-            increasing=self.increasing or None,
-            complement=substitute(self.complement_formula, values),
-            latent_variance=latent,
+            range=claims.range,
+            increasing=claims.increasing,
+            complement=claims.complement,
+            latent_variance=None if latent is None else substitute(latent, values),
         )
 
     def outside(self, eta: Expr, allowed: Range) -> Expr:
         """1 where `eta` gives a value that is not a real number within `allowed`, else 0."""
         low, high = allowed
         base, exponent = self.formula.as_base_exp()
-        if base == ETA and exponent != 1 and low in (0, -oo):
+        if base == ETA and exponent != 1 and not exponent.has(ETA) and low in (0, -oo):
             # A power of eta is not monotone, and for negative eta it is positive, negative or not real.
             mirrored = exponent.is_even or (exponent.is_odd and low < 0)
             total = S.Zero if mirrored else Heaviside(-eta, 0)
@@ -148,7 +184,7 @@ class Link:
                 beyond = Heaviside(sympy.sign(exponent) * (abs(eta) - power(high, 1 / exponent)), 0)
                 total += beyond if exponent.is_even else beyond * Heaviside(eta, 0)
             return total
-        invertible = self.increasing and self.forward_formula is not None
+        invertible = self.invertible and not isinstance(self._known.forward, Root)
 
         def excess(bound: Expr) -> Expr:
             return eta - self.forward(bound) if invertible else self.inverse(eta) - bound
@@ -183,38 +219,45 @@ def power_link(exponent: Any, name: str | None = None) -> Link:
         return LINKS["identity" if exponent else "log"]
     if reserved := names_in(exponent) & {ETA.name, MU.name}:
         raise ModelError(f"a parameter of a link cannot be named {min(reserved)}")
-    return Link(ETA ** (1 / exponent), forward=MU**exponent, name=name or f"power({exponent})")
+    inverse = ETA ** (1 / exponent)
+    known = Known(MU**exponent, 1 - inverse, POSITIVE if inverse.is_nonnegative else REAL)
+    return _standard(name or f"power({exponent})", inverse, known)
+
+
+def _standard(name: str, inverse: Expr, known: Known, variance: Expr | None = None) -> Link:
+    link = object.__new__(Link)
+    vars(link).update(
+        name=name, formula=inverse, latent_variance=variance, _known=known, _claims=None, declared={}
+    )
+    return link
+
+
+def _rising(name: str, inverse: Expr, forward: Expr, range: Range) -> Link:
+    return _standard(name, inverse, Known(forward, 1 - inverse, range, increasing=True, invertible=True))
 
 
 def _distribution(name: str, cdf: Expr, complement: Expr, quantile: Expr, variance: Expr | None) -> Link:
     """The link whose inverse is the distribution function of a latent error."""
-    return Link(
-        cdf,
-        forward=quantile,
-        name=name,
-        range=UNIT,
-        increasing=True,
-        complement=complement,
-        latent_variance=variance,
-    )
+    return _standard(name, cdf, Known(quantile, complement, UNIT, increasing=True, invertible=True), variance)
 
 
 LINKS = {
     link.name: link
     for link in (
-        Link(ETA, forward=MU, name="identity"),
-        Link(exp(ETA), forward=log(MU), name="log"),
+        _rising("identity", ETA, MU, REAL),
+        _rising("log", exp(ETA), log(MU), POSITIVE),
         _distribution("logit", expit(ETA), expit(-ETA), log(MU / _REST), pi**2 / 3),
         _distribution("probit", Phi(ETA), Phi(-ETA), sqrt(2) * sympy.erfinv(2 * MU - 1), S.One),
         _distribution("cloglog", 1 - exp(-exp(ETA)), exp(-exp(ETA)), log(-log(_REST)), pi**2 / 6),
         _distribution("loglog", exp(-exp(-ETA)), 1 - exp(-exp(-ETA)), -log(-log(MU)), pi**2 / 6),
         _distribution("cauchit", S.Half + atan(ETA) / pi, S.Half - atan(ETA) / pi, -sympy.cot(pi * MU), None),
-        Link(log(1 + exp(ETA)), forward=log(exp(MU) - 1), name="softplus", range=POSITIVE),
+        _rising("softplus", log(1 + exp(ETA)), log(exp(MU) - 1), POSITIVE),
         power_link(S.Half, "sqrt"),
         power_link(-1, "inverse"),
         power_link(-2, "1/mu^2"),
     )
 }
+_KINDS = {link.formula: name for name, link in LINKS.items()}
 _ALIASES = {"logistic": "logit", "inversesquared": "1/mu^2", "1/mu**2": "1/mu^2", "reciprocal": "inverse"}
 # R prints power(1/3) as mu^0.333.
 _POWER = re.compile(r"power\s*\((?P<exponent>.+)\)|mu\s*(?:\^|\*\*)(?P<raised>.+)", re.IGNORECASE)

@@ -47,11 +47,22 @@ class RangeCheck:
     def chance(self) -> Expr:
         return averaged(self.outside, self.laws)
 
+    @property
+    def inside(self) -> Boolean:
+        """The statement that a cluster is in range. One that is not gives no response a probability."""
+        if self.outside.is_number:
+            return S(self.outside == 0)
+        terms = sympy.Add.make_args(self.outside)
+        return sympy.And(*(sympy.Or(*(step.args[0] <= 0 for step in sympy.Mul.make_args(t))) for t in terms))
+
     def report(self) -> list[str]:
         """A note with that chance, unless it is zero. Arrays carry no notes, so it is a warning too."""
         if self.is_internal or not (finding := _finding(self)):
             return []
-        note = Phrase.of(finding, "; the formulas count those clusters as they stand.")
+        how = (
+            "; moments count those clusters as they stand, and probabilities and likelihoods leave them out."
+        )
+        note = Phrase.of(finding, how)
         warnings.warn(note.replace("`", ""), RangeWarning, stacklevel=_users_level())
         return [note]
 
@@ -94,6 +105,11 @@ def _finding(check: RangeCheck) -> Phrase | None:
     if check.is_internal:
         return Phrase.of(leaves_range(check.given), " for some clusters")
     return Phrase.of(leaves_range(check.given), " with probability ", amount)
+
+
+def only_where(inside: Boolean, value: Expr) -> Expr:
+    """The value where the statement holds, and else 0. It need not be defined there."""
+    return sympy.Piecewise((value, inside), (0, True))
 
 
 def leaves_range(given: Response) -> str:

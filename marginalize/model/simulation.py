@@ -16,6 +16,8 @@ from marginalize.symbolic.laws import Law
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.points import Point, by_name
 
+MAX_SIZE = 10**8
+
 
 @lru_cache(maxsize=16)
 @locked
@@ -27,9 +29,12 @@ def _inputs(model: Structure) -> list[Derivation]:
 
 
 def simulate(model: Structure, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
-    if not isinstance(size, Integral) or size < 1:
-        raise ModelError(f"size must be a whole number from 1, not {size!r}")
-    rng = np.random.default_rng(seed)
+    if not isinstance(size, Integral) or isinstance(size, bool) or not 1 <= size <= MAX_SIZE:
+        raise ModelError(f"size must be a whole number from 1 to {MAX_SIZE:,}, not {size!r}")
+    try:
+        rng = np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ModelError(f"seed must be a whole number from 0, or a generator, not {seed!r}") from None
     point = {name: doubles(name, v) for name, v in by_name(at, model.names.union(model.effects)).items()}
     for name, values in point.items():
         if values.shape not in ((), (1,), (size,)) or not np.isfinite(values).all():
@@ -39,8 +44,16 @@ def simulate(model: Structure, size: int, at: Point | None = None, *, seed: Any 
     outside, extra, *inputs = _inputs(model)
     if count := np.count_nonzero(np.broadcast_to(outside.evaluate(point), size)):
         raise ModelError(f"the link takes {count:,} of {size:,} means outside the family's range")
-    responses = model.family.draw(rng, *(np.broadcast_to(part.evaluate(point), size) for part in inputs))
-    return np.where(rng.random(size) < extra.evaluate(point), 0.0, responses)
+    values = [_finite(np.broadcast_to(part.evaluate(point), size), "means or parameters") for part in inputs]
+    with np.errstate(over="ignore", invalid="ignore"):
+        responses = model.family.draw(rng, *values)
+    return _finite(np.where(rng.random(size) < extra.evaluate(point), 0.0, responses), "responses")
+
+
+def _finite(values: Floats, what: str) -> Floats:
+    if count := np.count_nonzero(~np.isfinite(values)):
+        raise ModelError(f"{count:,} of the simulated {what} are too large for a float")
+    return values
 
 
 def _effects(law: Law, size: int, point: dict[str, Floats], rng: np.random.Generator) -> dict[str, Floats]:
@@ -53,4 +66,5 @@ def _effects(law: Law, size: int, point: dict[str, Floats], rng: np.random.Gener
     if varying := [name for name, values in parameters.items() if values.size > 1]:
         raise ModelError(f"{varying[0]} is a parameter of the effects' law, so it must be one number")
     draws = law.sample(size, {name: values.item() for name, values in parameters.items()}, seed=rng)
+    _finite(draws, "effects")
     return dict(zip(names, draws.reshape(size, -1).T, strict=True))

@@ -10,23 +10,26 @@ from sympy import Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive, public, state
 from marginalize.derivation.combining import combined
+from marginalize.derivation.solved import partial_operations
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import families
 from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
 from marginalize.model.families import Family
-from marginalize.model.links import ETA, OWN_LINK, POSITIVE, Link, Linked, read_link
+from marginalize.model.links import ETA, POSITIVE, Link, Linked, read_link
 from marginalize.model.range_checks import RangeCheck
 from marginalize.model.response import Response
-from marginalize.model.validity import for_all
+from marginalize.model.validity import domain_of, for_all
 from marginalize.render.phrases import Described, ModelNote, Phrase
-from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.building import names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.declarations import declared_requirements
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
+from marginalize.symbolic.intervals import REALS, Interval
 from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.points import Point, by_name
+from marginalize.symbolic.ranges import required_ranges, supports, value_range
 from marginalize.symbolic.record import Definition, Subject, Target
 
 
@@ -100,7 +103,7 @@ class Structure:
     @cached_property
     def requirements(self) -> tuple[Condition, ...]:
         """What the covariates and parameters must satisfy for this to be a model."""
-        own = list(self.family.requirements())
+        own = [*self.family.requirements(), *self.link.requirements]
         if self.exposure is not None:
             own.append(Condition(self.exposure > 0, "the exposure must be positive"))
         of_laws = [requirement for law in self.random for requirement in law.requirements()]
@@ -132,7 +135,20 @@ class Structure:
         """What a quantity that uses the family's variance requires."""
         within = averaged(self.given.variance, self.random)
         possible = self.range_check.possible(within, POSITIVE, "the variance within clusters")
-        return (*self.population_requirements, *possible)
+        own = self.family.variance_requirements(self._linked_values)
+        return (*self.population_requirements, *for_all(own, self.random), *possible)
+
+    @property
+    def _linked_values(self) -> Interval:
+        """Holds the linked values of all clusters that are in the family's range."""
+        reached = self.value_range(self.given.linked.mu)
+        lows, highs = zip(self.family.linked_range, self.link.range, (reached.low, reached.high), strict=True)
+        return Interval.closed(max(lows), min(highs))
+
+    def value_range(self, expr: Expr) -> Interval:
+        """Holds the values of an expression in the effects, covariates and parameters."""
+        known = required_ranges(self.requirements)
+        return value_range(expr, {**known, **supports(self.random, known)}) or REALS
 
     def subs(self, values: Point) -> "Structure":
         raw = by_name(values, self.names)
@@ -213,7 +229,7 @@ class Structure:
     def _parts(self) -> list[str]:
         """Sentences for what the link's name and the predictor do not say."""
         parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu"))))]
-        if self.link.name == OWN_LINK:
+        if not self.link.is_standard:
             # The link's own argument is no name of the model, so no value may take its place.
             formula = self.link.inverse(symbol(argument := self.unused_name("eta")))
             parts.append(ModelNote.of(f"The inverse link takes `{argument}` to ", formula, "."))
@@ -234,11 +250,11 @@ class Structure:
         names: Iterable[str] | None = None,
     ) -> Derivation:
         """The derivation of one of the model's quantities, by default with its requirements and names."""
-        return self._derive(problem, self._reported(subject), requirements, names)
+        return self._defined(self._derive(problem, self._reported(subject), requirements, names), problem)
 
     def combine(
         self,
-        formula: str | Expr,
+        formula: str,
         parts: Mapping[str, Expr],
         subject: Subject,
         requirements: Iterable[Condition] | None = None,
@@ -249,7 +265,16 @@ class Structure:
         required = None if requirements is None else tuple(requirements)
         found = {part: self._derive(part, subject, required, names) for part in dict.fromkeys(parts.values())}
         solved = {name: state(found[part]) for name, part in parts.items()}
-        return public(combined(to_expr(formula), solved, subject))
+        return self._defined(public(combined(to_expr(formula), solved, subject)), *found)
+
+    def _defined(self, found: Derivation, *parts: Expr) -> Derivation:
+        """A term such as log(t) can cancel from a variance. A point need not give t, but must not give -1."""
+        if not list(partial_operations(sympy.Tuple(self.predictor, self.given.extra))):
+            return found
+        shown = set(partial_operations(unsigned(found.result)))
+        lost = (own for own in partial_operations(sympy.Tuple(*parts)) if own not in shown)
+        required = undecided([*found.requirements, *(c for own in lost for c in domain_of(own))])
+        return public(replace(state(found), requirements=required))
 
     def _reported(self, subject: Subject) -> Subject:
         if subject.target in (Target.ZERO, Target.CONDITIONAL):
@@ -273,7 +298,7 @@ class Structure:
 
 
 def _log_exposure(exposure: Expr, link: Link) -> Expr:
-    if link.name not in ("log", "cloglog"):
+    if link.kind not in ("log", "cloglog"):
         raise ModelError(f"an exposure needs the log or cloglog link, not {link.name}: use an offset")
     if exposure.is_positive is False:
         raise ModelError("the exposure must be positive")

@@ -104,7 +104,7 @@ def exponential(argument: Expr) -> Expr:
 
 def apply(function: Any, *args: Basic) -> Basic:
     """function(*args), refusing constants too large to work with."""
-    if function in _FACTORIALS and function is not sympy.binomial:
+    if function in _FACTORIALS and (function is not sympy.binomial or all(S(x).is_Integer for x in args)):
         args = tuple(
             Held(x) if x.is_Rational and x.q <= 2 and x > _MAX_MULTIPLIED else x for x in map(S, args)
         )

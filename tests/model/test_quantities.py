@@ -143,7 +143,7 @@ def test_quantiles_with_discrete_effects_and_without_a_formula():
     heavy = binary("b", mg.StudentT("b", df=3))
     assert heavy.mean_quantile(0.9).evaluate() == close(expit(stats.t(3).ppf(0.9)), 1e-9)
     with pytest.raises(mg.ModelError, match="share_below"):
-        counts("b", mg.Normal("b", sd=1), zero="b").mean_quantile(0.9)
+        counts("abs(b)", mg.Normal("b", sd=1), zero="b").mean_quantile(0.9)
     assert heavy.share_below(0.8).evaluate() == close(stats.t(3).cdf(logit(0.8)))
 
 
@@ -203,10 +203,7 @@ def test_a_probability_needs_a_whole_number_of_trials():
 @pytest.mark.parametrize(
     ("family", "link", "ask"),
     [
-        ("poisson", "identity", lambda model: model.probability(0)),
-        ("poisson", "identity", lambda model: model.probability(1)),
         ("poisson", "identity", lambda model: model.mean_quantile(0.025)),
-        ("poisson", "identity", lambda model: model.likelihood({"y": [0, 1]})),
         ("bernoulli", "identity", lambda model: model.icc()),
         ("bernoulli", "identity", lambda model: model.correlation()),
         ("bernoulli", "identity", lambda model: model.variance_shares()["b"]),

@@ -13,9 +13,10 @@ from sympy.logic.boolalg import Boolean
 from marginalize.errors import ModelError, unknown
 from marginalize.model.links import LINKS, POSITIVE, Link, Linked, Range
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import SYMPY_LOCK, apply, names_in, substitute
+from marginalize.symbolic.building import apply, locked, names_in, substitute
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.intervals import Interval
 from marginalize.symbolic.numbers import Floats
 
 _WRITTEN_OUT = 8
@@ -38,7 +39,9 @@ class Family:
     defaults: ClassVar[Mapping[str, Any]] = {}
     discrete: ClassVar[bool] = False  # the response is a whole number, and `density` is a probability
     ordered: ClassVar[bool] = False  # the response is a category, which `density` must be told as a number
+    log_concave: ClassVar[tuple[str, ...]] = ()  # the links under which the log density is concave in eta
 
+    @locked
     def __init__(self, *positional: Any, **given: Any) -> None:
         title = type(self).__name__
         for keyword in given:
@@ -49,10 +52,9 @@ class Family:
         given = {**self.defaults, **dict(zip(self.keywords, positional, strict=False)), **given}
         if missing := [keyword for keyword in self.keywords if keyword not in given]:
             raise ModelError(f"the family {title} needs {' and '.join(missing)}")
-        with SYMPY_LOCK:
-            values = tuple(self.read(keyword, given[keyword]) for keyword in self.keywords)
-            vars(self).update(values=values, declared=declared_symbols(*given.values()))
-            undecided(self.requirements())
+        values = tuple(self.read(keyword, given[keyword]) for keyword in self.keywords)
+        vars(self).update(values=values, declared=declared_symbols(*given.values()))
+        undecided(self.requirements())
 
     def __repr__(self) -> str:
         listed = ", ".join(f"{keyword}={value}" for keyword, value in self.parameters.items())
@@ -106,6 +108,10 @@ class Family:
         """What they must satisfy for `density`, beyond what the moments need."""
         yield from ()
 
+    def variance_requirements(self, linked: Interval) -> Iterator[Condition]:
+        """What they must satisfy for `variance` to be one, at linked values in this interval."""
+        yield from ()
+
     def check_link(self, link: Link) -> None:
         """Refuse a link that the family cannot work with."""
 
@@ -146,6 +152,10 @@ class Family:
         """The density, or for a discrete family the probability, of a possible y."""
         raise ModelError(f"the {self.name} family has no formula for its density: only its moments are known")
 
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        """P(Y > k) for a whole k from 0 and below the largest response, where that is one function."""
+        return None
+
     def zero_mass(self, at: Linked) -> Expr:
         """P(Y = 0)."""
         return self.density(S.Zero, at) if self.discrete and self.possible(S.Zero) is not S.false else S.Zero
@@ -164,12 +174,16 @@ def logarithm(density: Expr) -> Expr:
     total = S.Zero
     for factor in sympy.Mul.make_args(density):
         base, exponent = factor.as_base_exp()
-        total += exponent * (sympy.loggamma(*base.args) if base.func is sympy.gamma else sympy.log(base))
+        if base.func is sympy.binomial:
+            n, k = base.args
+            total += exponent * logarithm(gamma(n + 1) / (gamma(k + 1) * gamma(n - k + 1)))
+        else:
+            total += exponent * (sympy.loggamma(*base.args) if base.func is sympy.gamma else sympy.log(base))
     return total
 
 
 def gamma(argument: Expr) -> Expr:
-    """The gamma function, refusing a constant that SymPy would take too long to multiply out."""
+    """The gamma function. That of a large whole number is not multiplied out."""
     return apply(sympy.gamma, S(argument))
 
 

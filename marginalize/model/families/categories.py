@@ -5,25 +5,32 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
+import sympy
 from sympy import Add, Basic, Expr, S, Tuple
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError
-from marginalize.model.families.base import Family, gamma, rising
+from marginalize.model.families import sampling
+from marginalize.model.families.base import Family, rising
 from marginalize.model.links import UNIT, Link, Linked, Range
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import power
+from marginalize.symbolic.building import apply, power
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.functions import pbeta
 from marginalize.symbolic.laws.parameters import read_list
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.whole import is_whole
+
+# A latent error with a log-concave density gives each interval a log-concave probability (Prékopa's theorem).
+_LOG_CONCAVE = ("logit", "probit", "cloglog", "loglog")
 
 
 class Trials(Family):
     """The number of successes in `trials` trials. The linked value is the chance of each."""
 
     discrete = True
+    log_concave: ClassVar[tuple[str, ...]] = _LOG_CONCAVE
     labels: ClassVar[Mapping[str, str]] = {"n": "{} trials"}
 
     @property
@@ -77,16 +84,19 @@ class Trials(Family):
         return self._orders(y) * power(at.mu, y) * power(at.complement, self.trials - y)
 
     def _orders(self, y: Expr) -> Expr:
-        return rising(self.trials - y + 1, y) / gamma(y + 1)
+        return S.One if y in (0, self.trials) else apply(sympy.binomial, self.trials, y)
+
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        return pbeta(at.mu, k + 1, self.trials - k)
 
     def sampler_inputs(self, at: Linked) -> tuple[Expr, ...]:
-        return at.mu, *(self.values or [S.One])
+        return at.mu, at.complement, *(self.values or [S.One])
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        mu, trials = inputs
+        mu, complement, trials = inputs
         if np.any(trials % 1):
             raise ModelError(f"{self.name} family: n must be a whole number")
-        return rng.binomial(trials.astype(np.int64), mu)
+        return sampling.binomial(rng, trials, mu, complement)
 
 
 class Bernoulli(Trials):
@@ -112,6 +122,7 @@ class BetaBinomial(Trials):
 
     name = "beta-binomial"
     keywords = ("n", "precision")
+    log_concave = ()
 
     def variance(self, at: Linked) -> Expr:
         n, precision = self.values
@@ -125,9 +136,12 @@ class BetaBinomial(Trials):
         ways = rising(precision * at.mu, y) * rising(precision * at.complement, n - y)
         return self._orders(y) * ways / rising(precision, n)
 
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        return None
+
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        mu, n, precision = inputs
-        return super().draw(rng, rng.beta(precision * mu, precision * (1 - mu)), n)
+        mu, complement, n, precision = inputs
+        return super().draw(rng, *sampling.beta(rng, precision * mu, precision * complement), n)
 
 
 class Ordinal(Family):
@@ -138,6 +152,7 @@ class Ordinal(Family):
     keywords = ("cuts",)
     discrete = True
     ordered = True
+    log_concave = _LOG_CONCAVE
 
     def read(self, keyword: str, value: Any) -> Basic:
         return Tuple(*map(to_expr, read_list(value, "cuts")))
@@ -157,10 +172,10 @@ class Ordinal(Family):
         )
 
     def check_link(self, link: Link) -> None:
-        if link.range != UNIT or not link.increasing:
+        if link.range[0] < 0 or link.range[1] > 1 or not link.increasing:
             raise ModelError(
                 "the ordinal family needs an inverse link that rises from 0 to 1, such as logit or probit; "
-                "declare your own with range=(0, 1) and increasing=True"
+                "your own must plainly do so, and with parameters needs range=(0, 1) and increasing=True"
             )
 
     @property

@@ -8,6 +8,7 @@ from sympy import Expr, Piecewise, S, exp, log, pi, sqrt
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError
+from marginalize.model.families import sampling
 from marginalize.model.families.base import Family, gamma
 from marginalize.model.links import ETA, POSITIVE, REAL, UNIT, Link, Linked, Range
 from marginalize.symbolic.building import exponential, power
@@ -21,6 +22,7 @@ class Gaussian(Family):
     name = "Gaussian"
     aliases: ClassVar[tuple[str, ...]] = ("normal",)
     keywords = ("sd",)
+    log_concave = ("identity",)
     labels: ClassVar[Mapping[str, str]] = {"sd": "standard deviation {}"}
 
     def convention(self, mu: Expr) -> str:
@@ -90,6 +92,7 @@ class Gamma(Family):
     """Gamma(shape), with variance mu**2 / shape."""
 
     name = "gamma"
+    log_concave = ("log",)
     keywords = ("shape",)
 
     def variance(self, at: Linked) -> Expr:
@@ -101,7 +104,7 @@ class Gamma(Family):
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
         mu, shape = inputs
-        return rng.gamma(shape, mu / shape)
+        return mu * sampling.unit_gamma(rng, shape)
 
 
 class InverseGaussian(Family):
@@ -118,7 +121,7 @@ class InverseGaussian(Family):
         return sqrt(shape / (2 * pi * y**3)) * exp(-shape * (y / at.mu - 1) ** 2 / (2 * y))
 
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        return rng.wald(inputs[0], inputs[1])
+        return sampling.inverse_gaussian(rng, *inputs)
 
 
 class Beta(Family):
@@ -143,9 +146,11 @@ class Beta(Family):
         a, b = precision * at.mu, precision * at.complement
         return gamma(precision) / (gamma(a) * gamma(b)) * power(y, a - 1) * power(1 - y, b - 1)
 
+    def sampler_inputs(self, at: Linked) -> tuple[Expr, ...]:
+        return self.values[0] * at.mu, self.values[0] * at.complement
+
     def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        mu, precision = inputs
-        return rng.beta(precision * mu, precision * (1 - mu))
+        return sampling.beta(rng, *inputs)[0]
 
 
 class Tweedie(Family):
@@ -181,6 +186,6 @@ class Tweedie(Family):
         mu, dispersion, exponent = inputs
         if not np.all((exponent > 1) & (exponent < 2)):
             raise ModelError("the Tweedie family can be sampled only for a power between 1 and 2")
-        terms = rng.poisson(mu ** (2 - exponent) / (dispersion * (2 - exponent)))
+        terms = sampling.poisson(rng, mu ** (2 - exponent) / (dispersion * (2 - exponent)))
         scale = dispersion * (exponent - 1) * mu ** (exponent - 1)
         return rng.gamma(terms * (2 - exponent) / (exponent - 1), scale)

@@ -6,29 +6,21 @@ import numpy as np
 from sympy import Expr, S, exp, log, oo
 from sympy.logic.boolalg import Boolean
 
+from marginalize.model.families import sampling
 from marginalize.model.families.base import Family, gamma, rising
 from marginalize.model.links import LINKS, Linked, Range
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import power
+from marginalize.symbolic.functions import pbeta, pgamma
 from marginalize.symbolic.numbers import Floats
 
 
-class Count(Family):
-    """A family of counts whose sampler is one of SciPy's laws."""
-
-    discrete = True
-
-    def scipy_law(self, *inputs: Floats) -> Any:
-        raise NotImplementedError
-
-    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        return self.scipy_law(*inputs).rvs(random_state=rng)
-
-
-class Poisson(Count):
+class Poisson(Family):
     """Poisson()."""
 
     name = "Poisson"
+    discrete = True
+    log_concave: ClassVar[tuple[str, ...]] = ("log", "softplus")
 
     def variance(self, at: Linked) -> Expr:
         return at.mu
@@ -36,18 +28,21 @@ class Poisson(Count):
     def density(self, y: Expr, at: Linked) -> Expr:
         return power(at.mu, y) * exp(-at.mu) / gamma(y + 1)
 
-    def scipy_law(self, *inputs: Floats) -> Any:
-        from scipy.stats import poisson
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        return pgamma(at.mu, k + 1)
 
-        return poisson(*inputs)
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        return sampling.poisson(rng, *inputs)
 
 
-class NegativeBinomial(Count):
+class NegativeBinomial(Family):
     """NegativeBinomial(size), with variance mu + mu**2 / size."""
 
     name = "negative binomial"
     aliases: ClassVar[tuple[str, ...]] = ("nbinom2", "negbin", "negbinomial", "nb")
     keywords = ("size",)
+    discrete = True
+    log_concave: ClassVar[tuple[str, ...]] = ("log",)
 
     def variance(self, at: Linked) -> Expr:
         return at.mu + at.mu**2 / self.values[0]
@@ -56,19 +51,22 @@ class NegativeBinomial(Count):
         (size,) = self.values
         return _ways(y, size) * power(at.mu / size, y) * power(1 + at.mu / size, -size - y)
 
-    def scipy_law(self, *inputs: Floats) -> Any:
-        from scipy.stats import nbinom
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        (size,) = self.values
+        return pbeta(1 / (1 + size / at.mu), k + 1, size)
 
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
         mu, size = inputs
-        return nbinom(size, size / (size + mu))
+        return sampling.poisson(rng, mu * sampling.unit_gamma(rng, size))
 
 
-class LinearNegativeBinomial(Count):
+class LinearNegativeBinomial(Family):
     """LinearNegativeBinomial(dispersion), with variance mu (1 + dispersion)."""
 
     name = "linear-variance negative binomial"
     aliases = ("nbinom1",)
     keywords = ("dispersion",)
+    discrete = True
 
     def variance(self, at: Linked) -> Expr:
         return at.mu * (1 + self.values[0])
@@ -78,18 +76,20 @@ class LinearNegativeBinomial(Count):
         size = at.mu / dispersion
         return _ways(y, size) * power(dispersion / (1 + dispersion), y) * exp(-size * log(1 + dispersion))
 
-    def scipy_law(self, *inputs: Floats) -> Any:
-        from scipy.stats import nbinom
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        (dispersion,) = self.values
+        return pbeta(dispersion / (1 + dispersion), k + 1, at.mu / dispersion)
 
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
         mu, dispersion = inputs
-        return nbinom(mu / dispersion, 1 / (1 + dispersion))
+        return sampling.poisson(rng, mu * sampling.unit_gamma(rng, mu / dispersion))
 
 
 def _ways(y: Expr, size: Expr) -> Expr:
     return rising(size, y) / gamma(y + 1)
 
 
-class Truncated(Count):
+class Truncated(Family):
     """The family that follows it among a class's bases, given that the count is positive.
 
     The linked value is the mean before truncation.
@@ -98,6 +98,11 @@ class Truncated(Count):
     @property
     def mean_range(self) -> Range:
         return S.One, oo
+
+    @property
+    def least_mean(self) -> Expr:
+        """The limit of the mean as the linked value falls to 0. From there the mean rises without bound."""
+        return S.One
 
     def convention(self, mu: Expr) -> str:
         variance = super().variance(Linked(LINKS["identity"], mu))
@@ -121,16 +126,19 @@ class Truncated(Count):
     def density(self, y: Expr, at: Linked) -> Expr:
         return super().density(y, at) / self._positive(at)
 
-    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
-        law = self.scipy_law(*inputs)
-        # By inversion of the upper tail: rejection would not end where nearly every count is zero.
-        return np.maximum(law.isf(law.sf(0) * (1 - rng.random(inputs[0].shape))), 1)
+    def above(self, k: Expr, at: Linked) -> Expr | None:
+        return super().above(k, at) / self._positive(at)
 
 
 class TruncatedPoisson(Truncated, Poisson):
     """TruncatedPoisson()."""
 
     name = "zero-truncated Poisson"
+    log_concave = ("log",)
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        (mu,) = inputs
+        return 1 + sampling.poisson(rng, mu * (1 - sampling.first_arrival(rng, mu)))
 
 
 class TruncatedNegativeBinomial(Truncated, NegativeBinomial):
@@ -138,6 +146,11 @@ class TruncatedNegativeBinomial(Truncated, NegativeBinomial):
 
     name = "zero-truncated negative binomial"
     aliases = ("truncated_nbinom2",)
+    log_concave = ()
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        mu, size = inputs
+        return sampling.positive_negative_binomial(rng, size, mu / size)
 
 
 class TruncatedLinearNegativeBinomial(Truncated, LinearNegativeBinomial):
@@ -145,3 +158,11 @@ class TruncatedLinearNegativeBinomial(Truncated, LinearNegativeBinomial):
 
     name = "zero-truncated linear-variance negative binomial"
     aliases = ("truncated_nbinom1",)
+
+    @property
+    def least_mean(self) -> Expr:
+        return self.values[0] / log(1 + self.values[0])
+
+    def draw(self, rng: np.random.Generator, *inputs: Floats) -> Any:
+        mu, dispersion = inputs
+        return sampling.positive_negative_binomial(rng, mu / dispersion, dispersion)

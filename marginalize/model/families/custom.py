@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+import sympy
 from sympy import Basic, Expr, S, Tuple
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import ModelError
 from marginalize.model.families.base import Family
 from marginalize.model.links import MU, REAL, Linked, Range, read_range
+from marginalize.model.monotone import has_sign
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.intervals import Interval
+
+_MAX_FACTORED = 40  # operations in a variance
 
 
 class Custom(Family):
@@ -47,11 +52,17 @@ class Custom(Family):
         return super().substituted(values)
 
     def requirements(self) -> Iterator[Condition]:
-        # The part of the variance that holds mu is the user's word; a factor in front of it can be checked.
-        dispersion, shape = self.values[0].as_independent(MU, as_Add=False)
-        if shape in (1, MU) or shape.is_nonnegative:
-            signed = shape == MU and self.linked_range[0] < 0
-            yield self.require(S.true if signed else dispersion >= 0, "the variance must not be negative")
+        if not self.values[0].has(MU):
+            yield self.require(self.values[0] >= 0, "the variance must not be negative")
+
+    def variance_requirements(self, linked: Interval) -> Iterator[Condition]:
+        variance = self.values[0]
+        holds = has_sign(variance, 1, MU, linked)
+        if holds is not S.true and variance.is_Add and sympy.count_ops(variance) <= _MAX_FACTORED:
+            holds |= has_sign(sympy.factor(variance), 1, MU, linked)
+        where = f"for all mu from {linked.low} to {linked.high}".replace("oo", "infinity")
+        problem = f"the variance must not be negative, which is not shown {where}"
+        yield self.require(holds, f"{problem}; give the family a range if mu must stay within less")
 
     @property
     def linked_range(self) -> Range:

@@ -32,6 +32,8 @@ QUANTITIES = (
     "marginal_coefficients",
     "likelihood",
     "log_likelihood",
+    "posterior_mean",
+    "posterior_mode",
     "approximate_mean",
     "approximation_error",
 )

@@ -28,7 +28,7 @@ _NOTATION = r"\tilde{\mathrm{E}}(Y)"
 
 
 def _zeger(model: Structure) -> Expr:
-    if model.link.name != "logit":
+    if model.link.kind != "logit":
         raise ModelError(f"Zeger's approximation is for the logit link, not {model.link.name}")
     centre, variance = normal_moments(model.predictor, model.random, "Zeger's approximation")
     # An ordinal family's cuts shrink along with the predictor, so it is the link that is stretched.
@@ -109,7 +109,7 @@ def approximation_error(model: Structure, method: str) -> Derivation:
     label, formula = _read(method)
     quantity = f"error of the {label} approximation to the population-averaged mean"
     subject = model.subject(quantity, f"{_NOTATION} - {MEAN}")
-    return model.derive(formula(model) - population_mean(model), subject)
+    return model.combine("shortcut - m", {"shortcut": formula(model), "m": population_mean(model)}, subject)
 
 
 @dataclass(frozen=True, repr=False)

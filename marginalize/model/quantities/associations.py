@@ -20,12 +20,16 @@ from marginalize.model.effects import (
     predictor_covariance,
     read_effects,
 )
-from marginalize.model.links import Linked
+from marginalize.model.families import Gaussian
+from marginalize.model.links import UNIT, Linked
 from marginalize.model.quantities.contrasts import Pair
+from marginalize.model.quantities.means import population_mean
 from marginalize.model.quantities.variances import (
     VARIANCE,
     between,
     due_to,
+    of_the_count,
+    share_of_variance,
     total,
     variance_definition,
     within,
@@ -37,11 +41,12 @@ from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
 from marginalize.symbolic.kinks import differentiate
-from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.laws import Gamma, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Definition
 
+_ROUNDED = sympy.Rational(1, 200)  # a stated latent variance may be rounded to three digits
 RESIDUAL = "residual"
 MAX_CROSSED = 5  # factors: their shares take a variance for each subset of them
 
@@ -61,7 +66,10 @@ def covariance(
     model: Structure, first: Point | None = None, second: Point | None = None, shared: Any = None
 ) -> Derivation:
     pair, problem, notes = _covariance(model, first, second, shared)
-    return pair.derive(problem, model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes))
+    # Responses that share nothing have the covariance 0, but only if they have means.
+    means = pair.both(population_mean(model)) if problem == 0 else ()
+    parts = {"c": problem, **dict(zip(("first", "second"), means, strict=False))}
+    return pair.combine("c", parts, model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes))
 
 
 def correlation(
@@ -69,10 +77,11 @@ def correlation(
 ) -> Derivation:
     pair, problem, notes = _covariance(model, first, second, shared)
     one, other = pair.both(total(model))
-    subject = model.subject("correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=notes)
-    return pair.derive(
-        problem / (one if one == other else sqrt(one * other)), subject, model.variance_requirements
+    subject = model.subject(
+        "correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=[*notes, *of_the_count(model)]
     )
+    formula = "c/v1" if one == other else "c/sqrt(v1*v2)"
+    return pair.combine(formula, {"c": problem, "v1": one, "v2": other}, subject, model.variance_requirements)
 
 
 def variance_shares(model: Structure, factors: Any = None, crossed: bool = False) -> dict[str, Derivation]:
@@ -116,11 +125,8 @@ def variance_shares(model: Structure, factors: Any = None, crossed: bool = False
             if name == RESIDUAL
             else f"share of the variance due to {listed(dict(zip(parts, groups, strict=True))[name])}"
         )
-        shares[name] = model.derive(
-            variance / total(model),
-            model.subject(quantity, r"\mathrm{VPC}", notes=[note]),
-            model.variance_requirements,
-        )
+        subject = model.subject(quantity, r"\mathrm{VPC}", notes=[note, *of_the_count(model)])
+        shares[name] = share_of_variance(model, variance, subject)
     return shares
 
 
@@ -143,7 +149,11 @@ def latent_icc(model: Structure, effects: Any = None, residual: Any = None) -> D
             "variance: use icc(), or give that variance as residual"
         )
     error = averaged(error, model.random)
-    problem = _predictor_variance(model, shared) / (_predictor_variance(model, model.effects) + error)
+    parts = {
+        "part": _predictor_variance(model, shared),
+        "whole": _predictor_variance(model, model.effects),
+        "error": error,
+    }
     subject = model.subject(
         f"intraclass correlation on the latent scale{due_to(model, shared)}",
         r"\mathrm{ICC}_{\mathrm{latent}}",
@@ -155,10 +165,31 @@ def latent_icc(model: Structure, effects: Any = None, residual: Any = None) -> D
             *_conditional_part_only(model),
         ],
     )
-    own = [] if residual is None else [Condition(error >= 0, "the residual variance must not be negative")]
-    return model.declaring(declared_symbols(residual)).derive(
-        problem, subject, [*model.population_requirements, *own]
+    if residual is None:
+        own = _latent_requirements(model)
+    else:
+        own = [Condition(error >= 0, "the residual variance must not be negative")]
+    return model.declaring(declared_symbols(residual)).combine(
+        "part/(whole + error)", parts, subject, [*model.population_requirements, *own]
     )
+
+
+def _latent_requirements(model: Structure) -> list[Condition]:
+    """That the latent variance stated for a user's link is that of the link's latent error."""
+    link, stated = model.link, model.link.latent_variance
+    if link.is_standard or stated is None or isinstance(model.family, Gaussian):
+        return []
+    if not (link.invertible and link.range == UNIT) or link.names.intersection(model.effects):
+        raise ModelError(
+            "the inverse link is not shown to rise from 0 to 1, so its latent_variance cannot be checked: "
+            "give that variance as residual"
+        )
+    # The moments are integrals of the two tails, here written as expectations over an exponential variable.
+    t = symbol(model.unused_name("t", stated))
+    upper, lower, law = link.complement(t), link.inverse(-t), Gamma(t, shape=1)
+    mean, square = (Expectation(f * sympy.exp(t), law) for f in (upper - lower, 2 * t * (upper + lower)))
+    agrees = abs(square - mean**2 - stated) <= _ROUNDED * stated
+    return [Condition(agrees, "the link's latent_variance is not the variance of its latent error")]
 
 
 def additive_share(model: Structure, effects: Any = None) -> Derivation:
@@ -180,16 +211,16 @@ def additive_share(model: Structure, effects: Any = None) -> Derivation:
         notes=[
             "`Psi` is the average slope of the mean in the predictor, and `V` the effects' variance there.",
             *caveat,
+            *of_the_count(model),
         ],
     )
-    return model.derive(
-        slope**2 * _predictor_variance(model, shared) / total(model), subject, model.variance_requirements
-    )
+    parts = {"slope": slope, "v": _predictor_variance(model, shared), "total": total(model)}
+    return model.combine("slope^2*v/total", parts, subject, model.variance_requirements)
 
 
 def _median_ratio(model: Structure, effects: Any, kind: str, link: str) -> Derivation:
     """exp(sqrt(2 v) z), with z = sqrt(2) erfinv(1/2) the upper quartile of the standard normal law."""
-    if model.link.name != link:
+    if model.link.kind != link:
         raise ModelError(f"the median {kind} ratio needs the {link} link, not {model.link.name}")
     differing = read_effects(effects, model.random)
     _, others, paths = part(model.random, [name for name in model.effects if name not in differing])

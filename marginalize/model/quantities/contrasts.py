@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import sympy
-from sympy import Expr
+from sympy import Expr, Tuple
 
 from marginalize.derivation import Derivation
+from marginalize.derivation.solved import partial_operations
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model.links import UNIT
 from marginalize.model.quantities.means import population_mean, unit_means
@@ -20,6 +20,7 @@ from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Subject, Target
 
@@ -57,9 +58,14 @@ class Pair:
     def averages(self, expr: Expr) -> list[Expr]:
         return [self.population.average(value) for value in self.both(expr)]
 
-    def derive(
-        self, problem: Expr, subject: Subject, requirements: Iterable[Condition] | None = None
+    def combine(
+        self,
+        formula: str,
+        parts: Mapping[str, Expr],
+        subject: Subject,
+        requirements: Iterable[Condition] | None = None,
     ) -> Derivation:
+        """`Structure.combine`, with the requirements at both settings."""
         model, settings = self.model, (self.first, self.second)
         general = tuple(model.population_requirements if requirements is None else requirements)
         required = [requirement.substituted(own) for own in settings for requirement in general]
@@ -83,50 +89,49 @@ class Pair:
             notes=(*[where] * any(settings), *subject.notes, *self.population.notes),
         )
         names |= names_in(*self.first.values(), *self.second.values())
-        return model.derive(
-            problem, subject, self.population.requirements(required), self.population.names(names)
+        return model.combine(
+            formula, parts, subject, self.population.requirements(required), self.population.names(names)
         )
 
 
+_ODDS_RATIO = "p*not_q/(not_p*q)"
 _FIRST, _SECOND = r"\mathrm{E}(Y_1)", r"\mathrm{E}(Y_2)"
 
 
-def _contrast(pair: Pair, problem: Expr, quantity: str, notation: str) -> Derivation:
-    return pair.derive(problem, pair.model.subject(quantity, notation, target=Target.POPULATION))
+def _contrast(pair: Pair, formula: str, quantity: str, notation: str, **parts: Expr) -> Derivation:
+    return pair.combine(formula, parts, pair.model.subject(quantity, notation, target=Target.POPULATION))
 
 
-def difference(
-    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
-) -> Derivation:
-    pair = Pair.read(model, first, second, over, weights)
+def difference(model: Structure, first: Point, second: Point, over: Any, weights: Any) -> Derivation:
+    pair, words = Pair.read(model, first, second, over, weights), ("difference", f"{_FIRST} - {_SECOND}")
     one, other = pair.both(population_mean(model))
-    return _contrast(pair, pair.population.average(one - other), "difference", f"{_FIRST} - {_SECOND}")
+    doubtful = [*outermost(Tuple(one, other), Node), *partial_operations(Tuple(one, other))]
+    if pair.population.covariates and all((one - other).has(part) for part in doubtful):
+        # The average of the differences keeps its digits where the two averages would cancel.
+        return _contrast(pair, "gap", *words, gap=pair.population.average(one - other))
+    return _contrast(pair, "p - q", *words, p=pair.population.average(one), q=pair.population.average(other))
 
 
-def ratio(model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
+def ratio(model: Structure, first: Point, second: Point, over: Any, weights: Any) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
-    one, other = pair.averages(population_mean(model))
-    return _contrast(pair, one / other, "ratio", f"{_FIRST}/{_SECOND}")
+    p, q = pair.averages(population_mean(model))
+    return _contrast(pair, "p/q", "ratio", f"{_FIRST}/{_SECOND}", p=p, q=q)
 
 
-def _odds_ratio(pair: Pair) -> Expr:
+def _chances(pair: Pair) -> dict[str, Expr]:
     if pair.model.family.linked_range != UNIT:
         raise ModelError(
             f"the mean of a {pair.model.family.name} response is no probability, so it has no odds"
         )
     (p, q), (not_p, not_q) = map(pair.averages, unit_means(pair.model))
-    return p * not_q / (not_p * q)
+    return {"p": p, "q": q, "not_p": not_p, "not_q": not_q}
 
 
-def odds_ratio(
-    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
-) -> Derivation:
+def odds_ratio(model: Structure, first: Point, second: Point, over: Any, weights: Any) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
-    return _contrast(pair, _odds_ratio(pair), "odds ratio", r"\mathrm{OR}")
+    return _contrast(pair, _ODDS_RATIO, "odds ratio", r"\mathrm{OR}", **_chances(pair))
 
 
-def log_odds_ratio(
-    model: Structure, first: Point, second: Point, over: Any = None, weights: Any = None
-) -> Derivation:
+def log_odds_ratio(model: Structure, first: Point, second: Point, over: Any, weights: Any) -> Derivation:
     pair = Pair.read(model, first, second, over, weights)
-    return _contrast(pair, sympy.log(_odds_ratio(pair)), "log odds ratio", r"\log \mathrm{OR}")
+    return _contrast(pair, f"log({_ODDS_RATIO})", "log odds ratio", r"\log \mathrm{OR}", **_chances(pair))

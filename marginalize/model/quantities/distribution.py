@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import sympy
 from sympy import Add, Expr, S
 
@@ -9,16 +10,20 @@ from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError
 from marginalize.model.effects import averaged
 from marginalize.model.families import Ordinal
-from marginalize.model.links import UNIT
+from marginalize.model.families.counts import Truncated
+from marginalize.model.range_checks import only_where
+from marginalize.model.row_averages import over_rows
 from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import names_in
+from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.nodes.row_table import RowTable
 from marginalize.symbolic.record import Target
 from marginalize.symbolic.whole import is_whole
 
-MAX_TERMS = 200  # in a cumulative probability of counts
+_SUMMED = 8  # so few probabilities are summed, as each may have a closed form
+MAX_TERMS = 5000  # in the sum for a family whose distribution function is no standard one
 
 
 def _outcome(model: Structure, k: Any) -> Expr:
@@ -30,10 +35,14 @@ def _outcome(model: Structure, k: Any) -> Expr:
     return value
 
 
+def _over_clusters(model: Structure, chance: Expr) -> Expr:
+    return averaged(only_where(model.range_check.inside, chance), model.random)
+
+
 def _mass(model: Structure, k: Expr) -> Expr:
     family = model.family
     if k == 0:
-        return averaged(model.given.zero_mass, model.random)
+        return _over_clusters(model, model.given.zero_mass)
     if not family.discrete:
         raise ModelError(f"a {family.name} response is continuous: only 0 can have a probability")
     if (possible := family.possible(k)) is S.false:
@@ -44,7 +53,7 @@ def _mass(model: Structure, k: Expr) -> Expr:
     # The density of a symbol does not cover 0 where that is a case apart, nor a k above a symbol n.
     apart = not k.is_number and (model.zero is not None or family.is_binary)
     zero = [(_mass(model, S.Zero), sympy.Eq(k, 0))] if apart else []
-    mass = averaged(model.given.density(k), model.random)
+    mass = _over_clusters(model, model.given.density(k))
     return sympy.Piecewise(*zero, (mass, True if possible == (k >= 0) else possible), (0, True))
 
 
@@ -55,7 +64,6 @@ def _derive(model: Structure, problem: Expr, k: Expr, words: str, relation: str)
         *model.population_requirements,
         *model.density_requirements,
         *(Condition(holds, "k must be a whole number from 0") for holds in (k >= 0, is_whole(k))),
-        *model.range_check.possible(problem, UNIT, "this probability"),
     ]
     return model.derive(problem, subject, required, model.names | names_in(k))
 
@@ -66,21 +74,43 @@ def probability(model: Structure, k: Any) -> Derivation:
 
 
 def cumulative_probability(model: Structure, k: Any) -> Derivation:
-    k, family, given = _outcome(model, k), model.family, model.given
-    if not family.discrete:
-        raise ModelError(f"a {family.name} response is not discrete, so its probabilities cannot be summed")
-    if not k.is_number:
-        raise ModelError(f"a cumulative probability is a sum up to k, so k must be a number, not {k}")
-    if (k >= family.mean_range[1]) is S.true:
-        problem = S.One
-    elif isinstance(family, Ordinal):
+    value = _outcome(model, k)
+    if not model.family.discrete:
+        raise ModelError(
+            f"a {model.family.name} response is not discrete, so its probabilities cannot be summed"
+        )
+    return _derive(
+        model.declaring(declared_symbols(k)), _cumulative(model, value), value, "is at most", r"\le"
+    )
+
+
+def _cumulative(model: Structure, k: Expr) -> Expr:
+    family, given, whole = model.family, model.given, _over_clusters(model, S.One)
+    if (is_all := k >= family.mean_range[1]) is S.true:
+        return whole
+    if isinstance(family, Ordinal):
+        if not k.is_number:
+            cases = [(_cumulative(model, S(j)), sympy.Eq(k, j)) for j in range(len(family.cuts))]
+            return sympy.Piecewise(*cases, (whole, True))
         below = model.link.inverse(family.cuts[k] - model.predictor)
-        problem = averaged(given.extra + given.kept * below, model.random)
-    elif k >= MAX_TERMS:
-        raise ModelError(f"this would sum {k + 1:,} probabilities: the limit is {MAX_TERMS}")
-    else:
-        problem = Add(*(_mass(model, S(j)) for j in range(k + 1)))
-    return _derive(model, problem, k, "is at most", r"\le")
+        return _over_clusters(model, given.extra + given.kept * below)
+    if k.is_number and k < _SUMMED:
+        return Add(*(_mass(model, S(j)) for j in range(k + 1)))
+    if not k.is_number and (above := family.above(k, given.linked)) is not None:
+        part = _over_clusters(model, given.extra + given.kept * (1 - above))
+        # For truncated counts the two would cancel exactly at 0.
+        zero = [(_mass(model, S.Zero), sympy.Eq(k, 0))] * isinstance(family, Truncated)
+        return sympy.Piecewise((whole, is_all), *zero, (part, True))
+    if not k.is_number:
+        raise ModelError(
+            f"for the {family.name} family this is a sum up to k, so k must be a number, not {k}"
+        )
+    if k > MAX_TERMS:
+        raise ModelError(f"this would sum {int(k) + 1:,} probabilities: the limit for k is {MAX_TERMS:,}")
+    j = model.unused_name("j")
+    table = RowTable.merged({j: np.arange(1.0, int(k) + 1)})
+    part = _mass(model, S.Zero) + k * over_rows(_over_clusters(model, given.density(symbol(j))), table)
+    return sympy.Piecewise((whole, is_all), (part, True))
 
 
 def out_of_range(model: Structure) -> Derivation:

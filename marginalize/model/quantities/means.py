@@ -97,11 +97,11 @@ def conditional_mean(model: Structure, given: Any = None) -> Derivation:
 
 def gap(model: Structure) -> Derivation:
     subject = model.subject("population-averaged mean less the mean at b = 0", f"{MEAN} - {MEAN_AT_ZERO}")
-    return model.derive(population_mean(model) - zero_effect_mean(model), subject)
+    return model.combine("m - m0", {"m": population_mean(model), "m0": zero_effect_mean(model)}, subject)
 
 
 def link_mean(model: Structure) -> Derivation:
-    name, mu = model.link.name, model.unused_name("mu")
+    name, mu = model.link.kind, model.unused_name("mu")
     function = rf"\operatorname{{{name}}}" if name in LINKS and name.isalpha() else "g"
     notes = (
         []

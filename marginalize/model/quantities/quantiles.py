@@ -6,7 +6,8 @@ from math import prod
 from typing import Any
 
 import sympy
-from sympy import Add, Expr, Heaviside, S, cot, log, pi, sin, sqrt
+from sympy import Add, Expr, Heaviside, S, Symbol, cot, log, pi, sin, sqrt
+from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
@@ -20,12 +21,15 @@ from marginalize.model.effects import (
     used_by,
 )
 from marginalize.model.families import Custom
-from marginalize.model.links import Linked
+from marginalize.model.families.counts import Truncated
+from marginalize.model.links import LINKS, Linked
+from marginalize.model.monotone import trends
 from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.kinks import kinks_in
 from marginalize.symbolic.laws import Bridge, Cauchy, Discrete, Laplace, Law, Logistic, Normal, Uniform
 from marginalize.symbolic.nodes.root import Root
 
@@ -33,29 +37,34 @@ MAX_POINTS = 30  # of discrete effects, for a quantile
 
 
 def share_below(model: Structure, level: Any) -> Derivation:
-    bound, link, mean = _free(model, level), model.link, model.given.mean
-    scale = mean / model.given.linked.mu  # such as the number of trials
-    problem = averaged(Heaviside(bound - mean, 1), model.random)
-    is_scaled = scale == 1 or not isinstance(model.family, Custom)
-    if (
-        is_scaled
-        and not used_by(scale, model.random)
-        and link.increasing
-        and link.forward_formula is not None
-    ):
-        # On the scale of the predictor the step is linear in the effects, which has a closed form.
-        mu, (low, high) = bound / scale, link.range
-        ends = [(S.Zero, mu <= low), (S.One, mu >= high)]
-        if decided := [value for value, case in ends if case is S.true]:
-            problem = decided[0]
-        else:
-            inside = averaged(Heaviside(link.forward(mu) - model.predictor, 1), model.random)
-            problem = sympy.Piecewise(*ends, (inside, True))
+    bound = _free(model, level)
     subject = model.subject(
         "share of clusters with a mean up to a level",
         Phrase.of(r"\Pr\{\mathrm{E}(Y \mid b) \le ", bound, r"\}"),
     )
-    return model.declaring(declared_symbols(level)).derive(problem, subject)
+    return model.declaring(declared_symbols(level)).derive(_share(model, bound), subject)
+
+
+def _share(model: Structure, level: Expr) -> Expr:
+    """On the scale of the predictor where it can be: there the step is linear, and has a closed form."""
+    link, family, given = model.link, model.family, model.given
+    t = symbol(model.unused_name("t", level))
+    at = replace(given, linked=Linked(link, t))
+    scale = given.kept if isinstance(family, Truncated) else at.mean / at.linked.mu  # such as n trials
+    is_scaled = scale == 1 or not (isinstance(family, Custom) or scale.has(t))
+    if not (link.invertible and is_scaled) or used_by(scale, model.random):
+        return averaged(Heaviside(level - given.mean, 1), model.random)
+    mu, ends = level / scale, []
+    if isinstance(family, Truncated):
+        if family.names.intersection(model.effects):
+            return averaged(Heaviside(level - given.mean, 1), model.random)
+        ends.append((S.Zero, mu <= family.least_mean))
+        mu = sympy.exp(Root(family.mean(Linked(LINKS["log"], t)) - mu, t))
+    ends += [(S.Zero, mu <= link.range[0]), (S.One, mu >= link.range[1])]
+    if decided := [value for value, case in ends if case is S.true]:
+        return decided[0]
+    inside = averaged(Heaviside(link.forward(mu) - model.predictor, 1), model.random)
+    return sympy.Piecewise(*ends, (inside, True))
 
 
 def _free(model: Structure, value: Any) -> Expr:
@@ -72,30 +81,67 @@ def mean_quantile(model: Structure, p: Any) -> Derivation:
     required = undecided([*model.population_requirements, inside])
     notation = Phrase.of("Q_{", share, r"}\{\mathrm{E}(Y \mid b)\}")
 
-    def derived(problem: Expr, mu: Expr, *notes: str) -> Derivation:
+    def derived(problem: Expr, mu: Expr | None, *notes: str) -> Derivation:
         reason = f"this quantile lies outside the {model.family.name} family's range: see out_of_range()"
         subject = model.subject("quantile of the cluster means", notation, notes=notes)
-        return model.derive(problem, subject, [*required, *model.range_check.in_range(mu, reason)])
+        in_range = [] if mu is None else model.range_check.in_range(mu, reason)
+        return model.derive(problem, subject, [*required, *in_range])
 
-    if laws and all(isinstance(law, Discrete) for law in laws):
+    if not laws:
+        return derived(mean, model.given.linked.mu)
+    if all(isinstance(law, Discrete) for law in laws):
         return derived(*(_discrete_quantile(part, laws, share) for part in (mean, model.given.linked.mu)))
-    eta = _predictor_quantile(model.predictor, laws, share)
-    fixed, root = fixed_part(model.predictor, model.effects), symbol(model.unused_name("q", share))
-    below = averaged(Heaviside(root - (model.predictor - fixed), 1), laws)
-    quantile = fixed + Root(below - share, root) if eta is None else eta
-    at = replace(model.given, linked=Linked(model.link, quantile))
-    if names_in(at.mean).intersection(model.effects):
-        raise _no_quantile("effects in the zero part or the dispersion move the mean too")
-    if not model.link.increasing or (isinstance(model.family, Custom) and mean != model.given.linked.mu):
-        raise _no_quantile("the mean is not known to rise with the predictor")
-    if eta is not None:
-        return derived(at.mean, at.linked.mu, "The mean rises with the predictor, so it keeps its quantiles.")
-    note = f"The mean rises with the predictor, whose random part has the quantile `{root}`."
+    root = symbol(model.unused_name("q", share))
+    rises, falls = _directions(model, root)
+    if (is_monotone := rises | falls) is S.false:
+        found = _root_of_share(model, laws, share, root)
+        return derived(
+            *found, f"The quantile is the level `{root}` below which that share of the means lies."
+        )
+    required += undecided(
+        [Condition(is_monotone, "the mean is not shown to move one way with the predictor")]
+    )
+    cases = [(share, S.true if falls is S.false else rises), (1 - share, True)]
+    eta = _predictor_quantile(model.predictor, laws, level := sympy.Piecewise(*cases))
+    how = "falls" if rises is S.false else "rises" if falls is S.false else "moves one way"
+    note = f"The mean {how} with the predictor, so it takes its quantiles from there."
+    if eta is None:
+        fixed = fixed_part(model.predictor, model.effects)
+        eta = fixed + Root(averaged(Heaviside(root - (model.predictor - fixed), 1), laws) - level, root)
+        note = f"The mean {how} with the predictor, whose random part has the quantile `{root}`."
+    at = replace(model.given, linked=Linked(model.link, eta))
     return derived(at.mean, at.linked.mu, note)
 
 
-def _no_quantile(why: str) -> ModelError:
-    return ModelError(f"the quantile has no formula, since {why}: share_below(level) gives its inverse")
+def _directions(model: Structure, eta: Symbol) -> tuple[Boolean, Boolean]:
+    """Where the mean is shown to rise with the predictor alone, and where to fall."""
+    at = replace(model.given, linked=Linked(model.link, eta))
+    if names_in(at.mean).intersection(model.effects):
+        return S.false, S.false
+    # The mean of any other family rises with its linked value.
+    moving = model.family.mean(at.linked) if isinstance(model.family, Custom) else at.linked.mu
+    if moving == at.linked.mu and model.link.increasing:
+        return S.true, S.false
+    if not (cases := trends(moving, eta)):
+        cases = trends(moving, eta, model.value_range(model.predictor))
+    rises = sympy.Or(*(case.holds for case in cases if case.direction >= 0))
+    return rises, sympy.Or(*(case.holds for case in cases if case.direction < 0))
+
+
+def _root_of_share(model: Structure, laws: Laws, p: Expr, level: Symbol) -> tuple[Expr, Expr | None]:
+    """The quantile by its definition, and any linked value that is in range only if the quantile is."""
+    mean = model.given.mean
+    # Without these the means could have an atom, where their distribution function has no root.
+    if any(isinstance(law, Discrete) for law in laws) or any(used_by(kink, laws) for kink in kinks_in(mean)):
+        raise ModelError(
+            "the mean is not shown to move one way with the predictor, nor to have a continuous "
+            "distribution, so its quantile is not found: share_below(level) gives the inverse"
+        )
+    quantile = Root(_share(model, level) - p, level)
+    scale = model.family.mean(model.given.linked) / model.given.linked.mu
+    if model.range_check.outside == 0 or used_by(scale, laws):
+        return quantile, None
+    return quantile, quantile / scale
 
 
 def _predictor_quantile(predictor: Expr, laws: Laws, p: Expr) -> Expr | None:

@@ -7,12 +7,14 @@ from sympy import Expr
 from marginalize.derivation import Derivation
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
+from marginalize.model.families.categories import Trials
 from marginalize.model.families.counts import Truncated
 from marginalize.model.quantities.means import population_mean, unit_means
 from marginalize.model.structure import Structure
 from marginalize.model.wording import listed
+from marginalize.render.phrases import Phrase
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.record import Definition
+from marginalize.symbolic.record import Definition, Subject
 
 VARIANCE = r"\operatorname{Var}(Y)"
 
@@ -45,6 +47,20 @@ def total(model: Structure) -> Expr:
     return _total(model)[0]
 
 
+def share_of_variance(model: Structure, part: Expr, subject: Subject) -> Derivation:
+    return model.combine(
+        "part/total", {"part": part, "total": total(model)}, subject, model.variance_requirements
+    )
+
+
+def of_the_count(model: Structure) -> list[str]:
+    """For a response of several trials, a note that a correlation or a share is not that of single trials."""
+    if not isinstance(model.family, Trials) or model.family.is_binary:
+        return []
+    whose = "The response is the count of successes in ", model.family.trials, " trials"
+    return [Phrase.of(*whose, ", so this is the value for counts. That for single trials has `n` = 1.")]
+
+
 def variance_definition(model: Structure) -> list[Definition]:
     """A name for the predictor's variance, for a formula in which no rule introduces one."""
     value = of_effects.predictor_covariance(model.predictor, model.predictor, model.random)
@@ -74,12 +90,15 @@ def between_variance(model: Structure, effects: Any = None) -> Derivation:
     given = ", ".join(f"`{name}`" for name in shared) if () != shared != model.effects else "b"
     notation = rf"\operatorname{{Var}}(\mathrm{{E}}[Y \mid {given}])"
     subject = model.subject(f"variance of the cluster means{due_to(model, shared)}", notation)
+    if not shared:
+        return model.combine("0", {"mean": population_mean(model)}, subject)
     return model.derive(between(model, shared), subject)
 
 
 def icc(model: Structure, effects: Any = None) -> Derivation:
     shared = read_effects(effects, model.random)
     note = "The ICC is the variance of the cluster means over the total variance."
-    quantity = f"intraclass correlation on the response scale{due_to(model, shared)}"
-    subject = model.subject(quantity, r"\mathrm{ICC}", notes=[note])
-    return model.derive(between(model, shared) / total(model), subject, model.variance_requirements)
+    whose = " of the count" if of_the_count(model) else ""
+    quantity = f"intraclass correlation{whose} on the response scale{due_to(model, shared)}"
+    subject = model.subject(quantity, r"\mathrm{ICC}", notes=[note, *of_the_count(model)])
+    return share_of_variance(model, between(model, shared), subject)
