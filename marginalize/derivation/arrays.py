@@ -21,6 +21,7 @@ from marginalize.derivation.statements import check_requirements
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import OnlyRoot
 from marginalize.symbolic.numbers import RTOL, Floats, point_number
 from marginalize.symbolic.points import Point, by_name, require_names
 
@@ -113,6 +114,10 @@ def _vouched(
     for need in solved.needs:
         # What the fast path can compute exists. The other points are left to `reference`.
         pending = np.union1d(pending, solved.memo(need, partial(_rough, need))(arrays, inexact)[1])
+    if solved.rests_on_doubles:
+        from marginalize.derivation.uniqueness import doubtful
+
+        pending = np.union1d(pending, doubtful(solved.conditions, arrays, inexact))
     return values, pending
 
 
@@ -131,7 +136,8 @@ def _compile(
     require_names(given, solved.inputs)
     required = [own.holds for own in solved.requirements if names_in(own.holds) <= given]
     integrals = [statement for statement in required if statement.has(Expectation)]
-    statements = [s for s in required if s not in integrals] + [own.holds for own in solved.conditions]
+    statements = [s for s in required if s not in integrals]
+    statements += [own.holds for own in solved.conditions if not own.holds.has(OnlyRoot)]
     evaluator = Evaluator(solved.result, statements, log=log, rtol=rtol)
     return evaluator, [sorted(names_in(statement)) for statement in integrals]
 

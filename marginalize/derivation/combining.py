@@ -6,23 +6,27 @@ from functools import reduce
 from operator import or_
 from typing import Any
 
-from sympy import Expr
+from sympy import Expr, Ne, log
 
 from marginalize import rules as engine
 from marginalize.derivation.solved import Provisos, Solved, partial_operations, posed
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.symbolic.building import names_in, substitute
-from marginalize.symbolic.record import Step, Subject
+from marginalize.symbolic.building import names_in, substitute, unsigned
+from marginalize.symbolic.conditions import Condition, undecided
+from marginalize.symbolic.nodes.binding import Node, fresh_name
+from marginalize.symbolic.record import ArgumentLine, Definition, Restatement, Step, Subject
 
 
 def combined(formula: Expr, parts: Mapping[str, Solved], subject: Subject | None = None) -> Solved:
     """The formula with quantities in place of some of its names. Each part stays derived as it is."""
-    subject, own = subject or _subject(list(parts.values())), list(parts.values())
+    own, is_described = list(parts.values()), subject is not None
+    subject = subject or _subject(own)
     problems = {name: part.problem for name, part in parts.items()}
     results = {name: part.result for name, part in parts.items()}
     operations = [op for op in partial_operations(formula) if names_in(op) & parts.keys()]
     try:
         problem = substitute(formula, problems)
+        subject = subject if is_described else _with_names(subject, formula, parts, problem)
         added = Provisos(
             tuple(premise for part in own for premise in part.as_premise),
             tuple(substitute(operation, problems) for operation in operations),
@@ -46,14 +50,62 @@ def combined(formula: Expr, parts: Mapping[str, Solved], subject: Subject | None
     found = replace(found, steps=(*steps, *_new(found.steps, steps)))
     for part in reversed(own):
         found = engine.resting_on(found, part.solution)
+    whole = replace(whole, requirements=undecided([*whole.requirements, *_cancelled(own, found.result)]))
     return whole.with_solution(whole.needing(found, hidden))
+
+
+def _cancelled(parts: Iterable[Solved], result: Expr) -> Iterator[Condition]:
+    """A part's log(t) can cancel from a difference. A point need not give t then, but must not give -1."""
+    shown = set(partial_operations(unsigned(result)))
+    for operation in (own for part in parts for own in partial_operations(part.problem)):
+        if operation not in shown:
+            yield from domain_of(operation)
+
+
+def domain_of(operation: Expr) -> Iterator[Condition]:
+    """Where a logarithm, root or division in the covariates and parameters is defined."""
+    if operation.has(Node):
+        return
+    base, reason = operation.args[0], f"it holds {operation}, which is undefined"
+    if isinstance(operation, log):
+        yield Condition(base > 0, reason)
+    elif operation.is_Pow and operation.exp.is_Rational:
+        yield from [Condition(base >= 0, reason)] * (not operation.exp.is_Integer)
+        yield from [Condition(Ne(base, 0), reason)] * bool(operation.exp < 0)
+
+
+def _with_names(subject: Subject, formula: Expr, parts: Mapping[str, Solved], problem: Expr) -> Subject:
+    """With a definition for each part that has a symbol, and the formula in those."""
+    definitions, shown = list(subject.definitions), {}
+    for name, part in parts.items():
+        own, stated = part.subject, part.subject.restatement
+        if own.symbol is not None:
+            same = (d for d in definitions if d.value == part.problem and d.name == own.symbol)
+            fresh = fresh_name(own.symbol, [d.name for d in definitions])
+            definitions.append(next(same, Definition(fresh, part.problem, f"the {own.title}")))
+            shown[name] = definitions[-1].stand_in
+        elif stated and stated.problem == part.problem and _keeps_names(own, definitions):
+            shown[name] = stated.lines[-1].value
+        else:
+            shown[name] = part.problem
+    if (line := substitute(formula, shown)) == problem:
+        return subject
+    restatement = Restatement(problem, (ArgumentLine(line),))
+    return replace(subject, definitions=tuple(dict.fromkeys(definitions)), restatement=restatement)
+
+
+def _keeps_names(part: Subject, definitions: list[Definition]) -> bool:
+    """Whether the names in a part's restatement mean the same among the definitions of the whole."""
+    used = names_in(*(line.value for line in part.restatement.lines)) if part.restatement else frozenset()
+    values = {d.name: d.value for d in part.definitions if d.stand_in.name in used}
+    return all(values.get(d.name, d.value) == d.value for d in definitions)
 
 
 def _steps(formula: Expr, parts: Mapping[str, Solved]) -> Iterator[Step]:
     """Each part's steps in turn, each with the whole quantity as it stands after it."""
     state, seen = {name: part.problem for name, part in parts.items()}, set()
     for name, part in parts.items():
-        for step in part.steps:
+        for step in part.exact_steps:
             state[name] = step.result
             if step.rule != "open" and (step.before, step.after) not in seen:
                 seen.add((step.before, step.after))
@@ -80,6 +132,9 @@ def _subject(parts: list[Solved]) -> Subject:
         quantity="combined quantity",
         target=None,
         notation=None,
+        remainder=None,
+        symbol=None,
+        restatement=None,
         approximation=" and ".join(approximations) or None,
         laws=each("laws"),
         definitions=each("definitions"),

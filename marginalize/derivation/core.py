@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
@@ -15,15 +16,26 @@ from marginalize import codegen
 from marginalize import rules as engine
 from marginalize.derivation import arrays, estimates, references, reports, verification
 from marginalize.derivation.combining import combined
+from marginalize.derivation.conditioning import conditional, read_weight
 from marginalize.derivation.row_cases import split_at_zeros
+from marginalize.derivation.series import expansion
 from marginalize.derivation.solved import Provisos, Solved, posed
+from marginalize.derivation.solving import solution
+from marginalize.derivation.statements import check_requirements
 from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
 from marginalize.render.needs import with_needs
 from marginalize.render.reports import console, formats
-from marginalize.symbolic.building import SYMPY_LOCK, locked, power, substitute, symbol
+from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, power, substitute, symbol
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
+from marginalize.symbolic.expressions import (
+    declared_symbols,
+    is_sequence,
+    items_of,
+    name_of,
+    to_expr,
+    written_names,
+)
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.numbers import RTOL
@@ -88,12 +100,76 @@ class Derivation(Record):
     @locked
     def diff(self, name: str | Symbol) -> Derivation:
         """The derivative in a covariate or a parameter, taken under any open expectation."""
-        if (name := name_of(name)) not in self.names:
-            raise unknown("name", name, sorted(self.names))
+        name = self._own(name)
         quantity = f"derivative in {name} of the {self.subject.quantity}"
         return public(
-            self._solved.differentiated(name, replace(self.subject, quantity=quantity, notation=None))
+            self._solved.differentiated(
+                name, replace(self.subject, quantity=quantity, notation=None, remainder=None, symbol=None)
+            )
         )
+
+    @locked
+    def solve(self, name: str | Symbol, equals: Any, between: tuple[Any, Any] | None = None) -> Derivation:
+        """The value of `name` at which the quantity is `equals`: a number, an expression or a derivation.
+
+        It is a formula where there is one, and otherwise a root. It must be the only such value, among all
+        that the model allows or `between` two limits, of which None is no limit.
+
+        >>> import marginalize as mg
+        >>> mg.expect("exp(a + b)", mg.Normal("b", var="v")).solve("a", "m").expr
+        -v/2 + log(m)
+        """
+        name = self._own(name)
+        if between is not None and not (is_sequence(between) and len(items_of(between)) == 2):
+            raise ModelError(f"between is a lower and an upper limit, not {str(between)[:60]!r}")
+        ends = (None, None) if between is None else items_of(between)
+        low, high = (
+            side * sympy.oo if end is None or end == side * math.inf else to_expr(end)
+            for side, end in zip((-1, 1), ends, strict=True)
+        )
+        gap = state(self - (equals if isinstance(equals, Derivation) else to_expr(equals)))
+        gap = replace(gap, declared={**gap.declared, **declared_symbols(equals, *ends)})
+        gap = replace(gap, names=gap.names | written_names(equals, *ends))
+        return public(solution(gap, name, (low, high), self.subject.plain_title))
+
+    @locked
+    def series(self, name: str | Symbol, order: int) -> Derivation:
+        """The expansion about `name` = 0, up to and including the power `order`. It is an approximation.
+
+        >>> import marginalize as mg
+        >>> mg.expect("exp(b)", mg.Normal("b", var="v")).series("v", 2).expr
+        v**2/8 + v/2 + 1
+        """
+        return public(expansion(state(self), self._own(name), order))
+
+    def named(self, name: str | None = None, symbol: str | Symbol | None = None) -> Derivation:
+        """The same quantity, called `name` in sentences and `symbol` in formulas.
+
+        A quantity that is built on it derives it once, and states its own result in the symbol. That is a
+        plain name such as "mu", whose LaTeX `symbols` can set.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v")).named("marginal mean", "mu")
+        >>> mean
+        <Derivation of the marginal mean: exp(v/2)>
+        """
+        subject = self.subject
+        if name is not None:
+            if not isinstance(name, str) or not name.strip():
+                raise ModelError(f"a quantity's name is some words, not {str(name)[:60]!r}")
+            subject = replace(subject, quantity=name.replace("`", "'"), target=None)
+        if symbol is not None:
+            if "`" in (own := name_of(symbol)) or own in self.names | names_in(*self.problem.atoms(Symbol)):
+                raise ModelError(
+                    f"{own} cannot be the symbol of the {subject.quantity}, which holds that name"
+                )
+            subject = replace(subject, symbol=own, notation=f"`{own}`")
+        return described(self, subject)
+
+    def _own(self, name: str | Symbol) -> str:
+        if (name := name_of(name)) not in self.names:
+            raise unknown("name", name, sorted(self.names))
+        return name
 
     def reference(
         self,
@@ -275,18 +351,33 @@ def derive(
 
 
 @locked
-def expect(expr: Any, *laws: Law, rules: Iterable[engine.UserRule] = ()) -> Derivation:
-    """The derivation of E[expr] over independent laws. Your own `rules` are tried first."""
-    integrand, written = to_expr(expr), written_names(expr)
+def expect(expr: Any, *laws: Law, given: Any = None, rules: Iterable[engine.UserRule] = ()) -> Derivation:
+    """The derivation of E[expr] over independent laws. Your own `rules` are tried first.
+
+    `given` is an event, such as "b > c", or a likelihood w. The result is then E[expr w]/E[w].
+
+    >>> import marginalize as mg
+    >>> mg.expect("w", mg.Gamma("w", shape="k", scale=1), given="exp(-w*t)").expr
+    k/(t + 1)
+    """
+    integrand, weight = to_expr(expr), None if given is None else read_weight(given)
+    written = written_names(expr, given)
     laws = independent_laws(laws, *map(symbol, written))
-    problem = Expectation(integrand, *laws)
+    problem, subject, provisos = Expectation(integrand, *laws), Subject(laws=laws), Provisos()
+    requirements = list(inner_requirements(problem)) if laws else []
+    if weight is not None:
+        requirements += inner_requirements(Expectation(weight, *laws)) if laws else []
+        problem, signs, provisos = conditional(integrand, weight, laws)
+        check_requirements(posed(sympy.S.Zero, subject, signs), {})  # those that need no point
+        requirements, subject = requirements + signs, replace(subject, quantity="conditional expectation")
     return derive(
         problem,
-        Subject(laws=laws),
-        requirements=list(inner_requirements(problem)) if laws else [],
+        subject,
+        requirements=requirements,
         names=written.difference(effect.name for law in laws for effect in law.effects),
-        declared=declared_symbols(expr, *laws),
+        declared=declared_symbols(expr, given, *laws),
         rules=rules,
+        provisos=provisos,
     )
 
 
@@ -294,7 +385,8 @@ def combine(formula: Any, /, **parts: Any) -> Derivation:
     """Any function of derivations, with the steps and conditions of all of them.
 
     `formula` is text or a SymPy expression. Each keyword gives one of its names a derivation, a number or an
-    expression. Its other names are parameters of the result.
+    expression. It is also that derivation's symbol, unless `named` gave it one. The formula's other names
+    are parameters of the result.
 
     >>> import marginalize as mg
     >>> gain = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
@@ -305,7 +397,12 @@ def combine(formula: Any, /, **parts: Any) -> Derivation:
     for name in parts:
         if name not in written:
             raise unknown("name in the formula", name, sorted(written))
-    found = state(_combine(expr, parts))
+    called = {
+        name: described(part, replace(part.subject, symbol=name))
+        for name, part in parts.items()
+        if isinstance(part, Derivation) and part.subject.symbol is None
+    }
+    found = state(_combine(expr, {**parts, **called}))
     declared = {**declared_symbols(formula), **found.declared}
     return public(replace(found, declared=declared, names=found.names | (written - parts.keys())))
 

@@ -11,9 +11,22 @@ import sympy
 
 from marginalize import rules
 from marginalize.derivation.row_cases import split_at_zeros, written_out
-from marginalize.derivation.solved import Solved
-from marginalize.derivation.statements import Exact, check_conditions, check_requirements, failed_condition
-from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError, unknown
+from marginalize.derivation.solved import IMPOSSIBLE, Solved
+from marginalize.derivation.statements import (
+    Exact,
+    RootError,
+    check_conditions,
+    check_requirements,
+    failed_condition,
+)
+from marginalize.errors import (
+    AccuracyError,
+    DivergentError,
+    MarginalizeError,
+    ModelError,
+    UndefinedError,
+    unknown,
+)
 from marginalize.precise import Formula, Reference
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -81,6 +94,8 @@ def _exact(value: Any) -> Fraction | sympy.Expr:
 def _value(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
     """The value of the result as it stands."""
     require_names(point, solved.inputs)
+    if certify and solved.rests_on_doubles:
+        raise AccuracyError("only floating point shows that the root is the only one, which is no proof")
     if certify:
         check_requirements(solved, point, certify)
     check_conditions(solved, point, certify)
@@ -147,6 +162,8 @@ def _rows_written_out(last: _Failure) -> Solved | None:
 def _by_quadrature(last: _Failure) -> Solved | None:
     """What the rules closed can be 0/0, or cancel beyond any precision, where the integral is harmless."""
     solved = last.solved
+    if isinstance(last.error, RootError):
+        return None
     if isinstance(last.error, AccuracyError):
         was_lowered = rules.dimension(solved.result) < rules.dimension(solved.unsolved.result) <= 2
         return solved.unsolved if solved.is_closed_form or was_lowered else None
@@ -164,6 +181,8 @@ _FALLBACKS: tuple[Callable[[_Failure], Solved | None], ...] = (
 
 def _with_fallbacks(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
     require_names(point, solved.inputs)
+    if certify and solved.rests_on_doubles:
+        solved = specialised(solved, point)  # with numbers in place, its form may show it
     zeros = frozenset(name for name, value in point.items() if value == 0) if certify else None
     if zeros and not solved.is_closed_form and solved.at_zero(zeros).is_closed_form:
         # Symmetry often makes such a value exactly zero, which a proof would spend all its effort on.
@@ -181,9 +200,18 @@ def _with_fallbacks(solved: Solved, point: Exact, digits: int, certify: bool) ->
                     last = _Failure(other, point, error)
         raise last.error
     except (ModelError, AccuracyError, DivergentError) as error:
-        what = f"the {solved.subject.quantity} is undefined: " * isinstance(error, UndefinedError)
+        if isinstance(error, UndefinedError) and any(_is_zero(m, point) for m in solved.provisos.masses):
+            raise ModelError(IMPOSSIBLE + describe(point, solved.names)) from None
+        what = f"the {solved.subject.quantity} is undefined: " * (type(error) is UndefinedError)
         kind = ModelError if isinstance(error, ModelError) else type(error)
         raise kind(f"{what}{error}{describe(point, solved.names)}") from None
+
+
+def _is_zero(mass: sympy.Expr, point: Exact) -> bool:
+    try:
+        return bool(Formula(mass).reference(point, 1).value == 0)
+    except MarginalizeError:
+        return False
 
 
 def _work(solved: Solved) -> int:

@@ -9,6 +9,8 @@ import sympy
 from sympy import Basic, Expr, Symbol
 
 from marginalize import rules as engine
+from marginalize.derivation.roots import with_roots
+from marginalize.derivation.signs import decided_kinks
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
@@ -17,6 +19,7 @@ from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node, outermost
+from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.nodes.scopes import lifted
 from marginalize.symbolic.ranges import required_ranges, value_range
@@ -25,6 +28,7 @@ from marginalize.symbolic.thresholds import for_doubles
 
 T = TypeVar("T")
 _MEMO_SIZE = 64
+IMPOSSIBLE = "what is given has probability zero, so nothing can be conditioned on it"
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Provisos:
     operations: tuple[Expr, ...] = ()  # divisions, logarithms and roots of quantities, which must be defined
     corners: tuple[Condition, ...] = ()  # the conditions that keep a derivative off the kinks
     is_derivative: bool = False  # if so, it can exist where the expectations in it do not
+    masses: tuple[Expr, ...] = ()  # the probabilities of what is given, which must not be zero
 
     def mapped(self, change: Callable[[Basic], Any]) -> "Provisos":
         return Provisos(
@@ -42,6 +47,7 @@ class Provisos:
             tuple(map(change, self.operations)),
             tuple(replace(corner, holds=_or_false(change, corner.holds)) for corner in self.corners),
             self.is_derivative,
+            tuple(map(change, self.masses)),
         )
 
     def __or__(self, other: "Provisos") -> "Provisos":
@@ -50,6 +56,7 @@ class Provisos:
             tuple(dict.fromkeys(self.operations + other.operations)),
             tuple(dict.fromkeys(self.corners + other.corners)),
             self.is_derivative or other.is_derivative,
+            tuple(dict.fromkeys(self.masses + other.masses)),
         )
 
 
@@ -78,6 +85,16 @@ class Solved(Record):
     def is_closed_form(self) -> bool:
         return all(is_closed(node) for node in outermost(self.result, Node))
 
+    @cached_property
+    def rests_on_doubles(self) -> bool:
+        """Whether a root is shown to be the only one at each point, in floating point."""
+        return any(condition.holds.has(OnlyRoot) for condition in self.conditions)
+
+    @property
+    def exact_steps(self) -> tuple[Step, ...]:
+        """Those that lead on from `problem`. The steps of a series lead up to it, and are no equalities."""
+        return () if self.steps and self.steps[-1].remainder is not None else self.steps
+
     @property
     def solution(self) -> engine.Solution:
         return engine.Solution(self.result, self.steps, self.conditions, self.needs)
@@ -102,6 +119,9 @@ class Solved(Record):
 
     def solved(self, closing: bool = True) -> "Solved":
         """With the solution that the rules find for `problem`. Without `closing`, only dimensions fall."""
+        masses = list(self.results_of(self.provisos.masses, closing))
+        if 0 in masses:
+            raise ModelError(IMPOSSIBLE)
         found = self._solve(self.problem, closing)
         if self.provisos.is_derivative:
             found = engine.as_derivative(found)
@@ -109,7 +129,8 @@ class Solved(Record):
         shown = [] if self.provisos.is_derivative else outermost(self.problem, (Node, sympy.Piecewise))
         for premise in (own for own in self.provisos.premises if own not in shown):
             found = engine.resting_on(found, self._solve(premise, closing))
-        return self.with_solution(self.needing(found, self._solved(self.provisos.operations, closing)))
+        operations = [*self.results_of(self.provisos.operations, closing), *(1 / mass for mass in masses)]
+        return self.with_solution(self.needing(found, operations))
 
     def needing(self, found: engine.Solution, operations: Iterable[Expr]) -> engine.Solution:
         """With those operations among its needs that may be undefined where the result is not."""
@@ -148,7 +169,7 @@ class Solved(Record):
         # On a kink of the formula, which the quantity need not have, the value is derived again.
         conditions = (*corners, *found.conditions, *engine.corners(self.result, by))
         found = replace(
-            found, steps=(*self.steps, step, *found.steps), conditions=open_conditions(conditions)
+            found, steps=(*self.exact_steps, step, *found.steps), conditions=open_conditions(conditions)
         )
         # The slope of log(x) is 1/x, which has a value where the logarithm has none.
         operations = tuple(own for own in partial_operations(self.problem) if not own.is_Pow)
@@ -157,13 +178,27 @@ class Solved(Record):
             subject=subject,
             problem=differentiate(self.problem, symbol(name)),
             provisos=self.provisos | Provisos(self.as_premise, operations, corners, is_derivative=True),
-        ).with_solution(self.needing(engine.resting_on(found, self.solution), self._solved(operations)))
+        ).with_solution(self.needing(engine.resting_on(found, self.solution), self.results_of(operations)))
 
-    def _solved(self, parts: Iterable[Expr], closing: bool = True) -> Iterator[Expr]:
+    def results_of(self, parts: Iterable[Expr], closing: bool = True) -> Iterator[Expr]:
         return (self._solve(part, closing).result for part in parts)
 
     def _solve(self, expr: Expr, closing: bool) -> engine.Solution:
-        return engine.solve(expr, self.requirements, self.rules if closing else (), closing)
+        return self.memo((expr, closing), lambda: self._by_rules(expr, closing))
+
+    def _by_rules(self, expr: Expr, closing: bool) -> engine.Solution:
+        found = engine.solve(expr, self.requirements, self.rules if closing else (), closing)
+        before = found.result
+        if self.provisos.masses and (sides := decided_kinks(before, self.requirements)):
+            after = before.xreplace(sides)
+            step = Step("cases", before, after, after, "what is given is possible")
+            found = replace(found, result=after, steps=(*found.steps, step))
+        if found.result.has(Root):
+            found = with_roots(found, self.requirements, closing)
+        if closing and found.result != before and not found.result.has(Node):
+            short = engine.solve(found.result, self.requirements)
+            found = replace(found, result=short.result, steps=found.steps + short.steps)
+        return found
 
     @property
     def as_premise(self) -> tuple[Expr, ...]:
@@ -184,7 +219,7 @@ class Solved(Record):
             operations = (*partial_operations(self.problem), *self.provisos.operations)
             factors = (factor for own in operations for factor in sympy.Mul.make_args(own))
             poles = (f for f in factors if isinstance(f, sympy.log) or (f.is_Pow and f.exp.is_negative))
-            return 0 in self._solved(pole.args[0] for pole in poles)
+            return 0 in self.results_of(pole.args[0] for pole in poles)
 
     @property
     def unsolved(self) -> "Solved":
@@ -249,7 +284,7 @@ def posed(
 ) -> Solved:
     """A problem as yet unsolved. Its laws add their requirements, and its free symbols their names."""
     declared = dict(declared or {})
-    parts = (problem, *provisos.premises, *provisos.operations)
+    parts = (problem, *provisos.premises, *provisos.operations, *provisos.masses)
     free = names_in(*parts)
     of_symbols = declared_requirements(declared, free, subject.laws)
     of_laws = [own for part in parts for own in _law_requirements(part)]

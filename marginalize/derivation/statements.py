@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from fractions import Fraction
+from functools import lru_cache
 
+import numpy as np
 from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation.solved import Solved
@@ -10,10 +12,44 @@ from marginalize.errors import DivergentError, ModelError, UndefinedError
 from marginalize.precise import Statement
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.nodes.root import OnlyRoot, Root, RootCondition
 from marginalize.symbolic.nodes.row_average import EveryRow
 from marginalize.symbolic.points import describe
 
 Exact = Mapping[str, Fraction]
+
+
+class RootError(UndefinedError):
+    """A `RootCondition` fails. Deriving again at the point can still give the root, but quadrature cannot."""
+
+
+class _OneRoot:
+    """The statement `OnlyRoot`, which says how it fails where that is certain."""
+
+    is_rational = False
+
+    def __init__(self, root: Root) -> None:
+        self._root, self._names = root, sorted(names_in(root))
+        self._count = lru_cache(maxsize=16)(self._counted)
+
+    def _counted(self, *values: Fraction) -> int:
+        from marginalize.derivation.uniqueness import Count, counter
+
+        point = dict(zip(self._names, values, strict=True))
+        if any(value and not 1e-300 < abs(value) < 1e300 for value in values):
+            return Count.UNKNOWN
+        arrays = {name: np.array([float(value)]) for name, value in point.items()}
+        return int(counter(self._root)(arrays, [name for name, x in point.items() if float(x) != x])[0])
+
+    def holds(self, point: Exact) -> bool:
+        from marginalize.derivation.uniqueness import Count
+
+        count, name = self._count(*(point[name] for name in self._names)), self._root.range_in_words
+        if count == Count.NONE:
+            raise ModelError(f"no value of {name} solves the equation")
+        if count == Count.SEVERAL:
+            raise ModelError(f"several values of {name} solve the equation: choose one with between")
+        return count == Count.AT_MOST_ONE
 
 
 class Test:
@@ -26,8 +62,9 @@ class Test:
         while isinstance(statement, EveryRow):
             self._scopes.append(statement)
             statement = statement.body
-        self._statement, self._used = Statement(statement, certify), names_in(statement)
-        self.is_rational = self._statement.is_rational
+        is_count = isinstance(statement, OnlyRoot)
+        self._statement = _OneRoot(statement.root) if is_count else Statement(statement, certify)
+        self._used, self.is_rational = names_in(statement), self._statement.is_rational
 
     def failure(self, point: Exact) -> str | None:
         """None where it holds, and else the values at which it fails, to end a message with."""
@@ -81,4 +118,4 @@ def check_conditions(solved: Solved, point: Exact, certify: bool = False) -> Non
     if failed := failed_condition(solved, point, certify):
         if failed.existence:
             raise DivergentError(f"the {solved.subject.quantity} does not exist: {failed.reason}")
-        raise UndefinedError(failed.reason)
+        raise (RootError if isinstance(failed, RootCondition) else UndefinedError)(failed.reason)

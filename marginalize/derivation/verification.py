@@ -74,6 +74,8 @@ def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
     try:
         if any(Test(condition).failure(point) is not None for condition in step.conditions):
             return StepCheck(step, None, "its condition fails at this point")
+        if step.remainder is not None:
+            return _check_series(step, point)
         sides = [_side(side, step, point, digits) for side in (step.before, step.after)]
     except (AccuracyError, DivergentError, ModelError) as error:
         return StepCheck(step, None, str(error))
@@ -83,6 +85,24 @@ def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
     floor = Fraction(int(step.before.has(DiracDelta, sympy.Derivative)), 10 ** (digits + 5))
     agrees = gap <= error_before + error_after + scale / 10**digits + floor
     return StepCheck(step, agrees, max(how, also), before, after)
+
+
+def _check_series(step: Step, point: Mapping[str, Fraction]) -> StepCheck:
+    """What a series leaves out must shrink as fast as its remainder says, which a wrong term would spoil."""
+    assert step.remainder is not None
+    name, exponent = step.remainder.as_base_exp()
+    gaps = []
+    for places in (4, 8):
+        near, digits = {**point, name.name: Fraction(1, 10**places)}, int(places * exponent) + 6
+        (before, error, _), (after, also, _) = (
+            _side(s, step, near, digits) for s in (step.before, step.after)
+        )
+        gap, scale = abs(point_number(before) - point_number(after)), 10 ** int(places * exponent)
+        gaps.append(((gap - error - also) * scale, (gap + error + also) * scale))
+    agrees = gaps[1][0] <= 10 * gaps[0][1]
+    return StepCheck(
+        step, agrees, f"at {name} = 1e-8, with a gap of the order of {step.remainder}", before, after
+    )
 
 
 def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) -> tuple[Any, Fraction, str]:

@@ -13,7 +13,7 @@ from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
 
 _CONSTANTS = {S.Exp1: "exp(1)", S.Infinity: "inf", S.NegativeInfinity: "-inf"}
@@ -37,6 +37,8 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
         return f"E[{formula(node.integrand, style)}; {listed(node.laws)}]"
     if isinstance(node, RowAverage):
         return f"mean_{style.rows(node.table)}[{formula(node.body, style)}]"
+    if isinstance(node, OnlyRoot):
+        return f"{listed(node.args)} is the only root"
     if isinstance(node, Exists):
         return f"{listed(node.args)} exists"
     if isinstance(node, EveryRow):

@@ -79,17 +79,28 @@ class Subject:
     definitions: tuple[Definition, ...] = ()
     notes: tuple[str, ...] = ()
     restatement: Restatement | None = None
+    remainder: Expr | None = None  # of a series: the power whose order its error has
+    symbol: str | None = None  # a plain name, like "mu", that stands for the quantity in formulas
+
+    @property
+    def plain_title(self) -> str:
+        """The quantity, and whose it is."""
+        if self.target is Target.POPULATION:
+            return f"{self.target} {self.quantity}"
+        return f"{self.quantity} {self.target}" if self.target else self.quantity
 
     @property
     def title(self) -> str:
-        title = self.quantity
-        if self.target:
-            title = f"{self.target} {title}" if self.target is Target.POPULATION else f"{title} {self.target}"
+        title = self.plain_title
         return f"{title} ({self.approximation} approximation)" if self.approximation else title
 
     def substituted(self, values: Mapping[str, Expr]) -> "Subject":
+        remainder = None if self.remainder is None else substitute(self.remainder, values)
+        is_cut = remainder is not None and not remainder.free_symbols  # so the quantity no longer equals it
         return replace(
             self,
+            remainder=None if is_cut else remainder,
+            notation=None if is_cut else self.notation,
             predictor=None if self.predictor is None else substitute(self.predictor, values),
             laws=tuple(law.substituted(values) for law in self.laws),
             definitions=tuple(own.substituted(values) for own in self.definitions),
@@ -112,6 +123,7 @@ class Step:
     argument: tuple[
         ArgumentLine, ...
     ] = ()  # from `before` to `after`; the built-in rules' are made on demand
+    remainder: Expr | None = None  # where `after` is a series: the power whose order its error has
 
     def substituted(self, values: Mapping[str, Expr]) -> "Step":
         return replace(

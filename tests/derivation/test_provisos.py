@@ -129,3 +129,11 @@ def test_a_case_inside_an_integral_stays_there():
     above = mg.combine("Piecewise((1, a > 0.25), (2, True))", a=part)
     assert above.inputs == {"x", "s"}
     assert list(above.evaluate({"x": [0, -5], "s": 1})) == [1, 2]
+
+
+def test_a_logarithm_inside_both_parts_must_be_defined_though_it_cancels():
+    law = mg.Normal("b", sd=1)
+    found = mg.expect("log(t) + 1 + b", law) - mg.expect("log(t) + b", law)
+    assert found.reference().value == found.reference({"t": 2}).value == 1
+    with pytest.raises(mg.ModelError, match="log"):
+        found.reference({"t": -1})

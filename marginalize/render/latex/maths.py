@@ -32,7 +32,7 @@ from marginalize.symbolic.functions import phi, qnorm
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
 
 _CONSTANTS = {
@@ -307,6 +307,8 @@ class Printer:
     def _statement(self, node: Basic) -> Box:
         if isinstance(node, PositiveSemidefinite):
             return row(self.box(node.args[0]), rf"{SPACE}\text{{ is positive semidefinite}}")
+        if isinstance(node, OnlyRoot):
+            return row(self.box(node.root), rf"{SPACE}\text{{ is the only root}}")
         if isinstance(node, Exists):
             return row(self.box(node.args[0]), rf"{SPACE}\text{{ exists}}")
         if isinstance(node, EveryRow):
