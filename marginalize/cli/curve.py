@@ -18,13 +18,6 @@ def configure(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_points(parser)
     parser.add_argument(
-        "--given",
-        action="append",
-        default=[],
-        metavar="EFFECT=VALUE",
-        help="add a column for the mean given these effects, like b=2 or b0=1,b1=-0.5; repeatable",
-    )
-    parser.add_argument(
         "--approximations", action="store_true", help="add the usual shortcuts to the mean, and their errors"
     )
     options.add_digits(parser)
@@ -84,8 +77,6 @@ def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivati
     columns = list(described.parts().items())
     model = described.model
     if not isinstance(model, GLMM):
-        if given:
-            raise ModelError("--given needs a model: a plain expectation has no conditional mean")
         return columns
     if _is_mean(described):
         try:
@@ -102,7 +93,8 @@ def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivati
 
 
 def _is_mean(described: ModelFile) -> bool:
-    return described.quantity.strip().lower().removesuffix("()") == "mean"
+    is_named = described.quantity.strip().lower().removesuffix("()") == "mean"
+    return is_named and not described.operations.changes_quantity
 
 
 def _approximations(described: ModelFile) -> tuple[list[tuple[str, Derivation]], list[str]]:

@@ -37,6 +37,17 @@ def add_model(parser: ArgumentParser, required: bool = True) -> None:
     for name, (metavar, meaning) in _MODEL_OPTIONS.items():
         group.add_argument(f"--{name}", metavar=metavar, help=meaning)
     _add_assignments(group, "--set", "NAME=VALUE", "put a number or an expression in place of a name")
+    meaning = (
+        "with --expect, an event such as 'b > c' or a likelihood; in curve, a column for the mean at b=2"
+    )
+    _add_assignments(group, "--given", "TEXT", meaning)
+    group.add_argument(
+        "--solve", metavar="NAME", help="give the value of NAME at which the quantity is --equals"
+    )
+    group.add_argument("--equals", metavar="TEXT", help="a number or an expression")
+    group.add_argument("--between", metavar="LOW:HIGH", help="where to solve; an end may be left out")
+    group.add_argument("--series", metavar="NAME", help="expand about NAME = 0, up to the power --order")
+    group.add_argument("--order", type=int, metavar="N", help="of the series")
 
 
 def add_points(parser: ArgumentParser) -> None:
@@ -115,9 +126,33 @@ def _describe(args: Namespace) -> ModelFile:
     options = {name: getattr(args, name) for name in (*_MODEL_OPTIONS, "random")}
     options["predictor"] = None if path else args.model
     entries |= {name: value for name, value in options.items() if value is not None}
-    found = model_file.build(entries, path)
+    found = model_file.build(entries | _operations(args, entries), path)
     values = assignments(args.set, "--set sigma=2")
     return found.subs(values) if values else found
+
+
+def _operations(args: Namespace, entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys given, solve and series, as the options change them."""
+    found: dict[str, Any] = {}
+    if args.given and ("expect" in entries or "approximations" not in args):
+        # For a model, curve reads --given itself.
+        found["given"] = "*".join(f"({text})" for text in args.given)
+    if args.between is not None and args.between.count(":") != 1:
+        raise ModelError(f"expected limits like --between 0:10, got {args.between[:60]!r}")
+    between = None if args.between is None else args.between.split(":")
+    tables = {
+        "solve": {"name": args.solve, "equals": args.equals, "between": between},
+        "series": {"name": args.series, "order": args.order},
+    }
+    for key, table in tables.items():
+        if typed := {name: value for name, value in table.items() if value is not None}:
+            stored = entries.get(key)
+            # A file's level and limits are for its own unknown.
+            is_same = isinstance(stored, dict) and typed.get("name", stored.get("name")) == stored.get("name")
+            found[key] = (entries[key] if is_same else {}) | typed
+            if "name" not in found[key]:
+                raise ModelError(f"--{next(iter(typed))} belongs with --{key}")
+    return found
 
 
 def derivation(args: Namespace, free: Collection[str] = ()) -> Derivation:

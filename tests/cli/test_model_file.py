@@ -61,8 +61,8 @@ def test_a_quantity_reads_a_table_beside_the_file(read, tmp_path):
     [
         (MODEL.replace("predictor", "predicter"), "did you mean 'predictor'"),
         (MODEL.replace("link", "Link"), "did you mean 'link'"),
-        (MODEL.replace("version = 1", ""), "version = 1"),
-        (MODEL.replace("version = 1", "version = 2\nnovelty = 1"), "format version 2"),
+        (MODEL.replace("version = 1", ""), "version = 2"),
+        (MODEL.replace("version = 1", "version = 3\nnovelty = 1"), "format version 3"),
         (MODEL + "[values]\naa = 1", "did you mean 'a'"),
         (MODEL + "[values]\na = inf", "not a finite number"),
         (MODEL + "[values]\na = true", "the value of a"),

@@ -4,7 +4,7 @@ import inspect
 import re
 import tomllib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,8 @@ from marginalize.data.disk import FilePath
 from marginalize.derivation import Derivation, expect
 from marginalize.errors import ModelError, require_known, unknown
 from marginalize.model import families
+from marginalize.model.files import operations
+from marginalize.model.files.operations import Operations
 from marginalize.model.files.typed_calls import Call, choose, make_law, read_call, read_law
 from marginalize.model.files.typed_ranges import limit, read_values
 from marginalize.model.glmm import GLMM
@@ -25,13 +27,24 @@ from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws
 
-VERSION = 1
+VERSION = 2  # which added the keys of `operations`
 MAX_MODEL_BYTES = 2**20
 MAX_NESTING = 10
 # tomllib takes memory quadratic in the number of parts of a dotted key.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){20}""")
 _MODEL_KEYS = ("predictor", "link", "family", "zero", "offset", "exposure", "quantity")
-KEYS = ("version", "title", "expect", *_MODEL_KEYS, "random", "values", "at", "units", "symbols")
+KEYS = (
+    "version",
+    "title",
+    "expect",
+    *_MODEL_KEYS,
+    *operations.KEYS,
+    "random",
+    "values",
+    "at",
+    "units",
+    "symbols",
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,7 @@ class ModelFile:
     units: Mapping[str, str]
     symbols: Mapping[str, str]  # LaTeX, by name
     folder: Path  # where the tables that a quantity names are looked for
+    operations: Operations = field(default_factory=Operations)  # on the file's own quantity
 
     def derivation(self, quantity: str | None = None) -> Derivation:
         """The file's quantity, or another such as "slope(time)", with the parameters as symbols."""
@@ -57,10 +71,18 @@ class ModelFile:
 
     def parts(self, quantity: str | None = None) -> dict[str, Derivation]:
         """The same by label, for a quantity that may have several parts, such as "variance_shares"."""
+        parts = self._parts(quantity)
+        if quantity is not None or not self.operations.changes_quantity:
+            return parts
+        done = {label: self.operations(part) for label, part in parts.items()}
+        return done if len(done) > 1 else {part.subject.title: part for part in done.values()}
+
+    def _parts(self, quantity: str | None) -> dict[str, Derivation]:
         if not isinstance(self.model, GLMM):
             if quantity not in (None, "mean"):
                 raise ModelError("a plain expectation has no other quantities")
-            return {"expectation": expect(self.model.integrand, *self.model.laws)}
+            found = expect(self.model.integrand, *self.model.laws, given=self.operations.given)
+            return {found.subject.title: found}
         call, part = _read_quantity(quantity or self.quantity)
         method = self._method(call.name)
         parameters = inspect.signature(method).parameters
@@ -109,12 +131,25 @@ class ModelFile:
 
     def subs(self, values: Mapping[str, Any]) -> "ModelFile":
         """The same with numbers or expressions in place of names."""
-        if isinstance(self.model, GLMM):
-            model = self.model.subs(values)
+        model, done = self.model, self.operations
+        effects = {str(effect) for effect in model.effects}
+        own = model.names if isinstance(model, GLMM) else names_in(model)
+        outside = done.names - own - effects
+        now = {n: value for n, value in values.items() if n != done.small and n not in outside}
+        if isinstance(model, GLMM):
+            model = model.subs(now)
         else:
-            require_known(values, sorted(names_in(self.model)), "name")
-            model = self.model.substituted({name: to_expr(value) for name, value in values.items()})
-        return replace(self, model=model)
+            require_known(now, sorted(own | outside), "name")
+            exact = {name: to_expr(value) for name, value in values.items()}
+            if done.given is not None and (captured := names_in(*exact.values()) & effects):
+                raise ModelError(f"{min(captured)} is an effect, so it cannot stand in a parameter")
+            model = model.substituted({name: exact[name] for name in now})
+        later = {
+            name: to_expr(value)
+            for name, value in values.items()
+            if name in {*done.names, done.small, done.unknown}
+        }
+        return replace(self, model=model, operations=done.substituted(later))
 
 
 def _read_quantity(text: str) -> tuple[Call, str]:
@@ -149,9 +184,14 @@ def read_entries(path: FilePath) -> dict[str, Any]:
             f"{path}: lists and tables nest at most {MAX_NESTING} deep, and integers have 64 bits"
         )
     version = entries.get("version")
-    if version is not None and str(version) not in (f"{VERSION}", f"{VERSION}.0"):
-        raise ModelError(f"{path} has format version {str(version)[:20]}, but only {VERSION} can be read")
+    number = str(version).removesuffix(".0")
+    if version is not None and number not in map(str, range(1, VERSION + 1)):
+        raise ModelError(
+            f"{path} has format version {str(version)[:20]}, but only 1 to {VERSION} can be read"
+        )
     for key in entries:
+        if key in operations.KEYS and number == "1":
+            raise ModelError(f"{path}: the key {key} needs the line version = 2")
         if key not in KEYS:
             raise ModelError(f"{path}: {unknown('key', key, KEYS)}")
     if version is None:
@@ -184,12 +224,14 @@ def build(entries: Mapping[str, Any], path: FilePath | None = None) -> ModelFile
             {name: _text(unit, f"the unit of {name}") for name, unit in _table(entries, "units").items()},
             {name: _text(tex, f"the symbol for {name}") for name, tex in _table(entries, "symbols").items()},
             Path(path or ".").parent,
+            Operations.read(entries),
         )
         names = model.names if isinstance(model, GLMM) else names_in(model)
         names |= set(
             re.findall(r"[^\W\d][\w.]*", found.quantity.partition("(")[2])
         )  # such as k in probability(k)
         effects = {str(effect) for effect in model.effects}
+        names |= found.operations.names - effects
         require_known(found.values, sorted(names), "name under [values]")
         require_known(found.at, sorted(names | effects), "name under [at]")
         require_known(found.units, sorted({*names, *effects, "value"}), "name under [units]")
@@ -215,7 +257,9 @@ def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
         if not laws:
             raise ModelError("an expectation needs a law under random, like 'b ~ Normal(sd=1)'")
         integrand = to_expr(entries["expect"])
-        return Expectation(integrand, *independent_laws(laws, integrand))
+        return Expectation(integrand, *independent_laws(laws, integrand, to_expr(entries.get("given", 1))))
+    if "given" in entries:
+        raise ModelError("given belongs to a plain expectation, under expect")
     # Without a law the effect would pass for a covariate, and the value at b for the population's.
     if missing := [key for key in ("predictor", "link", "family", "random") if entries.get(key, []) == []]:
         raise ModelError(f"the model needs {' and '.join(missing)}")
