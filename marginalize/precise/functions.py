@@ -21,7 +21,7 @@ from marginalize.precise.arithmetic.numbers import HALF, LONGEST_FRACTION, MINUS
 from marginalize.precise.bounds import function_bounds, function_tails
 from marginalize.precise.bounds.enclosures import Enclosure
 from marginalize.precise.bounds.monomials import Series
-from marginalize.precise.graph import externals, lowering
+from marginalize.precise.graph import distributions, externals, lowering
 from marginalize.precise.graph.lowering import negative, quotient
 from marginalize.precise.graph.vertices import Node, Value
 from marginalize.symbolic import special
@@ -51,6 +51,9 @@ class Function:
 
     # In terms of other functions, where an argument varies or where it has no values of its own.
     lowered: Callable[..., Value] | None = None
+    takes_complement: bool = (
+        False  # `lowered` gets 1 less its first argument too, written so as not to cancel
+    )
 
     # Bounds, for a function of one argument that stays in the graph.
     bound: Callable[[Enclosure], Enclosure] | None = None  # on an interval or a complex region
@@ -118,6 +121,11 @@ def _over_normal_cdf(g: Graph, x: Node) -> list[Value]:
 
 def _arc_slope(side: Fraction, g: Graph, x: Node) -> Value:
     return quotient(g, side, g.add(ONE, g.power(x, TWO)))
+
+
+def _quantile_slope(g: Graph, x: Node) -> Value:
+    z = g.function("quantile_of_logit", x)
+    return g.power(g.add(g.function("hazard", z), g.function("hazard", negative(g, z))), MINUS_ONE)
 
 
 _quick = partial(Function, is_quick=True)
@@ -194,6 +202,11 @@ _BOUNDED = [
         "log_factorial", arb=lambda x: (x + 1).lgamma(), kernel=ball_functions.log_factorial, exact=_ODD,
         has_long_series=True, bound=function_bounds.log_factorial, tail=function_tails.log_factorial,
     ),
+    Function(
+        "quantile_of_logit", arb=arb_functions.quantile_of_logit, kernel=ball_functions.quantile_of_logit,
+        exact=_ODD, has_long_series=True, bound=function_bounds.quantile_of_logit, strip=0.98,
+        tail=function_tails.quantile_of_logit, zeros="at zero", above=lambda g, x: [x], slope=_quantile_slope,
+    ),
 ]  # fmt: skip
 
 # The others. Those that are lowered to an `External` bring a bound of their own.
@@ -234,12 +247,19 @@ _OTHERS = [
     Function("polygamma", _polygamma, arb_functions.polygamma, lowered=externals.polygamma),
     Function("zeta", "zeta", "zeta", lowered=externals.zeta),
     Function("besselk", "besselk", lambda order, x: x.bessel_k(order), lowered=externals.bessel_k),
-    Function("qnorm", special.normal_quantile, lambda p: -type(p)(2).sqrt() * (2 * p).erfcinv()),
-    Function("pgamma", special.gamma_cdf),
-    Function("pbeta", special.beta_cdf),
-    Function("pt", special.t_cdf),
-    Function("uppergamma", special.upper_gamma, lambda a, x: x.gamma_upper(a)),
-    Function("E1", special.exponential_integral, lambda x: x.expint(1)),
+    Function(
+        "qnorm",
+        takes_complement=True,
+        lowered=lambda g, p, q: g.function("quantile_of_logit", distributions.logit(g, p, q)),
+    ),
+    Function("pgamma", lowered=partial(distributions.gamma_cdf, False)),
+    Function("upper_pgamma", lowered=partial(distributions.gamma_cdf, True)),
+    Function("pbeta", takes_complement=True, lowered=distributions.beta_cdf),
+    Function("pt", lowered=distributions.t_cdf),
+    Function(
+        "uppergamma", special.upper_gamma, lambda a, x: x.gamma_upper(a), lowered=distributions.upper_gamma
+    ),
+    Function("E1", lowered=lambda g, x: g.applied("uppergamma", ZERO, x)),
     Function("hyper", _hypergeometric, arb_functions.hypergeometric, takes_fractions=True),
     Function("OwenT", special.owen_t, integral=externals.owen_t_integral, lowered=externals.owen_t),
     Function(

@@ -56,3 +56,7 @@ def hypergeometric(count: Any, *args: Any) -> Arb:
     if any(gap.contains_integer() and not gap.is_integer() for gap in gaps.values()):
         raise Imprecise
     return z.hypgeom_2f1(*above, *below, **{name: gap.is_integer() for name, gap in gaps.items()})
+
+
+def quantile_of_logit(x: Arb) -> Arb:
+    return -quantile_of_logit(-x) if x > 0 else -type(x)(2).sqrt() * (2 * expit(x)).erfcinv()

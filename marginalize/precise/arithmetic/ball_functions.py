@@ -1,5 +1,6 @@
 """The default arithmetic's functions of blocks: series in fixed point, with a bound on their error."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -295,3 +296,28 @@ def log_factorial(x: Ball, bits: int) -> Ball:
         value = each(libmp.mpf_loggamma, total([x, ONE], bits), bits)
     slope = size + 4
     return widened(widened(value, x.r * slope, x.e, bits), 4 * slope, size - bits, bits)
+
+
+def quantile_of_logit(x: Ball, bits: int) -> Ball:
+    """qnorm(expit(x)), by Newton's method on log Phi, whose slope on the left is above 3/4."""
+
+    def left(u: Ball, bits: int) -> Ball:
+        from scipy.special import ndtri_exp
+
+        if u.magnitude > 500:
+            raise AccuracyError("the argument of qnorm is too close to 0 or 1")
+        working = bits + min(abs(u.magnitude), bits) + 16
+        level = -softplus(Ball(-u.m, u.e, 0, u.top), working)
+        guesses = (ndtri_exp(math.ldexp(shifted(m, level.e + 60), -60)) for m in level.items())
+        items = [int(math.ldexp(guess, 60)) for guess in guesses]
+        z = Ball(u.shaped(items), -60, 0, max(map(abs, items)))
+        for _ in range(working.bit_length()):
+            gap = total([log_normal_cdf(z, working), -level], working)
+            if gap.top <= 16 * gap.r:
+                break
+            z = total([z, -times(gap, reciprocal(hazard(z, working), working), working)], working)
+            z.r = 0
+        # The slope in x is below 1.
+        return total([z, Ball(0, gap.e + 1, gap.top + gap.r, 0), Ball(0, u.e, u.r, 0)], bits)
+
+    return _by_side(x, left, lambda u, bits: -left(-u, bits), bits)

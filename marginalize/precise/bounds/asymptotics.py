@@ -97,7 +97,8 @@ class Expansion:
             terms = [term for branch in args[1:] for term in ([self.leading(branch)] if is_long else branch)]
             return self.scaled(self.collected(terms, merge=False), rectangle(0, 1))
         if node.external:
-            return [(UNIT, node.external.bound(*map(self.range, args)))]
+            series = node.external.tail(self, *args) if node.external.tail else None
+            return series or [(UNIT, node.external.bound(*map(self.range, args)))]
         return self._function(node, args[0])
 
     def collected(self, terms: Series, merge: bool = True) -> Series:

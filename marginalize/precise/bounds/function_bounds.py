@@ -203,6 +203,36 @@ def log_normal_cdf(z: Enclosure) -> Enclosure:
     return _by_side(z, left, right)
 
 
+def _quantile(u: float, side: int) -> float:
+    """A bound on the z >= 0 with L(z) = u, where L = logit Phi: from above if `side` is 1, else from below.
+
+    L' is hazard(z) + hazard(-z), which lies between max(z, 1.59) and z + 1.6.
+    """
+    if 1e-5 < u < 1e12:
+        from scipy.special import ndtri_exp
+
+        guess = -float(ndtri_exp(-u - math.log1p(math.exp(-u))))
+        for z in (guess * (1 + side * gap) for gap in (1e-12, 1e-8, 1e-5)):
+            if side * (_log_normal_cdf(z, -side) - _log_normal_cdf(-z, side) - u * (1 + side * PAD)) > 0:
+                return z
+    if side > 0:
+        return min(math.sqrt(2 * u), u / 1.59)
+    return 2 * u / (math.sqrt(2 * u + 2.56) + 1.6)
+
+
+def quantile_of_logit(u: Enclosure) -> Enclosure:
+    """qnorm(expit(u)). It solves z' = 1/L'(z), so it stays within r of the line while |y| <= r min|L'|."""
+    low = _quantile(u.low, -1) if u.low >= 0 else -_quantile(-u.low, 1)
+    high = _quantile(u.high, 1) if u.high >= 0 else -_quantile(-u.high, -1)
+    if not u.angle:
+        return rectangle(low, high)
+    reach = 1.6 * u.imag / max(low, -high, 1.59) + TINY
+    around = rectangle(down(low, -reach), up(high, reach), reach)
+    if not total([hazard(around), hazard(-around)]).low * reach > u.imag * UP:
+        raise Singular
+    return around
+
+
 def _arc_tangent(z: Enclosure) -> Enclosure:
     """Off the real line it moves by at most |y|/|1 + z**2|, and its real part stays within pi/2.
 

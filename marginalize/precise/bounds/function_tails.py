@@ -71,3 +71,11 @@ def log_factorial(e: Expansion, x: Series, z: Enclosure) -> Series | None:
         return None
     main = e.product(e.plus(x, HALF), e.log(x))
     return e.collected([*main, *e.scaled(x, MINUS_ONE), (UNIT, rectangle(0.91, 1.01))])
+
+
+def quantile_of_logit(e: Expansion, x: Series, z: Enclosure) -> Series | None:
+    """For |x| > 11 its size lies between sqrt(|x|) and sqrt(2 |x|)."""
+    if not z.floor > 2.4:
+        return None
+    side = ONE if z.sign > 0 else MINUS_ONE
+    return e.scaled(e.scaled(e.power(e.scaled(x, side), HALF), rectangle(1, 1.4143)), side)

@@ -39,7 +39,9 @@ class Bounds:
         self.nodes = ordered(root)
         self._place = {node: i for i, node in enumerate(self.nodes)}
         self._steps = [self._step(node) for node in self.nodes]
-        self.cost = 2 * sum(1 + len(node.args) for node in self.nodes)
+        self.cost = sum(
+            2 + 2 * len(node.args) + (node.external.bound_cost if node.external else 0) for node in self.nodes
+        )
 
     def operations(self, bits: int) -> float:
         """The cost of one value, in functions such as exp."""
@@ -148,6 +150,8 @@ class Bounds:
                     offer(node, -1, x.high, 0.0)
                 elif x.low > 1:
                     offer(node, 1, -x.low * (min(x.low, 1e100) / 2 if node.op == "Phi" else 1), 0.0)
+            elif node.external and node.external.complement:
+                offer(node, 1, node.external.complement(*(real[self._place[arg]] for arg in node.args)), 0.0)
             elif node.op == "sum" and (len(node.args) > 1 or not is_zero(node.data[0])):
                 whole = real[self._place[node]].ceiling
                 for k, term in node.terms():

@@ -9,8 +9,8 @@ from sympy import Basic, S
 
 from marginalize.errors import AccuracyError, UndefinedError
 from marginalize.precise.arithmetic.interface import Arithmetic
-from marginalize.precise.arithmetic.numbers import ONE, ZERO, Number, sign
-from marginalize.precise.compiler.stable_forms import stable
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, ZERO, Number, log_size, sign
+from marginalize.precise.compiler.stable_forms import complement, stable
 from marginalize.precise.effort import Effort
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph import lowering
@@ -115,7 +115,21 @@ class Compiler:
             return _failing(AccuracyError, f"there is no numerical value for {name}")
         if isinstance(expr, sympy.hyper):
             return self._call(name, [S(len(expr.ap)), *expr.ap, *expr.bq, expr.argument])
-        return self._call(name, list(expr.args))
+        if (
+            isinstance(expr, sympy.log)
+            and (rest := complement(stable(expr.args[0], self._stable))) is not None
+        ):
+            return self._log_chance(self.code(expr.args[0]), self.code(rest))
+        has_complement = is_known and TABLE[name].takes_complement
+        return self._call(name, [*expr.args, 1 - expr.args[0]] if has_complement else list(expr.args))
+
+    def _log_chance(self, chance: Code, rest: Code) -> Code:
+        def logarithm(scope: Scope) -> Value:
+            if isinstance(value := chance(scope), Node) or log_size(value) < -0.5:
+                return scope.graph.function("log", value)
+            return scope.graph.function("log1p", scope.graph.scale(MINUS_ONE, rest(scope)))
+
+        return logarithm
 
     def _call(self, name: str, args: list[Basic]) -> Code:
         codes = [self.code(arg) for arg in args]

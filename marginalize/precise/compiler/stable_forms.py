@@ -5,7 +5,17 @@ from collections.abc import Callable
 import sympy
 from sympy import Add, Basic, Expr, Mul, S, atan, erf, erfc, exp, pi, sqrt, tanh
 
-from marginalize.symbolic.functions import Phi, Primitive, expit, expm1, log1p
+from marginalize.symbolic.functions import (
+    Phi,
+    Primitive,
+    expit,
+    expm1,
+    log1p,
+    pbeta,
+    pgamma,
+    pt,
+    upper_pgamma,
+)
 
 
 class acot(Primitive):
@@ -13,15 +23,25 @@ class acot(Primitive):
 
 
 # For each function: its limits, and its distance above each as a function of the argument.
-_ABOVE_LIMIT: dict[type, list[tuple[Expr, Callable[[Expr], Expr]]]] = {
+_ABOVE_LIMIT: dict[type, list[tuple[Expr, Callable[..., Expr]]]] = {
     exp: [(S.One, expm1)],
     expit: [(S.One, lambda x: -expit(-x))],
     Phi: [(S.One, lambda x: -Phi(-x))],
+    pgamma: [(S.One, lambda x, shape: -upper_pgamma(x, shape))],
+    pbeta: [(S.One, lambda x, a, b: -pbeta(1 - x, b, a))],
+    pt: [(S.One, lambda x, df: -pt(-x, df))],
     atan: [(pi / 2, lambda x: -acot(x)), (-pi / 2, lambda x: acot(-x))],
     tanh: [(S.One, lambda x: -2 * expit(-2 * x)), (S.NegativeOne, lambda x: 2 * expit(2 * x))],
     erf: [(S.One, lambda x: -2 * Phi(-sqrt(2) * x)), (S.NegativeOne, lambda x: 2 * Phi(sqrt(2) * x))],
     erfc: [(S(2), lambda x: -2 * Phi(sqrt(2) * x))],
 }
+
+
+def complement(node: Basic) -> Expr | None:
+    """1 less a distribution function that the graph does not take the logarithm of by itself."""
+    if isinstance(node, upper_pgamma):
+        return pgamma(*node.args)
+    return -_ABOVE_LIMIT[type(node)][0][1](*node.args) if isinstance(node, pgamma | pbeta | pt) else None
 
 
 def stable(node: Basic, known: dict[Basic, Basic]) -> Basic:
@@ -80,10 +100,10 @@ def _without_differences(node: Expr) -> Expr:
 
 def _pair(k: Expr, factor: Expr, terms: dict[Expr, None]) -> tuple[Expr, Expr] | None:
     """The term that cancels against k * factor, and their sum."""
-    (x,) = factor.args
+    x = factor.args[0]
     for limit, above in _ABOVE_LIMIT[type(factor)]:
         if -k * limit in terms:
-            return -k * limit, k * above(x)
+            return -k * limit, k * above(*factor.args)
     if isinstance(factor, expit) and len(terms) == 2:
         other = next(term for term in terms if term != k * factor)
         # Opposite arguments do not cancel in a tail.

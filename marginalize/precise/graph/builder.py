@@ -215,6 +215,8 @@ class Graph:
             return self.scale(
                 x.data[0] if x.data else ONE, self.add(*(self.function("log", f) for f in x.args))
             )
+        if name == "log" and x.external and x.external.logarithm:
+            return self.external(x.external.logarithm, *x.args)
         if name == "log" and x.op == "exp":
             return x.args[0]
         if name == "log" and is_scaled(x) and sign(x.data[1]) > 0:

@@ -12,11 +12,15 @@ from marginalize.precise.bounds.enclosures import Enclosure
 
 @dataclass(frozen=True, eq=False)
 class External:
-    """A function that brings its own values and enclosures. `cost` is that of a value, in operations."""
+    """A function that brings its own values and enclosures. Costs are in operations."""
 
     value: Callable[..., "Value"]
     bound: Callable[..., Enclosure]
-    cost: float
+    cost: float  # of a value
+    bound_cost: float = 0.0
+    tail: Callable[..., Any] | None = None  # its series from those of its arguments, or else None
+    complement: Callable[..., float] | None = None  # a bound on log|1 - f|, for one that may tend to 1
+    logarithm: "External | None" = None  # log f, where that has better bounds of its own
 
 
 class Node:
