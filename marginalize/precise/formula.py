@@ -131,6 +131,8 @@ class Formula:
                 break
             assert not isinstance(value, Node)
             ball = scope.graph.numbers.ball(value)
+            if is_zero(value) and scope.graph.numbers.has_assumed and attempts.lost < self._most_lost:
+                continue  # all of the value might lie between two kinks that were taken for one
             if is_zero(value) or ball.r << wanted <= abs(ball.m):
                 return rounded(ball.m, ball.e, ball.r, ball.top, wanted + _SHOWN_BITS)
             problem = "terms cancel"

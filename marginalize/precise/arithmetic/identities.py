@@ -1,4 +1,4 @@
-"""Showing by algebra that a computed number is exactly zero, which no precision can.
+"""Showing by algebra that a computed number is exactly zero, or some other fraction, which no precision can.
 
 Each constant remembers the operation that made it. From that record it is written as a sum of rational
 multiples of monomials, by rules that hold for all real numbers. So sqrt(2)**2 - 2 has no terms left, and
@@ -23,8 +23,9 @@ _PRIMES = (2, 3, 5, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47)
 _DEEPEST, _MOST_NUMBERS, _LONGEST = 60, 3000, 20_000  # past these, a part stays as it is
 
 
-def vanishes(x: Ball) -> bool:
-    return not _Reader().form(x, 0)
+def rational_value(x: Ball) -> Fraction | None:
+    form = _Reader().form(x, 0)
+    return form.get(_UNIT, Fraction(0)) if form.keys() <= {_UNIT} else None
 
 
 class _Reader:

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from marginalize.errors import UndefinedError
 from marginalize.precise.arithmetic import balls, identities
-from marginalize.precise.arithmetic.balls import Ball
+from marginalize.precise.arithmetic.balls import Ball, NoProof
 from marginalize.precise.arithmetic.numbers import (
     HALF,
     LONGEST_FRACTION,
@@ -130,6 +130,7 @@ class Arithmetic(ABC):
 
     def __init__(self, bits: int) -> None:
         self.bits = bits
+        self.has_assumed = False
 
     @abstractmethod
     def blocks(self, bits: int) -> Blocks: ...
@@ -142,14 +143,16 @@ class Arithmetic(ABC):
         """While it is open, this thread computes bounds with this arithmetic's functions of doubles."""
 
     @abstractmethod
-    def assume(self, step: str) -> None:
-        """Announce a step that is not rigorous, which ends a proof."""
-
-    @abstractmethod
     def _constant(self, name: str) -> Ball: ...
 
     @abstractmethod
     def _value(self, function: Function, args: Sequence[Number]) -> Ball: ...
+
+    def assume(self, step: str) -> None:
+        """Announce a step that is not rigorous, which ends a proof."""
+        if self.is_rigorous:
+            raise NoProof(f"it would have to assume that {step}")
+        self.has_assumed = True
 
     def ball(self, x: Number) -> Ball:
         return x if isinstance(x, Ball) else balls.from_fraction(x, self.bits)
@@ -248,6 +251,9 @@ def _root_tau_inverse(kind: type[Arithmetic], bits: int) -> Number:
 
 
 def _checked(x: Ball, origin: tuple[Any, ...]) -> Number:
-    """The number, or an exact zero where algebra shows that it is one."""
+    """The number, or, where its ball holds zero, the fraction that algebra may show it to be."""
     x = x.made_by(origin)
-    return ZERO if abs(x.m) <= x.r and (not x.r or identities.vanishes(x)) else x
+    if abs(x.m) > x.r:
+        return x
+    exact = identities.rational_value(x) if x.r else ZERO
+    return x if exact is None else exact or ZERO

@@ -111,9 +111,6 @@ class OnArb(Arithmetic):
             own.clear()
             own.update(before)
 
-    def assume(self, step: str) -> None:
-        raise NoProof(f"it would have to assume that {step}")
-
     def _constant(self, name: str) -> Ball:
         with _Precision(self.bits):
             return _to_ball(_CONSTANTS[name](), self.bits)

@@ -32,9 +32,6 @@ class OnMpmath(Arithmetic):
     def bounding(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
-    def assume(self, step: str) -> None:
-        """Such steps are taken."""
-
     def _constant(self, name: str) -> Ball:
         return balls.from_raw([getattr(libmp, f"mpf_{name}")(self.bits + 4)], balls.ONE, self.bits)
 

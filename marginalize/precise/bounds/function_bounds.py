@@ -38,6 +38,17 @@ def _small(z: Enclosure) -> Enclosure:
     return nearly(z, exp_above(z.ceiling), real=not z.angle)
 
 
+def _like_identity(plain: Rule) -> Rule:
+    """The plain rule closes in on the value as a region shrinks, but it cancels where z is tiny."""
+
+    def rule(z: Enclosure) -> Enclosure:
+        if z.ceiling >= SMALL:
+            return plain(z)
+        return _small(z) if z.ceiling < -14 else meet(_small(z), plain(z))
+
+    return rule
+
+
 def _keeping_sign(result: Enclosure, z: Enclosure) -> Enclosure:
     """Add that f(z) has the sign of a real z, and is at least min(|z|, 1)/2 in size."""
     if z.angle or not z.sign:
@@ -49,9 +60,8 @@ def exp(z: Enclosure) -> Enclosure:
     return polar(1, z.low, z.high, z.imag)
 
 
+@_like_identity
 def expm1(z: Enclosure) -> Enclosure:
-    if z.ceiling < SMALL:
-        return _small(z)
     return _keeping_sign(total([exp(z), MINUS_ONE]), z)
 
 
@@ -62,8 +72,9 @@ def log(z: Enclosure) -> Enclosure:
     return rectangle(z.floor if z.sign > 0 else -inf, z.ceiling, z.angle)
 
 
+@_like_identity
 def log1p(z: Enclosure) -> Enclosure:
-    return _small(z) if z.ceiling < SMALL else _keeping_sign(log(total([z, ONE])), z)
+    return _keeping_sign(log(total([z, ONE])), z)
 
 
 def softplus(z: Enclosure) -> Enclosure:
@@ -225,7 +236,7 @@ def quantile_of_logit(u: Enclosure) -> Enclosure:
     low = _quantile(u.low, -1) if u.low >= 0 else -_quantile(-u.low, 1)
     high = _quantile(u.high, 1) if u.high >= 0 else -_quantile(-u.high, -1)
     if not u.angle:
-        return rectangle(low, high)
+        return meet(rectangle(low, high), polar(0, -inf, (u.ceiling + 0.7) / 2))
     reach = 1.6 * u.imag / max(low, -high, 1.59) + TINY
     around = rectangle(down(low, -reach), up(high, reach), reach)
     if not total([hazard(around), hazard(-around)]).low * reach > u.imag * UP:
@@ -250,9 +261,8 @@ def _arc_tangent(z: Enclosure) -> Enclosure:
     return _keeping_sign(rectangle(low - PAD, high + PAD, imag), z)
 
 
+@_like_identity
 def atan(z: Enclosure) -> Enclosure:
-    if z.ceiling < SMALL:
-        return _small(z)
     if z.angle and z.sign and z.floor > -SMALL:
         return total([near(z.sign * pi / 2), -_small(reciprocal(z))])
     return _arc_tangent(z)
@@ -287,8 +297,9 @@ def _wave(z: Enclosure, phase: float) -> Enclosure:
     return rectangle(min(low, low * swell), max(high, high * swell), lib.sinh(z.imag))
 
 
+@_like_identity
 def sin(z: Enclosure) -> Enclosure:
-    return _small(z) if z.ceiling < SMALL else _wave(z, pi / 2)
+    return _wave(z, pi / 2)
 
 
 def cos(z: Enclosure) -> Enclosure:

@@ -97,7 +97,7 @@ class LogConcave(ABC):
         return result
 
     def log_bound(self, z: Enclosure, shapes: Shapes) -> Enclosure:
-        """log F. By fact 2 its size is at most |l| + log H, also where that is beyond the range of doubles."""
+        """log F. By fact 2 its size is at most |l| + log H, also beyond the range of doubles."""
         result = function_bounds.log(self.bound(z, shapes))
         if (rest := self.complement(z, shapes)) < -1:
             result = meet(result, polar(0, -inf, rest + 0.4, result.angle))

@@ -27,7 +27,11 @@ from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.compiler.closures import Code, Compiler, Scope
 from marginalize.precise.compiler.nested import inner_mean
 from marginalize.precise.compiler.positive_stable import LARGEST_ALPHA, StableDensity
-from marginalize.precise.graph.quotients import with_hazards, without_small_denominators
+from marginalize.precise.graph.quotients import (
+    with_hazards,
+    with_rising_factorials,
+    without_small_denominators,
+)
 from marginalize.precise.graph.vertices import Node, Value
 from marginalize.precise.quadrature.cells import require_nonnegative
 from marginalize.precise.quadrature.integrator import Quadrature
@@ -312,7 +316,7 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
             value = normal_mean(graph, graph.node(integrand), variance, scope.bits, scope.effort)
         if value is not None:
             return value
-    integrand = with_hazards(graph, integrand)
+    integrand = with_rising_factorials(graph, with_hazards(graph, integrand))
     heavy = [axis for axis, variable in live.items() if _is_heavy(axis, variable)]
     if heavy and len(live) == 1:
         integrand = without_small_denominators(graph, integrand)

@@ -235,6 +235,12 @@ class Graph:
             return (below, at, above)[sign(guard) + 1]
         return self._node("select", map(self.node, (guard, below, at, above)))
 
+    def is_root(self, x: Number, node: Node) -> bool:
+        """Whether the number was found as the zero of this very function, or of its negative."""
+        if not isinstance(x, Ball) or x.origin[:1] != ("root",):
+            return False
+        return x.origin[1] is node or is_zero(self.add(x.origin[1], node))
+
     def rebuilt(self, node: Node, new: Callable[[Node], Value]) -> Value:
         """The same operation on `new(argument)`. A branch that is ruled out is not visited."""
         if node.op in ("constant", "affine"):

@@ -17,7 +17,7 @@ from marginalize.precise.arithmetic.numbers import (
     midpoint,
 )
 from marginalize.precise.graph.builder import Graph
-from marginalize.precise.graph.vertices import Node, Value, is_root_of
+from marginalize.precise.graph.vertices import Node, Value
 
 _HIGHEST_POWER = 32
 _MAY_CANCEL = ("affine", "sum", "sin", "cos", "log")
@@ -53,7 +53,7 @@ class Near:
 
     def _centre(self, node: Node) -> Number:
         """The value at the origin."""
-        if is_root_of(self.origin, node):
+        if self.graph.is_root(self.origin, node):
             return ZERO
         if node not in self._centres:
             if node.op == "affine":

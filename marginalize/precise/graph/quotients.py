@@ -1,19 +1,32 @@
-"""Quotients whose two sides both die away: the inverse Mills ratio, and the chances of a truncated count.
+"""Quotients of two steep functions: the inverse Mills ratio, truncated counts, and rising factorials.
 
 Bounding the sides separately overestimates by exp(slope * width), which wide panels cannot afford. So the
 exponentials of the two sides are made to cancel exactly.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from marginalize.precise.arithmetic.doubles import exp_above
+from marginalize.precise.arithmetic.doubles import exp_above, lib, log_sum
 from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, Number, is_zero, midpoint, sign
-from marginalize.precise.bounds.enclosures import Enclosure, constant, nearly
+from marginalize.precise.bounds import function_bounds
+from marginalize.precise.bounds.asymptotics import Expansion
+from marginalize.precise.bounds.enclosures import (
+    Enclosure,
+    constant,
+    meet,
+    near,
+    nearly,
+    rectangle,
+    scaled,
+    total,
+)
+from marginalize.precise.bounds.monomials import Series
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.graph.builder import Graph
-from marginalize.precise.graph.vertices import External, Node, Value, unscaled
+from marginalize.precise.graph.vertices import External, Node, Value, ordered, unscaled
 
 _SLACK = Fraction(1, 2**40)  # for the rounding of irrational slopes
 _COST = 60  # of a value, in operations
@@ -99,3 +112,52 @@ def _tame(g: Graph, quotient: Node, k: Number, x: Node) -> Value:
         return g.substitute(quotient, {x.axis: t})
 
     return g.external(External(value, bound, _COST), g.variable(x.axis))
+
+
+def with_rising_factorials(g: Graph, integrand: Value) -> Value:
+    """log (x + k)! - log x! for a whole k becomes one function, as the two are enormous where x is large."""
+
+    def rule(node: Node, new: Callable[[Node], Value]) -> Value | None:
+        if node.op != "sum" or len(calls := [term for term in node.args if term.op == "log_factorial"]) < 2:
+            return None
+        weights, merged = {term: k for k, term in node.terms()}, []
+        for top, bottom in itertools.permutations(calls, 2):
+            if top in weights and bottom in weights and is_zero(g.numbers.add(weights[top], weights[bottom])):
+                k = g.subtract(top.args[0], bottom.args[0])
+                if isinstance(k, Fraction) and k.denominator == 1 and 0 < k < 2**40:
+                    merged.append((weights.pop(top), _log_rising(g, new(bottom.args[0]), k.numerator)))
+                    del weights[bottom]
+        return g.combine([(ONE, node.data[0]), *merged, *((k, new(term)) for term, k in weights.items())])
+
+    if not any(node.op == "log_factorial" for node in ordered(g.node(integrand))):
+        return integrand
+    return g.rewritten(integrand, rule)
+
+
+def _log_rising(g: Graph, x: Value, k: int) -> Value:
+    """The sum of log(x + j) for j from 1 to k, in which Re x + j <= |x + j| <= |x| + j."""
+
+    def on_line(w: float) -> Enclosure:
+        rough = scaled(function_bounds.log(total([near(w), rectangle(1, k)])), near(k))
+        ends = [function_bounds.log_factorial(total([near(w), near(shift)])) for shift in (k, 0)]
+        return meet(rough, total([ends[0], -ends[1]]))
+
+    def bound(z: Enclosure) -> Enclosure:
+        if z.low <= -0.5:
+            return function_bounds.log_factorial(z)  # which knows no bound there
+        high = min(
+            on_line(math.hypot(z.high, z.imag) if z.imag else z.high).high,
+            k * log_sum([z.ceiling, lib.log(k)]),
+        )
+        turn = z.imag and z.imag * (1 / (1 + z.low) + lib.log1p(k / (1 + z.low)))
+        return rectangle(on_line(z.low).low, high, turn)
+
+    def tail(e: Expansion, series: Series) -> Series | None:
+        if not (z := e.range(series)).low > 1:
+            return None
+        return e.plus(e.scaled(e.log(series), Fraction(k)), rectangle(0, k * lib.log1p(k / z.low)))
+
+    def value(y: Number) -> Value:
+        return g.subtract(g.function("log_factorial", g.add(y, Fraction(k))), g.function("log_factorial", y))
+
+    return g.external(External(value, bound, 300, 50, tail), x)

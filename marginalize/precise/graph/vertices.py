@@ -81,8 +81,3 @@ def is_linear_form(node: Node) -> bool:
 def unscaled(node: Node) -> Node:
     """The node without a constant factor."""
     return node.args[0] if is_scaled(node) else node
-
-
-def is_root_of(x: Number, node: Node) -> bool:
-    """Whether the number was found as the zero of this very function."""
-    return isinstance(x, Ball) and x.origin == ("root", node)

@@ -7,7 +7,7 @@ from fractions import Fraction
 from math import inf
 
 from marginalize.errors import AccuracyError, ModelError
-from marginalize.precise.arithmetic.balls import Ball, Imprecise
+from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
 from marginalize.precise.arithmetic.numbers import (
     MINUS_ONE,
     ONE,
@@ -15,6 +15,8 @@ from marginalize.precise.arithmetic.numbers import (
     Number,
     is_whole,
     is_zero,
+    log_size,
+    may_be_zero,
     midpoint,
     sign,
 )
@@ -153,7 +155,8 @@ class Cutter:
             size = max(1, int(abs(midpoint(a))).bit_length())
             if gap.error_magnitude > 64 + size - self.graph.numbers.bits:
                 raise Imprecise
-        if isinstance(gap, Ball) and gap.r < abs(gap.m) < 16 * gap.r:
+        blur = max((x.error_magnitude for x in (a, b, gap) if isinstance(x, Ball) and x.r), default=-inf)
+        if not may_be_zero(gap) and log_size(gap) / LN2 < blur + 5:
             raise Imprecise  # a point between the two midpoints might not lie between the two numbers
         return sign(self.graph.numbers.snapped(gap, "two kinks or singular points coincide exactly"))
 

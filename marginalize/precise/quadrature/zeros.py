@@ -29,7 +29,7 @@ from marginalize.precise.effort import Effort
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.derivatives import NoSlope, slope
-from marginalize.precise.graph.vertices import Node, Value, is_root_of, ordered, unscaled
+from marginalize.precise.graph.vertices import Node, Value, ordered, unscaled
 from marginalize.precise.quadrature.patches import halves
 
 # An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
@@ -148,7 +148,7 @@ def _wave_reach(node: Node) -> float:
 
 def _value_at_end(graph: Graph, node: Node, point: Number) -> Number | None:
     try:
-        return ZERO if is_root_of(point, node) else value_at(graph, node, {node.axis: point})
+        return ZERO if graph.is_root(point, node) else value_at(graph, node, {node.axis: point})
     except (UndefinedError, Imprecise):
         return None
 
