@@ -41,7 +41,8 @@ def combined(formula: Expr, parts: Mapping[str, Solved], subject: Subject | None
             reduce(or_, (part.provisos for part in own), added),
         )
         steps = list(_steps(formula, parts))
-        found = engine.solve(substitute(formula, results), whole.requirements, whole.rules)
+        given = [condition for part in own for condition in part.conditions]
+        found = engine.solve(substitute(formula, results), whole.requirements, whole.rules, given=given)
         hidden = [substitute(operation, results) for operation in operations]
     except UndefinedError as error:
         raise ModelError(f"the {subject.quantity} is undefined: {error}") from None

@@ -35,7 +35,7 @@ REDUCING = Catalogue(always=_EXACT, first=(), each=(sums.separate,), last=())
 REDUCING_RULES = frozenset(rule.name for rule in _EXACT)
 
 CLOSING = Catalogue(
-    always=(*_EXACT, canonical.link_form),
+    always=(*_EXACT, canonical.link_form, canonical.cancel_inverses),
     first=(
         canonical.common_functions,
         laws.standardise,

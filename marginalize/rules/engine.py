@@ -4,13 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import sympy
-from sympy import Expr, S, Symbol
+from sympy import Basic, Expr, S, Symbol
 
 from marginalize.rules import catalogue
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, Rule, UserRule, containers, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
-from marginalize.rules.simplification.tidy import tidy
+from marginalize.rules.simplification.assumptions import Assumptions
+from marginalize.rules.simplification.simplify import is_implied, simplify
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
@@ -31,13 +32,22 @@ class Solution:
 
 
 def solve(
-    problem: Expr, requirements: Iterable[Condition], rules: Iterable[UserRule] = (), closing: bool = True
+    problem: Expr,
+    requirements: Iterable[Condition],
+    rules: Iterable[UserRule] = (),
+    closing: bool = True,
+    given: Iterable[Condition] = (),
 ) -> Solution:
-    """Rewrite every expectation in `problem`. Without `closing`, only lower their dimensions."""
+    """Rewrite every expectation in `problem`. Without `closing`, only lower their dimensions.
+
+    `given` are conditions that the caller keeps with the result, so that the simplifier may use them.
+    """
     requirements, rules = tuple(requirements), tuple(rules)
-    state = substitute(problem, _signed_symbols(requirements))
+    signed = _signed_symbols(requirements)
+    state = substitute(problem, signed)
+    known = Assumptions().given(_signed(own.holds, signed) for own in (*requirements, *given))
     if not (inner := containers(state)):
-        return _solve_expectations(state, rules, closing)
+        return _solve_expectations(state, known, rules, closing)
     # To the rules around it, an average over rows or a root is a number. Text cannot spell these names.
     values = {f"`node {index}": node for index, node in enumerate(inner)}
     frame = state.xreplace({node: symbol(name) for name, node in values.items()})
@@ -50,7 +60,7 @@ def solve(
         values[name], conditions, needs = own.result, [*conditions, *own.conditions], [*needs, *own.needs]
     # A formula for one of them can join the rest.
     closed = {name: value for name, value in values.items() if not value.has(Node)}
-    outer = _solve_expectations(substitute(frame, closed), rules, closing)
+    outer = _solve_expectations(substitute(frame, closed), known, rules, closing)
     steps += [step.substituted(values) for step in outer.steps]
     conditions += [own.substituted(values) for own in outer.conditions]
     needs += [substitute(need, values) for need in outer.needs]
@@ -75,7 +85,10 @@ def _solve_container(
     return Solution(node.with_body(own.result), tuple(steps), lifted(node, own.conditions), needs)
 
 
-def _solve_expectations(state: Expr, rules: tuple[UserRule, ...], closing: bool) -> Solution:
+def _solve_expectations(
+    problem: Expr, known: Assumptions, rules: tuple[UserRule, ...], closing: bool
+) -> Solution:
+    state = problem
     search = Search(catalogue.CLOSING if closing else catalogue.REDUCING, tuple(map(_from_user, rules)))
     outcomes = [search.start(node) for node in open_nodes(state)]
     conditions = [condition for outcome in outcomes for condition in outcome.conditions]
@@ -88,13 +101,47 @@ def _solve_expectations(state: Expr, rules: tuple[UserRule, ...], closing: bool)
         smooth = state.xreplace(dict.fromkeys(jumps, S.Zero))
         steps.append(Step("jump", state, smooth, smooth, "away from the jumps", away))
         state, conditions = smooth, [*conditions, *away]
-    if closing and (short := tidy(state)) != state:
-        steps.append(Step("simplify", state, short, short, "collecting terms", bookkeeping=True))
-        state = short
+    conditions, needs = _still_open(conditions, known), [node for own in outcomes for node in own.needs]
+    if closing:
+        short = simplify(state, known.given(own.holds for own in conditions), problem)
+        if short.value != state:
+            reason = "collecting terms"
+            steps.append(
+                Step("simplify", state, short.value, short.value, reason, short.conditions, bookkeeping=True)
+            )
+        state, conditions, needs = short.value, [*conditions, *short.conditions], [*needs, *short.needs]
     steps += [_left_open(node, state, search) for node in open_nodes(state)]
-    needs = [node for outcome in outcomes for node in outcome.needs]
     needs += [node for outcome in outcomes for node in unproven(outcome.value) if not state.has(node)]
     return Solution(state, tuple(steps), _distinct(conditions), _once(needs))
+
+
+def _still_open(conditions: list[Condition], known: Assumptions) -> list[Condition]:
+    """The conditions without their parts that are sure to hold."""
+
+    def is_plain(own: Condition) -> bool:
+        return (
+            not own.existence and own.holds.is_Relational and own.holds.lhs.is_Symbol and own.holds.rhs == 0
+        )
+
+    # Where a name has the wrong sign the quantity is derived again, so the others need not provide for that.
+    signed = known.given(own.holds for own in conditions if is_plain(own))
+    found = []
+    for own in _distinct(conditions):
+        parts = [
+            p for p in sympy.And.make_args(own.holds) if not is_implied(p, known if is_plain(own) else signed)
+        ]
+        found += [replace(own, holds=sympy.And(*parts))] if parts else []
+    return found
+
+
+def _signed(statement: Basic, signed: dict[str, Symbol]) -> Basic:
+    """With signed symbols, and not evaluated again. Statements other than comparisons are of no use."""
+    if isinstance(statement, sympy.And):
+        return sympy.And(*(_signed(part, signed) for part in statement.args))
+    if not statement.is_Relational:
+        return S.true
+    names = {own: signed.get(own.name, symbol(own.name)) for own in statement.free_symbols}
+    return statement.func(*(side.xreplace(names) for side in statement.args), evaluate=False)
 
 
 def resting_on(solution: Solution, premise: Solution) -> Solution:

@@ -9,7 +9,6 @@ from marginalize.errors import ModelError, UndefinedError
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
 from marginalize.rules.simplification.algebraic import size
-from marginalize.rules.simplification.tidy import Tidier
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.nodes.expectation import Expectation
 
@@ -41,14 +40,13 @@ class Search:
         self._outcomes: dict[Expectation, Outcome] = {}
         self._path: list[Expectation] = []
         self._visits = 0
-        self.tidier = Tidier()  # for the results that rules work on further
 
     def rank(self, name: str) -> int:
         rules = (*self.own, *self.catalogue.always, *self.catalogue.first, *self.catalogue.each)
         return next((i for i, rule in enumerate(rules) if rule.name == name), len(rules))
 
     def start(self, node: Expectation) -> Outcome:
-        self._visits, self.tidier = 0, Tidier()
+        self._visits = 0
         return self.outcome(node)
 
     def outcome(self, node: Expr) -> Outcome:

@@ -36,9 +36,9 @@ def value_range(expr: Expr, known: Ranges | None = None) -> Interval | None:
         return None
 
 
-def required_ranges(requirements: Iterable[Condition]) -> dict[str, Interval]:
-    """The ranges to which the requirements confine single names."""
-    found: dict[str, Interval] = {}
+def required_ranges(requirements: Iterable[Condition], known: Ranges | None = None) -> dict[str, Interval]:
+    """The ranges to which the requirements confine single names, within those `known` already."""
+    found = dict(known or {})
     for part in (part for own in requirements for part in sympy.And.make_args(own.holds)):
         if isinstance(part, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le):
             strict = "=" not in part.rel_op

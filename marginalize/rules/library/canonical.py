@@ -5,10 +5,15 @@ from collections.abc import Callable
 import sympy
 from sympy import Abs, Add, Expr, Mul, S, cos, exp, log, sin, sqrt
 
+from marginalize.rules.library.structure import inside
 from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.simplification.algebraic import size
+from marginalize.rules.simplification.domain import restrictions
+from marginalize.rules.simplification.inverses import without_inverses
+from marginalize.rules.simplification.simplify import keeping_domain
 from marginalize.rules.terms import merge_exponentials, split_product
 from marginalize.symbolic.building import exponential, power
-from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.functions import Phi, expit, phi, qnorm
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import Effects, depends, linear, whole_power
 
@@ -75,6 +80,25 @@ def _log_scale(weight: Expr) -> Expr:
     return Add(*(count * log(base) for base, count in (f.as_base_exp() for f in Mul.make_args(weight))))
 
 
+@rule("inverse link")
+def cancel_inverses(node: Expectation) -> Rewrite | None:
+    """Cancel a link against its inverse, unless that hides a value of the effects where it is undefined."""
+    if not node.integrand.has(qnorm, sympy.erfinv, expit, log):
+        return None
+    integrand = bottom_up(node.integrand, node.effects, _without_inverses)
+    if integrand == node.integrand:
+        return None
+    found = keeping_domain(integrand, restrictions(node.integrand), inside(node))
+    if found.needs or any(depends(own.holds, node.effects) for own in found.conditions):
+        return None
+    return Rewrite(Expectation(integrand, *node.laws), "a link cancels its inverse", found.conditions)
+
+
+def _without_inverses(expr: Expr, effects: Effects) -> Expr:
+    """An open integrand keeps the form that it was written in, unless this shortens it."""
+    return min(expr, without_inverses(expr), key=size)
+
+
 @rule("link form")
 def link_form(node: Expectation) -> Rewrite | None:
     """1 - Phi(x), 1 - expit(x) and exp(x)/(1 + exp(x)) as one function, which also does not cancel."""
@@ -100,13 +124,17 @@ def softplus_argument(expr: Expr) -> Expr | None:
 
 def _logarithm(expr: Expr, effects: Effects) -> Expr:
     """The logarithm of a product as a sum, and that of expit through log(1 + exp(x)) with a rising x."""
-    (inside,) = expr.args
-    constant, factors = split_product(inside, effects)
+    (argument,) = expr.args
+    constant, factors = split_product(argument, effects)
     powers = [factor.as_base_exp() for factor in factors]
-    if powers != [(inside, 1)] and all(base.is_positive for base, _ in powers):
+    if powers != [(argument, 1)] and all(
+        base.is_positive or isinstance(base, phi | Phi | expit) for base, _ in powers
+    ):
         return log(constant) + Add(*(count * _common_functions(log(base), effects) for base, count in powers))
-    if isinstance(inside, expit):
-        return -_logarithm(log(1 + exp(-inside.args[0])), effects)
+    if isinstance(argument, phi):
+        return without_inverses(expr)
+    if isinstance(argument, expit):
+        return -_logarithm(log(1 + exp(-argument.args[0])), effects)
     x = softplus_argument(expr)
     if x is not None and (form := linear(x, effects)) and form.falls:
         return x + log(1 + exp(-x))

@@ -12,7 +12,7 @@ from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import is_zero, ratio, split_product, split_sum
 from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.functions import Phi, expit, qnorm
 from marginalize.symbolic.kinks import JUMPS, KINKS, kinks_in, sides_of
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -129,7 +129,7 @@ def invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] |
     elif isinstance(rising, expit):
         inverse, inside = log(level / (1 - level)), sympy.And(level > 0, level < 1)
     elif isinstance(rising, Phi):
-        inverse, inside = sympy.sqrt(2) * sympy.erfinv(2 * level - 1), sympy.And(level > 0, level < 1)
+        inverse, inside = qnorm(level), sympy.And(level > 0, level < 1)
     elif rising.is_Pow and rising.exp == 2:
         condition = Condition(level >= 0, "the threshold is out of reach", existence=False)
         return signs[0] * (Abs(rising.base) - power(level, S.Half)), (weighted, condition)

@@ -2,16 +2,17 @@
 
 from dataclasses import replace
 
-from sympy import Expr, Mul, Ne, hyper
+from sympy import And, Expr, Ge, Gt, Le, Lt, Mul, Ne, S, hyper
 
 from marginalize.rules.growth import growth, surely_exists
 from marginalize.rules.library.kinks import JUMPS_MEET, is_continuous
-from marginalize.rules.library.structure import independent_blocks
+from marginalize.rules.library.structure import independent_blocks, inside
 from marginalize.rules.rule import Outcome, Rewrite, open_nodes, replace_nodes, rule
 from marginalize.rules.search import Search
 from marginalize.rules.simplification.algebraic import size
-from marginalize.rules.simplification.tidy import tidy
-from marginalize.rules.terms import split_product
+from marginalize.rules.simplification.assumptions import Assumptions
+from marginalize.rules.simplification.simplify import is_implied, simplify
+from marginalize.rules.terms import split_product, split_sum
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Normal
@@ -22,22 +23,48 @@ from marginalize.symbolic.polynomials import Effects, depends
 _WORTH_TIDYING = 200  # operations; each try at a longer formula takes most of a second
 
 
-def _holds_throughout(outcome: Outcome, effects: Effects) -> bool:
-    """Whether an inner result is good at every value of the outer effects, and quadrature can take it."""
-    obstacles = [*(condition.holds for condition in outcome.conditions), *outcome.value.atoms(hyper)]
-    return not any(depends(obstacle, effects) for obstacle in obstacles)
+def _throughout(outcome: Outcome, outer: Expectation) -> Outcome | None:
+    """An inner result, if it holds at almost every value of the outer effects and quadrature can take it."""
+    known = inside(outer)
+    conditions = [_for_all_values(own, outer, known) for own in outcome.conditions]
+    if any(
+        depends(own, outer.effects) for own in (*(c.holds for c in conditions), *outcome.value.atoms(hyper))
+    ):
+        return None
+    if size(outcome.value) <= _WORTH_TIDYING:
+        short = simplify(outcome.value, known.given(own.holds for own in conditions))
+        # The outer expectation ignores single values, so a divisor that has cancelled is of no concern.
+        added = [
+            own
+            for own in short.conditions
+            if not (isinstance(own.holds, Ne) and depends(own.holds, outer.effects))
+        ]
+        if not short.needs and not any(depends(own.holds, outer.effects) for own in added):
+            outcome, conditions = replace(outcome, value=short.value), conditions + added
+    return replace(outcome, conditions=tuple(own for own in conditions if own.holds is not S.true))
 
 
-def _almost_surely(outcome: Outcome, outer: Expectation) -> Outcome:
-    """Jumps may meet at a single value of an outer effect that has a density."""
-
-    def relaxed(condition: Condition) -> Condition:
-        holds = condition.holds
-        if condition.reason == JUMPS_MEET and isinstance(holds, Ne) and depends(holds, outer.effects):
-            return is_continuous(holds.lhs, outer) or condition
+def _for_all_values(condition: Condition, outer: Expectation, known: Assumptions) -> Condition:
+    """A condition free of the outer effects that is enough for this one, where there is such."""
+    holds = condition.holds
+    if not depends(holds, outer.effects):
         return condition
-
-    return replace(outcome, conditions=tuple(map(relaxed, outcome.conditions)))
+    if condition.reason == JUMPS_MEET and isinstance(holds, Ne):
+        # Jumps may meet at a single value of an outer effect that has a density.
+        return is_continuous(holds.lhs, outer) or condition
+    parts, is_exact = [], True
+    for part in (part for part in And.make_args(holds) if not is_implied(part, known)):
+        if depends(part, outer.effects) and isinstance(part, Gt | Ge | Lt | Le):
+            # 1 + H w > 0 holds for every positive w if H >= 0.
+            fixed, terms = split_sum(part.gts - part.lts, outer.effects)
+            products = [split_product(term, outer.effects) for term in terms]
+            if all(is_implied(Gt(Mul(*factors), 0, evaluate=False), known) for _, factors in products):
+                relation = Gt if "=" not in part.rel_op and not fixed.is_positive else Ge
+                part, is_exact = And(fixed >= 0, *(relation(weight, 0) for weight, _ in products)), False
+        parts.append(part)
+    if (enough := And(*parts)) is S.false and not is_exact:
+        return condition
+    return replace(condition, holds=enough, existence=condition.existence and is_exact)
 
 
 def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
@@ -51,14 +78,12 @@ def _keeps_existence(node: Expectation, value: Expr, held: Effects) -> bool:
 def inner_first(node: Expectation, search: Search) -> Rewrite | None:
     outcomes = {}
     for inner in open_nodes(node.integrand):
-        outcome = _almost_surely(search.outcome(inner), node)
-        if not _holds_throughout(outcome, node.effects):
-            outcome = search.reduced(inner)
+        outcome = _throughout(search.outcome(inner), node) or search.reduced(inner)
         if outcome.value != inner:
             outcomes[inner] = outcome
     if not outcomes:
         return None
-    integrand = replace_nodes(node.integrand, {inner: tidy(o.value) for inner, o in outcomes.items()})
+    integrand = replace_nodes(node.integrand, {inner: o.value for inner, o in outcomes.items()})
     reasons = dict.fromkeys(reason for outcome in outcomes.values() for reason in outcome.reasons)
     conditions = tuple(condition for outcome in outcomes.values() for condition in outcome.conditions)
     reason = "; ".join(["the inner expectation first", *reasons])
@@ -88,14 +113,11 @@ def one_law_first(node: Expectation, search: Search) -> Rewrite | None:
         others = [law for law in blocks if law not in chosen]
         held = [effect for law in others for effect in law.effects]
         inner = Expectation(node.integrand, *chosen)
-        outcome = _almost_surely(search.outcome(inner), Expectation(inner, *others))
-        if not _holds_throughout(outcome, held):
+        if open_nodes(search.outcome(inner).value):
             continue
-        names = ", ".join(effect.name for effect in inner.effects)
-        if open_nodes(outcome.value):
-            continue
-        value = search.tidier.tidy(outcome.value) if size(outcome.value) <= _WORTH_TIDYING else outcome.value
-        if _keeps_existence(node, value, held):
+        outcome = _throughout(search.outcome(inner), Expectation(inner, *others))
+        if outcome and _keeps_existence(node, outcome.value, held):
+            names = ", ".join(effect.name for effect in inner.effects)
             reason = "; ".join([f"averaging over {names} first", *outcome.reasons])
-            return Rewrite(Expectation(value, *others), reason, outcome.conditions)
+            return Rewrite(Expectation(outcome.value, *others), reason, outcome.conditions)
     return None

@@ -6,8 +6,9 @@ from typing import Any
 from sympy import Mul
 
 from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.simplification.assumptions import Assumptions
 from marginalize.rules.terms import split_product
-from marginalize.symbolic.laws import Law, LogPositiveStable, Normal
+from marginalize.symbolic.laws import Law, LogPositiveStable, Normal, ScalarLaw
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import depends
 
@@ -18,6 +19,12 @@ def standard_law(node: Expectation) -> Law | None:
     if len(node.effects) > 1 or not (isinstance(law, LogPositiveStable) or law.standard()[1] == (law,)):
         return None
     return law
+
+
+def inside(node: Expectation) -> Assumptions:
+    """What holds inside the expectation: the effects lie in their supports, and its laws are laws."""
+    required = (own.holds for law in node.laws if isinstance(law, ScalarLaw) for own in law.requirements())
+    return Assumptions().given(required).over(node.laws)
 
 
 def connected(groups: Iterable[Iterable[Any]]) -> list[set[Any]]:

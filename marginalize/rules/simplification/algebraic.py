@@ -5,6 +5,8 @@ from functools import lru_cache
 import sympy
 from sympy import Add, Basic, Expr, Mul, S, exp
 
+from marginalize.rules.simplification.assumptions import ANY, Assumptions
+from marginalize.rules.simplification.powers import common_factor_out, merged, regrouped, split_power
 from marginalize.rules.terms import count_terms
 from marginalize.symbolic.building import Held, power
 
@@ -34,7 +36,7 @@ def is_algebraic(expr: Expr) -> bool:
 def _is_flat(expr: Expr) -> bool:
     """A sum of monomials, as a predictor or a variance is written. These are left as they are."""
     return not any(
-        factor.is_Add or (factor.is_Pow and (factor.base.is_Add or factor.exp.is_negative))
+        factor.is_Add or (factor.is_Pow and (bool(factor.base.args) or factor.exp.is_negative))
         for term in Add.make_args(expr)
         for factor in Mul.make_args(term)
     )
@@ -43,7 +45,8 @@ def _is_flat(expr: Expr) -> bool:
 class Algebra:
     """The work on one result. Once its effort is spent, expressions stay as they are."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Assumptions) -> None:
+        self._known = known
         self._effort = _EFFORT
         self._done: dict[Expr, Expr] = {}
 
@@ -57,21 +60,31 @@ class Algebra:
         if expr not in self._done:
             args = tuple(map(self.shorten, expr.args))
             plain = expr if args == expr.args else power(*args) if expr.is_Pow else expr.func(*args)
-            plain = Mul(*map(self._cleared_root, Mul.make_args(plain)))
+            plain = merged(Mul(*map(self.split_root, Mul.make_args(plain))), self.shorten)
             if plain.is_Add or not all(_is_flat(factor.as_base_exp()[0]) for factor in Mul.make_args(plain)):
                 plain = min([plain, *self.rational_forms(plain)], key=size)
-            self._done[expr] = min(plain, _without_contents(plain), key=size)
+            self._done[expr] = min(_without_contents(plain), plain, key=size)
         return self._done[expr]
 
-    def _cleared_root(self, factor: Expr) -> Expr:
+    def split_root(self, factor: Expr) -> Expr:
         """sqrt(1 + a/b) as sqrt(a + b)/sqrt(b), for a b that is not negative, so that like roots meet."""
-        base, exponent = factor.as_base_exp()
-        if exponent.is_Integer or not base.is_Add or _is_flat(base) or count_terms(base) > _MAX_TERMS:
+        if not factor.is_Pow or factor.exp.is_Integer:
             return factor
-        top, bottom = base.as_numer_denom()
-        if bottom.is_number or not bottom.is_nonnegative:
-            return factor
-        return power(self.shorten(top), exponent) * power(bottom, -exponent)
+        base, exponent = factor.args
+        if base.is_Add and not _is_flat(base) and is_algebraic(base) and count_terms(base) <= _MAX_TERMS:
+            top, bottom = base.as_numer_denom()
+            if not bottom.is_number and self._known.signs(bottom) != ANY:
+                base = common_factor_out(self.shorten(top)) / bottom
+        return split_power(common_factor_out(base), exponent, self._known)
+
+    def joined_roots(self, product: Expr) -> Expr:
+        """sqrt(1 - r) sqrt(1 + r) as sqrt(1 - r**2), where that is shorter."""
+
+        def expanded(base: Expr) -> Expr:
+            is_small = count_terms(base) <= _MAX_GENERATORS
+            return min(self.shorten(base), sympy.expand(base) if is_small else base, key=size)
+
+        return min(product, regrouped(product, self._known, expanded), key=size)
 
     def rational_forms(self, expr: Expr) -> list[Expr]:
         """The expression over one denominator, factored and multiplied out; none where that would be slow."""
@@ -97,10 +110,8 @@ class Algebra:
             if c != 1
         }
         shown = {name: part for part, name in hidden.items()}
-        return [
-            Mul(*(_rescaled(factor, scales) for factor in Mul.make_args(form))).xreplace(shown)
-            for form in forms
-        ]
+        forms = [Mul(*(_rescaled(factor, scales) for factor in Mul.make_args(form))) for form in forms]
+        return [merged(form.xreplace(shown), S) for form in forms]
 
 
 def _factors(poly: Expr, sign: int) -> list[Expr]:
@@ -118,14 +129,18 @@ def _without_contents(product: Expr) -> Expr:
     """Take a common sign out of each sum in a product, and a number that cancels: 2*(n/2 - 1) is n - 2."""
     if not product.is_Mul:
         return product
-    factors = []
+    factors, spare = [], product.could_extract_minus_sign()
     for base, exponent in (factor.as_base_exp() for factor in product.args):
         if base.is_Add and exponent.is_Integer:
             content, whole = base.primitive()
             content, base = (
                 (content, whole) if abs(product.args[0] * content**exponent) == 1 else (S.One, base)
             )
-            sign = -1 if all(term.could_extract_minus_sign() for term in base.args) else 1
+            negative = [term.could_extract_minus_sign() for term in base.args]
+            # One difference takes up the sign of the product: -1/(r - 1) is 1/(1 - r).
+            takes_sign = spare and exponent.is_odd and 2 * sum(negative) >= len(negative)
+            sign = -1 if all(negative) or takes_sign else 1
+            spare = spare and not takes_sign
             factors += [(sign * content) ** exponent, (sign * base) ** exponent]
         else:
             factors.append(base**exponent)
@@ -146,6 +161,8 @@ def _hide(expr: Expr, hidden: dict[Expr, Expr]) -> Expr:
         whole = expr.exp.p // expr.exp.q
         root = behind(expr.base ** (expr.exp - whole)) if expr.exp.q > 1 else S.One
         return root * (_hide(expr.base, hidden) ** whole if whole else S.One)
+    if expr.is_Pow and (whole := expr.exp.as_coeff_Add()[0]).is_Integer and 0 < abs(whole) < _MAX_GENERATORS:
+        return behind(expr.base ** (expr.exp - whole)) * _hide(expr.base, hidden) ** whole
     if isinstance(expr, exp):
         parts = (term.as_coeff_Mul() for term in Add.make_args(expr.args[0]))
         return Mul(

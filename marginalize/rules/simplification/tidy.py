@@ -8,91 +8,146 @@ import sympy
 from sympy import Add, Expr, Mul, S, exp
 
 from marginalize.rules.simplification.algebraic import Algebra, is_algebraic, size
+from marginalize.rules.simplification.assumptions import Assumptions
+from marginalize.rules.simplification.domain import necessary, restrictions
+from marginalize.rules.simplification.gammas import GAMMAS, gamma_forms
 from marginalize.rules.simplification.inverses import without_inverses
-from marginalize.rules.terms import merge_exponentials
-from marginalize.symbolic.building import Held, exponential, power
-from marginalize.symbolic.functions import Phi, expit
+from marginalize.rules.simplification.powers import merged, regrouped
+from marginalize.rules.simplification.special_cases import decided, elementary, split_logarithm
+from marginalize.rules.terms import count_terms, merge_exponentials
+from marginalize.symbolic.building import Held, apply, exponential, power
+from marginalize.symbolic.functions import OwenT, Phi, expit, phi
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 
 _MAX_TERMS = 300  # of a sum to collect
 _MAX_PAIRED = 12  # terms among which exponentials are paired
+_EVEN = (phi, OwenT, sympy.cos, sympy.cosh)  # in their first argument
 
 Sums = dict[tuple[Expr, Expr], Expr]  # (exponent, product of other functions) to the algebraic coefficient
 
 
-def tidy(expr: Expr) -> Expr:
-    return Tidier().tidy(expr)
-
-
 class Tidier:
-    """Tidies any number of expressions within one allowance of effort."""
+    """Tidies any number of expressions within one allowance of effort.
 
-    def __init__(self) -> None:
-        self._algebra = Algebra()
+    A result has the value of the original wherever that has one and `known` holds. It may have a value
+    elsewhere too: `simplify` adds the conditions for that.
+    """
+
+    def __init__(self, known: Assumptions) -> None:
+        self.known, self.algebra = known, Algebra(known)
         self._done: dict[Expr, Expr] = {}
 
     def tidy(self, expr: Expr) -> Expr:
         if not expr.args or isinstance(expr, Node | Held) or not isinstance(expr, Expr):
             return expr
         if expr not in self._done:
-            if is_algebraic(expr):
-                short = self._algebra.shorten(expr)
+            if is_algebraic(expr) and not expr.has(sympy.Abs):
+                short = self._algebraic(expr)
             elif isinstance(expr, sympy.Piecewise):
-                short = sympy.Piecewise(*((self.tidy(value), case) for value, case in expr.args))
+                short = self._branches(expr)
             elif (
                 expr.is_Add and len({_cases_of(term) for term in expr.args}) == 1 and _cases_of(expr.args[0])
             ):
                 short = self.tidy(sympy.piecewise_fold(expr))
-            elif expr.is_Add or expr.is_Mul:
+            elif expr.is_Add or expr.is_Mul or expr.is_Pow:
                 short = self._collected(expr)
             else:
-                short = self._from_parts(expr)
-            self._done[expr] = without_inverses(short)
+                short = self._function(self._from_parts(expr))
+            self._done[expr] = short
+            if (cancelled := without_inverses(short)) != short:
+                self._done[expr] = self.tidy(cancelled)
         return self._done[expr]
+
+    def _algebraic(self, expr: Expr) -> Expr:
+        return self.algebra.joined_roots(self.algebra.shorten(expr))
+
+    def _branches(self, cases: sympy.Piecewise) -> Expr:
+        """A branch has no condition of its own to state, so it keeps every operation that can fail."""
+        branches = []
+        for value, case in cases.args:
+            short = self.tidy(value)
+            within = self.known.given([case, *necessary(restrictions(short))])
+            kept = {own.operation for own in restrictions(short)}
+            is_safe = all(
+                own.operation in kept or within.decide(own.statement) for own in restrictions(value)
+            )
+            branches.append((short if is_safe else value, case))
+        return sympy.Piecewise(*branches)
+
+    def _function(self, expr: Expr) -> Expr:
+        if (plainer := elementary(decided(expr, self.known), self.known)) != expr:
+            return self.tidy(plainer)
+        if isinstance(expr, sympy.log):
+            return min(expr, split_logarithm(expr, self.known), key=size)
+        if isinstance(expr, _EVEN):
+            # One sign for the argument, so that like terms meet.
+            factors = (-f if f.could_extract_minus_sign() else f for f in Mul.make_args(expr.args[0]))
+            return expr.func(Mul(*factors), *expr.args[1:])
+        return expr
 
     def _from_parts(self, expr: Expr) -> Expr:
         args = tuple(map(self.tidy, expr.args))
         if isinstance(expr, exp):
             return _exp(*args)
-        return expr if args == expr.args else power(*args) if expr.is_Pow else expr.func(*args)
+        return expr if args == expr.args else apply(expr.func, *args)
+
+    def _product(self, product: Expr) -> Expr:
+        """A product with one exponential, one power of each base, and the fewest gamma functions."""
+        if product.is_Add:
+            return self._algebraic(product) if is_algebraic(product) else product
+        forms = [product]
+        if any(isinstance(factor.as_base_exp()[0], GAMMAS) for factor in Mul.make_args(product)):
+            forms += dict.fromkeys(gamma_forms(product, self.known))
+        if any(
+            factor.is_Pow and not factor.exp.is_Rational for form in forms for factor in Mul.make_args(form)
+        ):
+            split = [Mul(*map(self.algebra.split_root, Mul.make_args(form))) for form in forms]
+            forms = [merged(form, self._exponent) for form in dict.fromkeys(forms + split)]
+            forms += [regrouped(form, self.known, self.algebra.shorten) for form in forms]
+        return min(map(self._one_exponential, dict.fromkeys(forms)), key=size)
+
+    def _exponent(self, expr: Expr) -> Expr:
+        flat = sympy.expand_mul(expr) if count_terms(expr) <= _MAX_PAIRED else expr
+        return min(self.tidy(expr), self.tidy(flat), key=size)
 
     def _one_exponential(self, product: Expr) -> Expr:
-        if not product.is_Mul:
-            return product
-        exponent, rest = merge_exponentials(product.args)
+        exponent, rest = merge_exponentials(Mul.make_args(product))
         algebraic, special = sympy.sift(rest, is_algebraic, binary=True)
-        return Mul(self._algebra.shorten(Mul(*algebraic)), _exp(self.tidy(exponent)), *special)
+        return Mul(self._algebraic(Mul(*algebraic)), _exp(self.tidy(exponent)), *special)
 
     def _collected(self, expr: Expr) -> Expr:
-        plain = self._one_exponential(self._from_parts(expr))
+        plain = self._product(self._from_parts(expr))
         if not any(factor.is_Add and not is_algebraic(factor) for factor in Mul.make_args(plain)):
             return plain
         candidates = [plain]
         for source in dict.fromkeys([plain, _one_tail(plain)]):
-            if (terms := _terms(source)) is not None and self._algebra.spend(len(terms)):
+            if (terms := _terms(source)) is not None and self.algebra.spend(len(terms)):
                 candidates.append(self._grouped(terms))
         best = min(reversed(candidates), key=size)
         divisors = (f.base for f in best.atoms(sympy.Pow) if f.exp.is_negative and f.base.is_Add)
-        may_cancel = _is_quotient(best) or any(divisor.has(exp) for divisor in divisors)
+        may_cancel = (
+            _is_quotient(best) or any(divisor.has(exp) for divisor in divisors) or _has_like_powers(best)
+        )
         if may_cancel and not best.has(Expectation):
             # A quotient is left as defined unless nearly all of it cancels.
             limit = (0.4 if _is_quotient(best) else 0.8) * size(best)
-            shorter = map(self._one_exponential, self._algebra.rational_forms(_one_tail(best)))
+            shorter = map(self._product, self.algebra.rational_forms(_one_tail(best)))
             best = min([best, *(form for form in shorter if size(form) < limit)], key=size)
         return best
+
+    def _reduced(self, product: Expr) -> Expr:
+        """A term that multiplying out has made, with what now cancels in it cancelled."""
+        has_powers = any(factor.is_Pow and not factor.exp.is_Rational for factor in Mul.make_args(product))
+        return self._product(product) if product.is_Mul and (has_powers or product.has(*GAMMAS)) else product
 
     def _grouped(self, terms: list[tuple[Expr, Expr]]) -> Expr:
         gathered = defaultdict(list)
         for coefficient, product in terms:
-            exponent, rest = merge_exponentials(Mul.make_args(product))
+            exponent, rest = merge_exponentials(Mul.make_args(self._reduced(product)))
             algebraic, special = sympy.sift(rest, is_algebraic, binary=True)
             gathered[self.tidy(exponent), Mul(*special)].append(Mul(coefficient, *algebraic))
-        sums = {
-            key: total
-            for key, parts in gathered.items()
-            if (total := self._algebra.shorten(Add(*parts))) != 0
-        }
+        sums = {key: total for key, parts in gathered.items() if (total := self._algebraic(Add(*parts))) != 0}
         paired = (
             [*_complements(sums), *_hyperbolic(sums), *_differences(sums)] if len(sums) < _MAX_PAIRED else []
         )
@@ -123,6 +178,12 @@ def _one_tail(expr: Expr) -> Expr:
     links = set() if expr.has(Expectation) else expr.atoms(Phi, expit)
     mirrored = {link: link.func(-link.args[0]) for link in links if link.args[0].could_extract_minus_sign()}
     return expr.xreplace({link: 1 - mirror for link, mirror in mirrored.items() if mirror in links})
+
+
+def _has_like_powers(expr: Expr) -> bool:
+    """Whether two powers of one base have exponents that differ by a number, as (1 + s)**(-k - 1) has."""
+    powers = [own for own in expr.atoms(sympy.Pow) if not own.exp.is_Rational]
+    return len({(own.base, own.exp.as_coeff_Add()[1]) for own in powers}) < len(powers)
 
 
 def _is_quotient(expr: Expr) -> bool:
