@@ -8,7 +8,9 @@ from sympy import Abs, And, Basic, Eq, Expr, Max, Min, Ne, Not, Or, S, Symbol
 
 from marginalize.errors import UndefinedError
 from marginalize.rules.library.gaussian import vanishing_part
-from marginalize.rules.library.kinks import innermost_kink, invert, split_at, spread_of
+from marginalize.rules.library.kinks import innermost_kink, split_at, spread_of
+from marginalize.rules.library.monotone import OTHER_SIGN, invert
+from marginalize.rules.library.structure import inside
 from marginalize.rules.rule import containers, open_nodes
 from marginalize.rules.simplification.algebraic import size
 from marginalize.rules.terms import is_zero, split_product, split_sum
@@ -194,8 +196,8 @@ def _is_missed(pole: Expr, node: Expectation) -> Basic:
     if is_periodic := isinstance(pole, sympy.tan | sympy.cot):
         pole = pole.args[0]
     if not (form := linear(pole, node.effects)):
-        inverted = None if is_periodic else invert(pole, node.effects)
-        if inverted:
+        inverted = None if is_periodic else invert(pole, node.effects, inside(node))
+        if inverted and inverted[1] and all(own.reason != OTHER_SIGN for own in inverted[1]):
             return Not(And(*(condition.holds for condition in inverted[1])))
         return sympy.false if is_periodic else _keeps_sign(pole, node.effects)
     spread = spread_of(pole, node)

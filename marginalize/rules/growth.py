@@ -20,6 +20,10 @@ def growth(expr: Expr, effects: Effects) -> Growth:
         return Growth.BOUNDED
     if expr.is_Symbol:
         return Growth.POLYNOMIAL
+    if isinstance(expr, sympy.Piecewise) and expr.args[-1].cond is sympy.true:
+        sides = (side for _, case in expr.args for own in case.atoms(sympy.Rel) for side in own.args)
+        if all(growth(side, effects) is not Growth.SINGULAR for side in sides):
+            return max(growth(value, effects) for value, _ in expr.args)
     if isinstance(expr, Node | sympy.Piecewise):
         return Growth.SINGULAR
     if isinstance(expr, _BOUNDED) and all(arg.is_real for arg in expr.args) and not expr.has(Expectation):

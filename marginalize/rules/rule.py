@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from sympy import Basic, Expr
 
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.laws import Mixture
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
@@ -91,3 +93,8 @@ def dimension(expr: Expr) -> int:
         return len(node.effects) + max(map(of, inner), default=0)
 
     return max([*map(of, open_nodes(expr)), *(dimension(own.body) for own in containers(expr))], default=0)
+
+
+def components(node: Expectation) -> int:
+    """The number of terms once its mixtures are summed out."""
+    return prod(len(law.weights) for law in node.laws if isinstance(law, Mixture))

@@ -7,15 +7,17 @@ from sympy import Expr, S
 
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.rules.growth import unproven
-from marginalize.rules.rule import Outcome, Rewrite, Rule, dimension, open_nodes, replace_nodes
+from marginalize.rules.rule import Outcome, Rewrite, Rule, components, dimension, open_nodes, replace_nodes
 from marginalize.rules.simplification.algebraic import size
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.laws.parameters import MAX_ENTRIES
 from marginalize.symbolic.nodes.expectation import Expectation
 
 T = TypeVar("T")
 
 # For each expectation of a problem. A visit takes a few milliseconds, so the search ends within seconds.
 MAX_VISITS = 400
+_VISITS_EACH = 8
 MAX_DEPTH = 60
 MAX_SIZE = 3000  # operations in a formula; a longer one is of no use to a reader
 
@@ -46,7 +48,8 @@ class Search:
         return next((i for i, rule in enumerate(rules) if rule.name == name), len(rules))
 
     def start(self, node: Expectation) -> Outcome:
-        self._visits = 0
+        # Each effect and each component of a mixture brings visits of its own.
+        self._visits = -_VISITS_EACH * (len(node.effects) + min(components(node), MAX_ENTRIES))
         return self.outcome(node)
 
     def outcome(self, node: Expr) -> Outcome:

@@ -163,7 +163,7 @@ def saved(text, size=None):
 MODEL = 'version = 1\npredictor = "a + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(sd=1)"\n'
 attempts = [
     *((parse, text) for text in ["9**9**9", "(" * 9000, "-" * 9000, "x+" * 10**6, "1e999999999"]),
-    *((parse, text) for text in ["gamma(1e9)", "exp(exp(exp(99)))", "(2*x)^1e12", "2^2^2^2^2^2"]),
+    *((parse, text) for text in ["gamma(1e19)", "exp(exp(exp(99)))", "(2*x)^1e12", "2^2^2^2^2^2"]),
     *((read_values, text) for text in ["0:1e300", "0:1:1e-3000", "0..1/999999999", "1e999999999:1"]),
     (read_values, "0:99999," * 99),
     (read_law, "b ~ Normal(cov=" + "[" * 9000),

@@ -153,6 +153,8 @@ def _common_functions(expr: Expr, effects: Effects) -> Expr:
     base, exponent = expr.args
     if depends(exponent, effects) and not depends(base, effects):
         return expr if base.is_nonpositive or base.is_infinite else exponential(exponent * log(base))
+    if isinstance(base, phi) and whole_power(expr)[1] == 1 and not depends(exponent, effects):
+        return power(2 * sympy.pi, -exponent / 2) * exponential(-exponent * base.args[0] ** 2 / 2)
     if isinstance(base, expit) and exponent.is_Integer and exponent < 0:
         return (1 + exp(-base.args[0])) ** -exponent
     constant, factors = split_product(base, effects)

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import sympy
-from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Min, Mul, S, log
+from sympy import Abs, DiracDelta, Expr, Heaviside, Min, Mul, S, log
 
 from marginalize.rules.library.gaussian import condition_on, given_zero, mean_and_variance, normal_law, varies
-from marginalize.rules.library.structure import over
+from marginalize.rules.library.monotone import as_line, invert, is_real
+from marginalize.rules.library.structure import inside, over
 from marginalize.rules.rule import Rewrite, rule
-from marginalize.rules.terms import is_zero, ratio, split_product, split_sum
-from marginalize.symbolic.building import apply, power, substitute
+from marginalize.rules.simplification.domain import restrictions
+from marginalize.rules.simplification.simplify import keeping_domain
+from marginalize.rules.simplification.special_cases import decided
+from marginalize.rules.terms import is_zero, ratio
+from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.functions import Phi, expit, qnorm
 from marginalize.symbolic.kinks import JUMPS, KINKS, kinks_in, sides_of
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -84,7 +87,13 @@ def thresholds(node: Expectation) -> Rewrite | None:
             continue
         rest = node.integrand / factor
         if not (form := linear(step.args[0], node.effects)):
-            if not (inverted := invert(step.args[0], node.effects)):
+            known = inside(node)
+            if is_real(step, node.effects, known) and (value := decided(step, known)).is_number:
+                conditions = keeping_domain(value, restrictions(step), known).conditions
+                return Rewrite(
+                    over(rest * value**count, node.laws), "the threshold is out of reach", conditions
+                )
+            if not (inverted := invert(step.args[0], node.effects, known)):
                 return None
             value = over(rest * Heaviside(inverted[0], step.args[1]) ** count, node.laws)
             return Rewrite(value, "solving the inequality for the effect", inverted[1])
@@ -103,40 +112,6 @@ def thresholds(node: Expectation) -> Rewrite | None:
             value = over(node.integrand / (first * second) * merged, node.laws)
             return Rewrite(value, "two thresholds on one variable", (continuous, also))
     return None
-
-
-def invert(expr: Expr, effects: Effects) -> tuple[Expr, tuple[Condition, ...]] | None:
-    """A simpler expression with the sign of `expr`, and the conditions for that."""
-    fixed, terms = split_sum(expr, effects)
-    parts = [split_product(term, effects) for term in terms]
-    signs = [1 if weight.is_nonnegative else -1 if weight.is_nonpositive else 0 for weight, _ in parts]
-    if 0 in signs:
-        return None
-    weighted = varies(Mul(*(weight for weight, _ in parts)))
-    if (
-        fixed == 0
-        and sorted(signs) == [-1, 1]
-        and all(isinstance(f, sympy.exp) for _, fs in parts for f in fs)
-    ):
-        logs = (log(s * w) + Add(*(f.args[0] for f in fs)) for s, (w, fs) in zip(signs, parts, strict=True))
-        return Add(*(s * value for s, value in zip(signs, logs, strict=True))), (weighted,)
-    if len(parts) > 1 or len(parts[0][1]) > 1:
-        return None
-    ((weight, (rising,)),) = parts
-    level = -fixed / weight
-    if isinstance(rising, sympy.exp):
-        inverse, inside = log(level), level > 0
-    elif isinstance(rising, expit):
-        inverse, inside = log(level / (1 - level)), sympy.And(level > 0, level < 1)
-    elif isinstance(rising, Phi):
-        inverse, inside = qnorm(level), sympy.And(level > 0, level < 1)
-    elif rising.is_Pow and rising.exp == 2:
-        condition = Condition(level >= 0, "the threshold is out of reach", existence=False)
-        return signs[0] * (Abs(rising.base) - power(level, S.Half)), (weighted, condition)
-    else:
-        return None
-    condition = Condition(inside, "the threshold is out of reach", existence=False)
-    return signs[0] * (rising.args[0] - inverse), (weighted, condition)
 
 
 @rule("jump")
@@ -184,14 +159,14 @@ def _density_at_jump(form: Linear, order: int, mass: Expr, effect: Expr, support
     root, (low, high) = -form.intercept / form.slope, support
     at_root = {effect.name: root}
     ends = [(end, test) for end, test in ((low, root > low), (high, root < high)) if end.is_finite]
-    inside, off_ends = (
+    within, off_ends = (
         sympy.And(*(test for _, test in ends)),
         sympy.And(*(sympy.Ne(root, e) for e, _ in ends)),
     )
-    if inside is S.false and off_ends is S.true:
+    if within is S.false and off_ends is S.true:
         return Rewrite(S.Zero, "the jump lies outside the support")
     height = substitute(mass.diff(effect, order), at_root)
-    value = sympy.Piecewise((height / (Abs(form.slope) * (-form.slope) ** order), inside), (0, True))
+    value = sympy.Piecewise((height / (Abs(form.slope) * (-form.slope) ** order), within), (0, True))
     # The value needs `order` continuous derivatives of the mass at the jump.
     rough = (
         kink for kink in kinks_in(mass) if depends(kink, [effect]) and (order or isinstance(kink, JUMPS))
@@ -206,8 +181,7 @@ def _density_at_jump(form: Linear, order: int, mass: Expr, effect: Expr, support
 
 def _linear_jump(decider: Expr, weight: Expr, node: Expectation) -> Rewrite | None:
     """delta(g) is delta(h) h'/g', for an h with the sign of g."""
-    inverted = invert(decider, node.effects)
-    if not inverted or not linear(inverted[0], node.effects):
+    if not (inverted := as_line(decider, node.effects, inside(node))):
         return None
     by = next(effect for effect in node.effects if inverted[0].has(effect))
     value = over(weight * inverted[0].diff(by) / decider.diff(by) * DiracDelta(inverted[0]), node.laws)

@@ -9,7 +9,7 @@ from marginalize.errors import UndefinedError
 from marginalize.rules.library.gaussian import varies
 from marginalize.rules.library.kinks import innermost_kink
 from marginalize.rules.library.structure import over
-from marginalize.rules.rule import Rewrite, open_nodes, rule
+from marginalize.rules.rule import Rewrite, components, open_nodes, rule
 from marginalize.symbolic.building import substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi
@@ -23,6 +23,7 @@ from marginalize.symbolic.laws import (
     SkewNormal,
     Uniform,
 )
+from marginalize.symbolic.laws.parameters import MAX_ENTRIES
 from marginalize.symbolic.nodes.expectation import Expectation
 
 
@@ -31,6 +32,8 @@ def mixture(node: Expectation) -> Rewrite | None:
     law = next((law for law in node.laws if isinstance(law, Mixture)), None)
     if law is None:
         return None
+    if (count := components(node)) > MAX_ENTRIES:
+        return Rewrite(node, f"a sum over {count:,} components is too long to write out")
     others = [other for other in node.laws if other is not law]
     try:
         terms = [

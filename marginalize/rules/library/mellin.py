@@ -10,7 +10,7 @@ from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import is_zero, merge_exponentials, split_product
 from marginalize.symbolic.building import apply, exponential, power, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.functions import Phi, phi
+from marginalize.symbolic.functions import Phi, phi, pt
 from marginalize.symbolic.laws import Beta, Gamma, LogGamma, Normal
 from marginalize.symbolic.laws.base import MAX_LOGARITHMS
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -76,8 +76,7 @@ def robit(node: Expectation) -> Rewrite | None:
     if not inside or inside[1] != S.Half or not weight or not (moment := law.transform(weight[1], S.Zero)):
         return None
     a, shape = inside[0], law.parameters["shape"] + weight[1]
-    height = apply(gamma, shape + S.Half) / (apply(gamma, shape) * sqrt(2 * pi))
-    chance = S.Half + a * height * _hyper([S.Half, shape + S.Half], [3 * S.Half], -(a**2) / 2)
+    chance = pt(a * sqrt(shape), 2 * shape)
     condition = Condition(moment[1], "the pole at zero is not integrable")
     return Rewrite(
         weight[0] * moment[0] * chance,

@@ -94,7 +94,8 @@ def inner_first(node: Expectation, search: Search) -> Rewrite | None:
 def tower(node: Expectation) -> Rewrite | None:
     """E[g E[f]] is one expectation, where the inner law is free of the outer effects."""
     factors = Mul.make_args(node.integrand)
-    for inner in factors:
+    # Several inner expectations stay apart, as together they would have more dimensions.
+    for inner in factors if len(open_nodes(node.integrand)) == 1 else ():
         if isinstance(inner, Expectation) and not any(depends(law, node.effects) for law in inner.laws):
             rest = Mul(*(factor for factor in factors if factor is not inner))
             joined = inner.renamed(names_in(node) | {effect.name for effect in node.effects})

@@ -5,7 +5,7 @@ from itertools import combinations
 import sympy
 from sympy import Expr, Heaviside, Mul, S, asin, pi, sqrt
 
-from marginalize.rules.library.gaussian import normal_law, varies
+from marginalize.rules.library.gaussian import mean_and_variance, normal_law, varies
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.terms import count_terms, is_zero
 from marginalize.symbolic.conditions import Condition
@@ -86,3 +86,16 @@ def bivariate_link(node: Expectation) -> Rewrite | None:
     condition = Condition(sympy.Abs(rho) <= 1, "it is no correlation", existence=False)
     value = _bivariate([form.at(law.centre) for form in forms], cov)
     return Rewrite(value, "a bivariate normal probability", (condition,))
+
+
+@rule("orthant")
+def owen_link(node: Expectation) -> Rewrite | None:
+    """T(h, a) is Phi2(h, 0, a/sqrt(1 + a**2)) less Phi(h)/2, and a normal h only widens the first error."""
+    link = node.integrand
+    if not isinstance(link, OwenT) or depends(a := link.args[1], node.effects):
+        return None
+    if not (law := normal_law(node.laws)) or not (form := linear(link.args[0], law.effects)):
+        return None
+    mean, variance = mean_and_variance(form, law)
+    value = OwenT(mean / sqrt(1 + variance), a / sqrt(1 + variance * (1 + a**2)))
+    return Rewrite(value, "a bivariate normal probability")

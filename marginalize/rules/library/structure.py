@@ -3,14 +3,15 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sympy import Mul
+from sympy import Expr, Mul, exp
 
 from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.simplification.assumptions import Assumptions
-from marginalize.rules.terms import split_product
+from marginalize.rules.terms import merge_exponentials, split_product
+from marginalize.symbolic.building import exponential
 from marginalize.symbolic.laws import Law, LogPositiveStable, Normal, ScalarLaw
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.polynomials import depends
+from marginalize.symbolic.polynomials import Effects
 
 
 def standard_law(node: Expectation) -> Law | None:
@@ -83,15 +84,33 @@ def constant_factor(node: Expectation) -> Rewrite | None:
 
 @rule("independence")
 def independence(node: Expectation) -> Rewrite | None:
-    if len(node.effects) == 1 or not node.integrand.is_Mul:
+    if len(node.effects) == 1 or not (node.integrand.is_Mul or isinstance(node.integrand, exp)):
         return None
-    blocks, factors = independent_blocks(node.laws), node.integrand.args
-    uses = [{i for i, law in enumerate(blocks) if depends(factor, law.effects)} for factor in factors]
-    groups = connected(uses)
+    factors = list(Mul.make_args(node.integrand))
+    if not all(isinstance(law, Normal) for law in node.laws):
+        # Normal effects alone keep their exponent whole, as it is normal itself.
+        exponent, rest = merge_exponentials(factors)
+        factors = [*rest, *(exp(term, evaluate=False) for term in _terms(exponent, node.effects))]
+    if len(factors) == 1:
+        return None
+    blocks = independent_blocks(node.laws)
+    owner = {effect: i for i, law in enumerate(blocks) for effect in law.effects}
+    uses = [{owner[own] for own in factor.free_symbols if own in owner} for factor in factors]
+    groups = connected(used for used in uses if used)
     if len(groups) < 2:
         return None
-    parts = (
-        over(Mul(*(f for f, used in zip(factors, uses, strict=True) if used <= group)), blocks)
-        for group in groups
-    )
+    parts = []
+    for group in (set(), *groups):
+        exponent, rest = merge_exponentials(
+            f for f, used in zip(factors, uses, strict=True) if used <= group and bool(used) == bool(group)
+        )
+        parts.append(over(Mul(exponential(exponent), *rest), (blocks[i] for i in sorted(group))))
     return Rewrite(Mul(*parts), "the factors are independent")
+
+
+def _terms(exponent: Expr, effects: Effects) -> list[Expr]:
+    """The terms of an exponent, with a constant factor of a sum multiplied in."""
+    weight, factors = split_product(exponent, effects)
+    if len(factors) == 1 and factors[0].is_Add:
+        return [weight * term for part in factors[0].args for term in _terms(part, effects)]
+    return [exponent]

@@ -98,9 +98,12 @@ class Algebra:
         terms = count_terms(top) + max(map(count_terms, (f.as_base_exp()[0] for f in Mul.make_args(bottom))))
         if terms > _MAX_TERMS or not self.spend(2 * terms):
             return []
-        top = sympy.expand(top)
+        written, top = top, sympy.expand(top)
         collected = (sympy.collect(top, x, sympy.factor_terms) for x in sorted(top.free_symbols, key=str))
-        forms = [Mul(*_factors(top, 1), *_factors(bottom, -1)), min([top, *collected], key=size) / bottom]
+        forms = [
+            Mul(*_factors(top, 1), *_factors(bottom, -1)),
+            min([top, *collected, written], key=size) / bottom,
+        ]
         # Factoring rescales a sum to whole coefficients; give those that stand under a root their scale back.
         radicands = (part.base for part in hidden if part.is_Pow and part.base.is_Add)
         scales = {

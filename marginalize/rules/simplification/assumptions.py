@@ -184,7 +184,11 @@ class Assumptions:
             if exponent.is_Rational:
                 return base - MINUS
             return ANY if -1 in base else base | PLUS
-        if (facts := FUNCTIONS.get(expr.func)) is None or isinstance(expr, sympy.Piecewise | sympy.hyper):
+        if isinstance(expr, sympy.Piecewise):
+            return frozenset().union(*(self.signs(value) for value, _ in expr.args))
+        if isinstance(expr, sympy.Heaviside):
+            return PLUS | ZERO | self.signs(expr.args[1])
+        if (facts := FUNCTIONS.get(expr.func)) is None:
             return ANY
         if isinstance(expr, Max | Min):
             pick = max if isinstance(expr, Max) else min

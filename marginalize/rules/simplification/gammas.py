@@ -33,11 +33,11 @@ def gamma_forms(product: Expr, known: Assumptions) -> Iterator[Expr]:
     if not 0 < len(counts) <= _MAX_GAMMAS:
         return
     shifted, factor = _shifted(counts)
-    for own, outside in ((counts, rest), (shifted, rest * factor)):
+    for own, outside in ((counts, rest), (shifted, rest * factor), *_absorbed(counts, rest, known)):
         doubled, constant = _doubled(own)
         for gammas, weight in ((own, outside), (doubled, outside * constant))[: 1 + (doubled != own)]:
             yield weight * _product(gammas, factorials)
-            yield weight * _joined(gammas, factorials)
+            yield weight * _joined(gammas, factorials, known)
 
 
 def _as_gammas(function: Expr) -> list[tuple[Expr, int]]:
@@ -75,6 +75,20 @@ def _shifted(counts: Counts) -> tuple[Counts, Expr]:
     return result, factor
 
 
+def _absorbed(counts: Counts, rest: Expr, known: Assumptions) -> Iterator[tuple[Counts, Expr]]:
+    """With factors x as gamma(x + 1)/gamma(x): those beside a gamma(x), then all in the same names."""
+    names = {name for x in counts for name in x.free_symbols}
+    powers = [factor.as_base_exp() for factor in Mul.make_args(rest)]
+    lines = [(x, n) for x, n in powers if abs(n) == 1 and x.free_symbols and x.free_symbols <= names]
+    lines = [(x, n) for x, n in lines if not x.is_Function and known.is_positive(x)]
+    for chosen in dict.fromkeys([tuple((x, n) for x, n in lines if counts[x] * n > 0), tuple(lines)]):
+        if 0 < len(chosen) <= _MAX_SHIFT:
+            result = counts.copy()
+            for x, n in chosen:
+                result.update({x + 1: int(n), x: -int(n)})
+            yield result, rest / Mul(*(x**n for x, n in chosen))
+
+
 def _doubled(counts: Counts) -> tuple[Counts, Expr]:
     """Legendre's duplication formula, where it lets gamma(2x) cancel against gamma(x) or gamma(x + 1/2)."""
     result, factor = counts.copy(), S.One
@@ -87,7 +101,7 @@ def _doubled(counts: Counts) -> tuple[Counts, Expr]:
     return result, factor
 
 
-def _joined(counts: Counts, factorials: set[Expr]) -> Expr:
+def _joined(counts: Counts, factorials: set[Expr], known: Assumptions) -> Expr:
     """With each three gamma functions that make a beta function or a binomial coefficient as that."""
     counts, found = counts.copy(), []
     for x, y in combinations_with_replacement(sorted(counts, key=sympy.default_sort_key), 2):
@@ -95,8 +109,15 @@ def _joined(counts: Counts, factorials: set[Expr]) -> Expr:
             sign = 1 if counts[x] > 0 else -1
             if counts[total := x + y] * sign < 0:
                 found.append(apply(beta, x, y) ** sign)
-            elif sign < 0 and counts[total := x + y - 1] > 0:
+            elif counts[total := x + y - 1] > 0 and sign < 0:
                 found.append(apply(binomial, total - 1, min(x - 1, y - 1, key=sympy.count_ops)))
+            elif (
+                sign > 0
+                and counts[total] < 0
+                and (lower := [z - 1 for z in (x, y) if known.is_positive(z - 1)])
+            ):
+                z = min(lower, key=sympy.count_ops)
+                found.append(z * apply(beta, total - z, z))
             elif x + y == 1:
                 found.append((pi / sympy.sin(pi * min(x, y, key=sympy.count_ops))) ** sign)
                 total = S.One

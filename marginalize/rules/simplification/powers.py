@@ -1,7 +1,7 @@
 """Takes the factors of known sign out of roots and powers, and merges the powers of one base."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from sympy import Abs, Add, Expr, Mul, S
 
@@ -61,19 +61,29 @@ def split_power(base: Expr, exponent: Expr, known: Assumptions) -> Expr:
 
 
 def merged(product: Expr, shorten: Change) -> Expr:
-    """The product with one power of each base. A sum and its negative are one base."""
+    """The product with one power of each base. A sum and its multiples are one base."""
     powers: dict[Expr, list[Expr]] = defaultdict(list)
     factors = [f.args if f.is_Pow else (f, S.One) for f in Mul.make_args(product)]
     others = []
     for base, exponent in sorted(factors, key=lambda pair: pair[1].is_Integer):
         if base.is_Rational and exponent.is_Rational:
             others.append(power(base, exponent))
-        elif base.is_Add and exponent.is_Integer and base not in powers and -base in powers:
-            others.append((-1) ** exponent)
-            powers[-base].append(exponent)
+        elif base.is_Add and exponent.is_Integer and (like := _multiple(base, powers)):
+            others.append(like[0] ** exponent)
+            powers[like[1]].append(exponent)
         else:
             powers[base].append(exponent)
     return Mul(*others, *(power(base, shorten(Add(*own))) for base, own in powers.items()))
+
+
+def _multiple(total: Expr, bases: Iterable[Expr]) -> tuple[Expr, Expr] | None:
+    """A number and one of the bases, whose product is this sum."""
+    weight, term = total.args[0].as_coeff_Mul()
+    for base in bases:
+        is_like = base.is_Add and len(base.args) == len(total.args)
+        if is_like and (own := base.as_coefficients_dict().get(term)) and weight / own * base == total:
+            return weight / own, base
+    return None
 
 
 def regrouped(product: Expr, known: Assumptions, shorten: Change) -> Expr:

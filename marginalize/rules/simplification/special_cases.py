@@ -35,7 +35,7 @@ def elementary(expr: Expr, known: Assumptions) -> Expr:
         return _upper_gamma(expr.args[0], expr.args[1], known) or expr
     if isinstance(expr, pgamma):
         x, shape = expr.args
-        if shape in (S.Half, 1) and known.is_nonnegative(x):
+        if shape in (S.Half, 1, 2, 3) and known.is_nonnegative(x):
             return 1 - _upper_gamma(shape, x, known) / sympy.gamma(shape)
     if isinstance(expr, pbeta):
         x, a, b = expr.args
@@ -52,9 +52,23 @@ def elementary(expr: Expr, known: Assumptions) -> Expr:
                 factorial(n + k) / (factorial(k) * factorial(n - k) * (2 * x) ** k) for k in range(n + 1)
             )
             return sqrt(pi / 2) * split_power(x, -S.Half, known) * exp(-x) * Add(*terms)
-    if isinstance(expr, sympy.hyper) and (len(expr.ap), len(expr.bq)) == (1, 0):
-        return power(1 - expr.argument, -expr.ap[0])
+    if isinstance(expr, sympy.hyper):
+        return _hypergeometric(list(expr.ap), list(expr.bq), expr.argument) or expr
     return expr
+
+
+def _hypergeometric(above: list[Expr], below: list[Expr], z: Expr) -> Expr | None:
+    if (len(above), len(below)) == (1, 0):
+        return power(1 - z, -above[0])
+    if (len(above), len(below)) != (2, 1):
+        return None
+    if (above, below) == ([1, 1], [2]):
+        return -log(1 - z) / z
+    for a, b in (above, above[::-1]):
+        if b - a == S.Half and below[0] - 2 * a in (0, 1):
+            root = sqrt(1 - z)
+            return power(2 / (1 + root), below[0] - 1) * root ** (below[0] - 2 * a - 1)
+    return None
 
 
 def _upper_gamma(a: Expr, x: Expr, known: Assumptions) -> Expr | None:

@@ -14,6 +14,7 @@ from marginalize.rules.simplification.gammas import GAMMAS, gamma_forms
 from marginalize.rules.simplification.inverses import without_inverses
 from marginalize.rules.simplification.powers import merged, regrouped
 from marginalize.rules.simplification.special_cases import decided, elementary, split_logarithm
+from marginalize.rules.simplification.sums import mirrored_cases, shortened_sum
 from marginalize.rules.terms import count_terms, merge_exponentials
 from marginalize.symbolic.building import Held, apply, exponential, power
 from marginalize.symbolic.functions import OwenT, Phi, expit, phi
@@ -54,7 +55,7 @@ class Tidier:
                 short = self._collected(expr)
             else:
                 short = self._function(self._from_parts(expr))
-            self._done[expr] = short
+            self._done[expr] = short = shortened_sum(short)
             if (cancelled := without_inverses(short)) != short:
                 self._done[expr] = self.tidy(cancelled)
         return self._done[expr]
@@ -72,14 +73,26 @@ class Tidier:
             is_safe = all(
                 own.operation in kept or within.decide(own.statement) for own in restrictions(value)
             )
-            branches.append((short if is_safe else value, case))
-        return sympy.Piecewise(*branches)
+            branches.append((short if is_safe else value, self._case(case)))
+        folded = mirrored_cases(whole := sympy.Piecewise(*branches))
+        return folded if all(self.known.decide(own.statement) for own in restrictions(folded)) else whole
+
+    def _case(self, case: sympy.Basic) -> sympy.Basic:
+        """A comparison with zero, without the factors that are positive."""
+        if not case.is_Relational or case.rhs != 0:
+            return case
+        is_scale = (f for f in Mul.make_args(case.lhs) if self.known.is_positive(f.as_base_exp()[0]))
+        return case.func(case.lhs / Mul(*(f for f in is_scale if f.as_base_exp()[0].is_Symbol)), 0)
 
     def _function(self, expr: Expr) -> Expr:
         if (plainer := elementary(decided(expr, self.known), self.known)) != expr:
             return self.tidy(plainer)
         if isinstance(expr, sympy.log):
-            return min(expr, split_logarithm(expr, self.known), key=size)
+            return min(expr, split_logarithm(expr, self.known), key=lambda own: size(own) - (own.is_Mul))
+        if isinstance(expr, sympy.asin) and is_algebraic(x := expr.args[0]) and not x.is_number:
+            cosine = self._algebraic(sympy.sqrt(1 - x**2))
+            if self.known.is_positive(cosine):
+                return min(expr, sympy.atan(self._algebraic(x / cosine)), key=size)
         if isinstance(expr, _EVEN):
             # One sign for the argument, so that like terms meet.
             factors = (-f if f.could_extract_minus_sign() else f for f in Mul.make_args(expr.args[0]))
@@ -105,6 +118,7 @@ class Tidier:
             split = [Mul(*map(self.algebra.split_root, Mul.make_args(form))) for form in forms]
             forms = [merged(form, self._exponent) for form in dict.fromkeys(forms + split)]
             forms += [regrouped(form, self.known, self.algebra.shorten) for form in forms]
+        forms += [apart for form in forms if (apart := _without_sinh(form))]
         return min(map(self._one_exponential, dict.fromkeys(forms)), key=size)
 
     def _exponent(self, expr: Expr) -> Expr:
@@ -171,6 +185,16 @@ def _exp(exponent: Expr) -> Expr:
         else:
             rest.append(term)
     return Mul(*powers, exponential(Add(*rest)))
+
+
+def _without_sinh(product: Expr) -> Expr | None:
+    """exp(m) sinh(d) as a difference of two exponentials, whose exponents may be plainer."""
+    exponent, rest = merge_exponentials(Mul.make_args(product))
+    found = [factor for factor in rest if isinstance(factor, sympy.sinh)]
+    if exponent == 0 or len(found) != 1:
+        return None
+    high, low = (exponential(sympy.expand_mul(exponent + sign * found[0].args[0])) for sign in (1, -1))
+    return Mul(S.Half, high - low, *(factor for factor in rest if factor != found[0]))
 
 
 def _one_tail(expr: Expr) -> Expr:

@@ -214,6 +214,14 @@ class Law(Basic):
     def cdf(self, x: Expr) -> Expr | None:
         return None
 
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula | None:
+        """E[b**order] over b > x, or else over b < x."""
+        return None
+
+    def needs_positive(self, x: Expr) -> bool:
+        """Whether the partial moments are stated only for a positive threshold x."""
+        return False
+
     def derivative(self, integrand: Expr, by: Symbol) -> Iterator[tuple[Expr, tuple["Law", ...]]]:
         """The derivative of E[integrand] through this law's parameters, as a sum of (integrand, laws).
 

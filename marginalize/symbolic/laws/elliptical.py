@@ -13,7 +13,7 @@ from marginalize.errors import ModelError
 from marginalize.symbolic.building import apply, power
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
-from marginalize.symbolic.functions import Phi, expit, phi
+from marginalize.symbolic.functions import Phi, expit, phi, pt
 from marginalize.symbolic.laws.base import Formula, Growth, Law, Names, Standardised, Value, Values, floats
 from marginalize.symbolic.laws.frailty import Gamma
 from marginalize.symbolic.laws.parameters import is_matrix, read_correlation, read_symmetric, read_vector
@@ -296,6 +296,15 @@ class StudentT(Elliptical):
     def absolute_moment(self, r: Expr) -> Formula:
         gammas = apply(gamma, (r + 1) / 2) * apply(gamma, (self.df - r) / 2) / apply(gamma, self.df / 2)
         return power(self.df, r / 2) * gammas / sqrt(pi), sympy.And(r > -1, r < self.df)
+
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula:
+        """By parts, as (df + b**2) times the density has the slope -(df - 1) b times the density."""
+        df, x = self.df, x if is_upper else -x
+        edge = (df + x**2) * self.unit_pdf(x)
+        moments = [pt(-x, df), edge / (df - 1)]
+        for n in range(2, order + 1):
+            moments.append((x ** (n - 1) * edge + (n - 1) * df * moments[n - 2]) / (df - n))
+        return (1 if is_upper else -1) ** order * moments[order], df > order
 
     @property
     def _precision(self) -> Symbol:

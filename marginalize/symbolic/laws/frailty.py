@@ -12,6 +12,7 @@ from sympy import Basic, Expr, S, Symbol, Tuple, atan, exp, gamma, log, pi, sin,
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import apply, power, substitute
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.functions import Phi, pbeta, pgamma
 from marginalize.symbolic.laws.base import Formula, Growth, Name, ScalarLaw, Standardised, Value
 from marginalize.symbolic.laws.location_scale import Uniform
 from marginalize.symbolic.numbers import Floats
@@ -106,6 +107,19 @@ class Gamma(Frailty):
     def transform(self, p: Expr, s: Expr) -> Formula:
         return _gamma_transform(self.args[1], p, s)
 
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula:
+        below = pgamma(x, self.args[1] + order)
+        return _rising(self.args[1], S(order)) * (1 - below if is_upper else below), S.true
+
+    def needs_positive(self, x: Expr) -> bool:
+        # The exponential law's are elementary there. A difference such as c - eta often has either sign.
+        return (
+            self.args[1] == 1
+            and not x.has(sympy.Add)
+            and not x.is_number
+            and not x.could_extract_minus_sign()
+        )
+
     def characteristic(self, t: Expr) -> tuple[Expr, Expr]:
         return power(1 + t**2, -self.args[1] / 2), self.args[1] * atan(t)
 
@@ -145,6 +159,10 @@ class LogGamma(Frailty):
 
     def transform(self, p: Expr, s: Expr) -> Formula:
         return _gamma_transform(self.args[1], p, s)
+
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula | None:
+        below = pgamma(exp(x), self.args[1])
+        return None if order else (1 - below if is_upper else below, S.true)
 
     @property
     def pdf(self) -> Expr:
@@ -197,6 +215,17 @@ class InverseGaussian(Frailty):
             mean / sqrt(stretch(s)), p - S.Half
         ) * bessel, holds
 
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula | None:
+        _, mean, shape = self.args
+        if order > 1 or x.is_nonpositive:
+            return None
+        side, root = -1 if is_upper else 1, sqrt(shape) / sqrt(x)
+        mirrored = (-1) ** order * exp(2 * shape / mean) * Phi(-root * (x / mean + 1))
+        return mean**order * (Phi(side * root * (x / mean - 1)) + side * mirrored), S.true
+
+    def needs_positive(self, x: Expr) -> bool:
+        return True
+
     @property
     def support(self) -> tuple[Expr, Expr]:
         return S.Zero, S.Infinity
@@ -233,6 +262,11 @@ class Beta(Frailty):
         _, a, b = self.args
         kummer = S.One if s == 0 else sympy.hyper([a + p], [a + b + p], -s)
         return _rising(a, p) / _rising(a + b, p) * kummer, a + p > 0
+
+    def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula:
+        _, a, b = self.args
+        share = pbeta(1 - x, b, a + order) if is_upper else pbeta(x, a + order, b)
+        return self.transform(S(order), S.Zero)[0] * share, S.true
 
     @property
     def support(self) -> tuple[Expr, Expr]:

@@ -1,0 +1,90 @@
+"""Conditional independence: given the effects that the factors share, each has an expectation of its own."""
+
+from collections import Counter
+
+from sympy import Add, Expr, Heaviside, Max, Min, Mul, S
+
+from marginalize.rules.growth import surely_exists
+from marginalize.rules.library.kinks import innermost_kink, is_continuous
+from marginalize.rules.library.reduction import linear_forms
+from marginalize.rules.library.structure import connected, independent_blocks, inside, laws_used, over
+from marginalize.rules.rule import Rewrite, dimension, open_nodes, rule
+from marginalize.rules.search import Search
+from marginalize.symbolic.laws import Law
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.polynomials import depends, polynomial
+
+_MAX_SHARED = 2  # laws; with an effect of a factor's own, that is all that quadrature takes
+
+
+@rule("conditional independence", probes=True)
+def given_shared(node: Expectation, search: Search) -> Rewrite | None:
+    if len(node.effects) < 3 or not node.integrand.is_Mul or open_nodes(node.integrand):
+        return None
+    blocks, factors = independent_blocks(node.laws), node.integrand.args
+    uses = [{i for i, law in enumerate(blocks) if depends(factor, law.effects)} for factor in factors]
+    counts, shared = Counter(i for used in uses for i in sorted(used)), set()
+    for index, _ in counts.most_common(_MAX_SHARED):
+        shared.add(index)
+        if len(groups := connected(used - shared for used in uses if used - shared)) > 1:
+            break
+    else:
+        return None
+    # Otherwise an inner mean could cancel what makes the whole diverge.
+    if polynomial(node.integrand, node.effects) or not (surely_exists(node) or _has_one_sign(node)):
+        return None
+    pairs = list(zip(factors, uses, strict=True))
+    inner = [
+        Expectation(Mul(*(f for f, used in pairs if used & group)), *(blocks[i] for i in sorted(group)))
+        for group in groups
+    ]
+    outer = [blocks[i] for i in sorted(shared)]
+    held = [effect.name for law in outer for effect in law.effects]
+    reduced = linear_forms.apply(node)
+    least = len(held) + max(dimension(search.reduced(own).value) for own in inner)
+    if max(least, 2) >= dimension(reduced.value if reduced else node):
+        return None
+    value = Expectation(Mul(*(f for f, used in pairs if used <= shared), *inner), *outer)
+    return Rewrite(value, f"given {', '.join(held)}, the factors are independent")
+
+
+def _has_one_sign(node: Expectation) -> bool:
+    return all(map(inside(node).is_nonnegative, node.integrand.args))
+
+
+@rule("order statistic")
+def extreme(node: Expectation) -> Rewrite | None:
+    """A maximum or minimum of three or more independent parts: a sum over which of them it is."""
+    kink = innermost_kink(node.integrand, node.effects) if len(node.effects) > 2 else None
+    if not isinstance(kink, Max | Min) or len(kink.args) < 3:
+        return None
+    blocks, sign = independent_blocks(node.laws), 1 if isinstance(kink, Max) else -1
+    owners = [laws_used(arg, blocks) for arg in kink.args]
+    effects = [effect for laws in owners for law in laws for effect in law.effects]
+    if len({next(i for i, law in enumerate(blocks) if b in law.effects) for b in effects}) < sum(
+        map(len, owners)
+    ):
+        return None
+    if depends(node.integrand.xreplace({kink: S.Half}), effects) or kink.has(Expectation):
+        return None
+    first, second, *_ = kink.args
+    if _are_alike(kink.args, owners) and (varying := is_continuous(first, Expectation(first, *owners[0]))):
+        behind = Expectation(Heaviside(sign * (first - second)), *owners[1])
+        value = over(node.integrand.xreplace({kink: first}) * behind ** (len(kink.args) - 1), blocks)
+        return Rewrite(len(kink.args) * value, "each part is as likely to be the extreme one", (varying,))
+    terms = []
+    for i, part in enumerate(kink.args):
+        # A tie goes to the first part.
+        others = [(j, other) for j, other in enumerate(kink.args) if j != i]
+        behind = (over(Heaviside(sign * (part - other), int(j > i)), owners[j]) for j, other in others)
+        terms.append(over(node.integrand.xreplace({kink: part}) * Mul(*behind), blocks))
+    return Rewrite(Add(*terms), "summing over which part is the extreme one")
+
+
+def _are_alike(parts: tuple[Expr, ...], owners: list[tuple[Law, ...]]) -> bool:
+    """Whether the parts differ only in the name of their one effect."""
+    if any(len(laws) != 1 or len(laws[0].effects) != 1 for laws in owners):
+        return False
+    names = [{law.effects[0]: owners[0][0].effects[0]} for (law,) in owners]
+    each = zip(parts, owners, names, strict=True)
+    return len({(part.xreplace(own), law.xreplace(own)) for part, (law,), own in each}) == 1
