@@ -7,6 +7,8 @@ import sympy
 from sympy import Abs, Basic, DiracDelta, Dummy, Expr, Heaviside, Max, Min, S, Symbol
 from sympy.core.relational import Relational
 
+from marginalize.errors import AccuracyError
+
 JUMPS = (sympy.sign, Heaviside, Relational)
 KINKS = (Abs, Max, Min, *JUMPS)
 
@@ -87,4 +89,7 @@ def differentiate(expr: Expr, by: Symbol) -> Expr:
     for decider, kinks in boundaries(expr, by).items():
         if any(isinstance(kink, JUMPS) for kink in kinks) and (speed := between_jumps(decider, by)) != 0:
             total += gap(expr, decider, kinks) * speed * DiracDelta(decider)
+    if left := S(total).atoms(sympy.Derivative) - expr.atoms(sympy.Derivative):
+        name = min(own.expr.func.__name__ for own in left)
+        raise AccuracyError(f"the derivative of {name} in this argument has no standard form")
     return S(total)
