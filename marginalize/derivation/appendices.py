@@ -22,6 +22,7 @@ def appendix(
     check: Point | bool = True,
     digits: int = 10,
     width: float | None = None,
+    index: str | None = None,
 ) -> str:
     """A LaTeX document of one or more derivations. Text among them introduces the derivation that follows.
 
@@ -30,14 +31,15 @@ def appendix(
     `at` gives the rows of the table of values: a list of points, or one mapping in which some values are
     lists. Each result is checked by a second computation at the first of them, or at the point `check`.
     `units` maps names to text, and "value" to the unit of the quantity. Numbers have `digits` significant
-    digits. `symbols` maps names to their LaTeX, and the text is `width` ems wide.
+    digits. `symbols` maps names to their LaTeX, and the text is `width` ems wide. `index="ij"` adds
+    subscripts for cluster i and observation j.
 
     >>> import marginalize as mg
     >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
     >>> "1.6487" in mg.appendix(("mean", mean), at={"v": 1}, digits=5)
     True
     """
-    return reports.document(*_parts(parts), symbols, title, units, at, check, digits, width)
+    return reports.document(*_parts(parts), symbols, title, units, at, check, digits, width, index)
 
 
 def _parts(parts: Iterable[Any]) -> tuple[list[Solved], list[tuple[str, ...]]]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ from marginalize.derivation.references import reference
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Solved
 from marginalize.derivation.statements import check_requirements
+from marginalize.derivation.vectors import twin
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -36,6 +38,10 @@ _EXACT_INTEGERS = 2**53
 def evaluate(solved: Solved, at: Point | None = None, *, log: bool = False, rtol: float = RTOL) -> Any:
     if rtol != RTOL and not (isinstance(rtol, float) and RTOL < rtol <= _LOOSEST):
         raise ModelError(f"rtol must be from {RTOL} to {_LOOSEST}, not {rtol!r}")
+    if found := twin(solved):
+        from marginalize.derivation import design_matrices
+
+        return design_matrices.evaluate(solved, found, at, log, rtol)
     given = by_name(at, solved.names)
     arrays = {name: doubles(name, value) for name, value in given.items()}
     require_names(arrays, solved.inputs)
@@ -45,7 +51,7 @@ def evaluate(solved: Solved, at: Point | None = None, *, log: bool = False, rtol
     except ValueError:
         listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise ModelError(f"the shapes do not broadcast together: {listed}") from None
-    exact = {name: own for name, value in given.items() if (own := _exact(value, arrays[name])) is not None}
+    exact = {name: own for name, value in given.items() if (own := as_given(value, arrays[name])) is not None}
     if exact:
         return _evaluate_exact(solved, arrays, exact, log, rtol)[()]
     return _evaluate(solved.for_doubles(frozenset(arrays)), arrays, log, rtol)[()]
@@ -62,7 +68,7 @@ def doubles(name: str, value: Any) -> Floats:
         raise ModelError(f"the values of {name} must be real numbers, not {str(value)[:40]!r}") from None
 
 
-def _exact(value: Any, rounded: Floats) -> NDArray[Any] | None:
+def as_given(value: Any, rounded: Floats) -> NDArray[Any] | None:
     """The values as they were given, where some are no doubles, as "0.1" and Fraction(1, 3) are not."""
     if isinstance(value, float) or (kind := np.asarray(value).dtype.kind) in "fb":
         return None
@@ -192,3 +198,45 @@ def _precisely(solved: Solved, point: Mapping[str, Any], log: bool) -> float:
         "log", lambda: replace(solved, problem=sympy.log(solved.problem), result=sympy.log(solved.result))
     )
     return _precisely(logarithm, point, False)
+
+
+def evaluate_rounded(
+    solved: Solved,
+    at: Mapping[str, Any],
+    rounded: Mapping[str, Floats],
+    exactly: Callable[[tuple[int, ...]], Mapping[str, Any]],
+    missing: NDArray[np.bool_],
+    log: bool,
+    rtol: float,
+) -> Floats:
+    """`evaluate`, with further inputs that are `rounded`, but zero only where they are so `exactly`.
+
+    The values have the shape of `missing`, and are NaN where it is true.
+    """
+    arrays, shape = {name: doubles(name, value) for name, value in at.items()}, missing.shape
+    exact = {name: own for name, value in at.items() if (own := as_given(value, arrays[name])) is not None}
+    whole = {**arrays, **rounded, "`missing": np.where(missing, np.nan, 1.0)}
+    floating, inexact = solved.for_doubles(frozenset(arrays.keys() - exact.keys())), [*exact, *rounded]
+    values, pending = _vouched(floating, whole, log, rtol, inexact)
+    if not len(pending):
+        return values
+    columns = {name: np.broadcast_to(array, shape).flat[pending] for name, array in whole.items()}
+    is_zero = np.column_stack([(column == 0) & (name not in exact) for name, column in columns.items()])
+    patterns, group = np.unique(is_zero, axis=0, return_inverse=True)
+    given = {name: np.broadcast_to(array, shape) for name, array in {**arrays, **exact}.items()}
+    seen: dict[tuple[Any, ...], float] = {}
+    for number, pattern in enumerate(patterns):
+        members = np.flatnonzero(group.ravel() == number)
+        zeros = frozenset(name for name, zero in zip(columns, pattern, strict=True) if zero)
+        with suppress(MarginalizeError):  # `reference` will raise it, and name the point
+            if (other := split_at_zeros(floating.at_zero(zeros) if zeros else floating)) is not floating:
+                rest = {name: column[members] for name, column in columns.items() if name not in zeros}
+                values.flat[pending[members]], left = _vouched(other, rest, log, rtol, inexact)
+                members = members[left]
+        for place in pending[members]:
+            index = tuple(map(int, np.unravel_index(place, shape))) if shape else ()
+            point = {**{name: array[index] for name, array in given.items()}, **exactly(index)}
+            if (key := tuple(point.values())) not in seen:
+                seen[key] = _precisely(solved, point, log)
+            values[index] = seen[key]
+    return values

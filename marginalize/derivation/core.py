@@ -14,14 +14,14 @@ from sympy import Expr, Symbol
 
 from marginalize import codegen
 from marginalize import rules as engine
-from marginalize.derivation import arrays, estimates, references, reports, verification
+from marginalize.derivation import arrays, estimates, references, reports, vectors, verification
 from marginalize.derivation.combining import combined
 from marginalize.derivation.conditioning import conditional, read_weight
+from marginalize.derivation.references import read_point
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.series import expansion
 from marginalize.derivation.solved import Provisos, Solved, posed
 from marginalize.derivation.solving import solution
-from marginalize.derivation.statements import check_requirements
 from marginalize.errors import ModelError, unknown
 from marginalize.precise import Formula, Reference
 from marginalize.render.needs import with_needs
@@ -37,6 +37,8 @@ from marginalize.symbolic.expressions import (
     written_names,
 )
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws.arrays import read_values
+from marginalize.symbolic.laws.vector import with_vectors
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.points import Point, by_name
@@ -82,19 +84,21 @@ class Derivation(Record):
     @property
     def inputs(self) -> frozenset[str]:
         """The names that a point must give."""
-        return self._solved.inputs
+        return vectors.visible(self._solved.inputs)
 
     @property
     def names(self) -> frozenset[str]:
         """The names that a point may give: the inputs, and those that cancelled."""
-        return self._solved.names
+        return vectors.visible(self._solved.names)
 
     @locked
     def subs(self, values: Point) -> Derivation:
         """Derive again with numbers or expressions in place of names. Numbers are read as in a model."""
         given = by_name(values, self.names)
         declared = {**declared_symbols(*given.values()), **self._solved.declared}
-        found = replace(state(self), declared=declared).substituted({n: to_expr(v) for n, v in given.items()})
+        found = replace(state(self), declared=declared).substituted(
+            read_values(given, vectors.uses(self._solved))
+        )
         return public(replace(found, names=found.names | written_names(*given.values())))
 
     @locked
@@ -103,8 +107,10 @@ class Derivation(Record):
         name = self._own(name)
         quantity = f"derivative in {name} of the {self.subject.quantity}"
         return public(
-            self._solved.differentiated(
-                name, replace(self.subject, quantity=quantity, notation=None, remainder=None, symbol=None)
+            vectors.differentiated(
+                self._solved,
+                name,
+                replace(self.subject, quantity=quantity, notation=None, remainder=None, symbol=None),
             )
         )
 
@@ -119,7 +125,7 @@ class Derivation(Record):
         >>> mg.expect("exp(a + b)", mg.Normal("b", var="v")).solve("a", "m").expr
         -v/2 + log(m)
         """
-        name = self._own(name)
+        name = vectors.scalar_name(self._solved, self._own(name))
         if between is not None and not (is_sequence(between) and len(items_of(between)) == 2):
             raise ModelError(f"between is a lower and an upper limit, not {str(between)[:60]!r}")
         ends = (None, None) if between is None else items_of(between)
@@ -140,7 +146,7 @@ class Derivation(Record):
         >>> mg.expect("exp(b)", mg.Normal("b", var="v")).series("v", 2).expr
         v**2/8 + v/2 + 1
         """
-        return public(expansion(state(self), self._own(name), order))
+        return public(expansion(state(self), vectors.scalar_name(self._solved, self._own(name)), order))
 
     def named(self, name: str | None = None, symbol: str | Symbol | None = None) -> Derivation:
         """The same quantity, called `name` in sentences and `symbol` in formulas.
@@ -183,7 +189,8 @@ class Derivation(Record):
 
         `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
         """
-        return references.reference(self._solved, at, digits, certify, method)
+        compute = partial(references.reference, digits=digits, certify=certify, method=method)
+        return vectors.at_point(self._solved, at, compute)
 
     def evaluate(self, at: Point | None = None, *, log: bool = False, rtol: float = RTOL) -> Any:
         """The values as float64, with NumPy broadcasting, right to `rtol` relative.
@@ -196,7 +203,7 @@ class Derivation(Record):
 
     def estimate(self, at: Point | None = None, *, samples: int = 2**16, seed: int = 0) -> Estimate:
         """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions."""
-        return estimates.estimate(self._solved, at, samples, seed)
+        return vectors.at_point(self._solved, at, partial(estimates.estimate, samples=samples, seed=seed))
 
     def verify(self, at: Point | None = None, digits: int = 15) -> verification.Verification:
         """Evaluate both sides of each step at a point, with no help from the rule that made it.
@@ -204,7 +211,7 @@ class Derivation(Record):
         Sides are integrated by quadrature. One that quadrature cannot take without the rule under test, such
         as ten effects before their reduction, is sampled, and must agree within its standard error.
         """
-        return verification.verify(self._solved, at, digits)
+        return verification.verify(*vectors.with_numbers(self._solved, at), digits)
 
     @locked
     def code(
@@ -247,11 +254,13 @@ class Derivation(Record):
         check: Point | bool = True,
         digits: int = 10,
         width: float | None = None,
+        index: str | None = None,
     ) -> str:
         r"""LaTeX that needs only amsmath and amssymb.
 
         `form` is "steps", "formula", "inline" (bare maths, for your own environment) or "document". `symbols`
-        maps names to their LaTeX, and lines break at `width` ems. For the other options, see `appendix`.
+        maps names to their LaTeX, also the response Y, and lines break at `width` ems. `index="ij"` adds
+        subscripts for cluster i and observation j. For the other options, see `appendix`.
 
         >>> import marginalize as mg
         >>> print(mg.expect("b**2", mg.Normal("b", sd="s")).latex("inline", symbols={"s": r"\tau"}))
@@ -260,15 +269,19 @@ class Derivation(Record):
         if form not in formats.FORMS:
             raise unknown("form", form, formats.FORMS)
         if form == "document":
-            return reports.document([state(self)], [()], symbols, title, units, at, check, digits, width)
+            return reports.document(
+                [state(self)], [()], symbols, title, units, at, check, digits, width, index
+            )
         if title is not None or units or at is not None:
             raise ModelError(f"title, units and at belong to latex('document'), not to the form {form!r}")
-        return formats.fragment(self._record, self.names, form, symbols, width)
+        return formats.fragment(self._record, self.names, form, symbols, width, index)
 
     @locked
-    def markdown(self, *, symbols: Mapping[Any, str] | None = None, title: str | None = None) -> str:
-        """The model, the steps and the conditions as Markdown, under `title`. `symbols` is as in `latex`."""
-        return formats.markdown(self._record, self.names, symbols, title)
+    def markdown(
+        self, *, symbols: Mapping[Any, str] | None = None, title: str | None = None, index: str | None = None
+    ) -> str:
+        """The model, the steps and the conditions as Markdown, under `title`. The rest is as in `latex`."""
+        return formats.markdown(self._record, self.names, symbols, title, index)
 
     @locked
     def methods(self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False) -> str:
@@ -362,13 +375,14 @@ def expect(expr: Any, *laws: Law, given: Any = None, rules: Iterable[engine.User
     """
     integrand, weight = to_expr(expr), None if given is None else read_weight(given)
     written = written_names(expr, given)
-    laws = independent_laws(laws, *map(symbol, written))
+    uses = [integrand] if weight is None else [integrand, weight]
+    laws = with_vectors(independent_laws(laws, *map(symbol, written)), *uses)
     problem, subject, provisos = Expectation(integrand, *laws), Subject(laws=laws), Provisos()
     requirements = list(inner_requirements(problem)) if laws else []
     if weight is not None:
         requirements += inner_requirements(Expectation(weight, *laws)) if laws else []
         problem, signs, provisos = conditional(integrand, weight, laws)
-        check_requirements(posed(sympy.S.Zero, subject, signs), {})  # those that need no point
+        vectors.at_point(posed(sympy.S.Zero, subject, signs), {}, read_point)  # those that need no point
         requirements, subject = requirements + signs, replace(subject, quantity="conditional expectation")
     return derive(
         problem,

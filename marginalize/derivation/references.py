@@ -63,7 +63,7 @@ def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Frac
     point, irrational, floats = {}, {}, []
     for name, value in by_name(at, solved.names).items():
         try:
-            exact = _exact(value)
+            exact = exact_value(value)
         except ModelError as error:
             raise ModelError(f"the value of {name}: {error}") from None
         if isinstance(exact, Fraction):
@@ -79,7 +79,7 @@ def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Frac
     return solved, point
 
 
-def _exact(value: Any) -> Fraction | sympy.Expr:
+def exact_value(value: Any) -> Fraction | sympy.Expr:
     if not isinstance(value, str | sympy.Expr) or isinstance(value, sympy.Float):
         return point_number(value)
     try:

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_HALF_EVEN, Context, Decimal
+from functools import partial
 from numbers import Integral
 from typing import Any
 
 from marginalize.derivation.references import reference
 from marginalize.derivation.solved import Solved
+from marginalize.derivation.vectors import at_point, twin
 from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise.result import decimal
 from marginalize.render.latex.laws import integrals_in
@@ -14,7 +16,9 @@ from marginalize.render.needs import with_needs
 from marginalize.render.reports import documents, formats
 from marginalize.render.reports.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
+from marginalize.symbolic.laws.arrays import read_array
 from marginalize.symbolic.points import Point, by_name, require_names
+from marginalize.symbolic.vectors.shapes import Ranks, directions_in
 
 MAX_DIGITS = 200
 MAX_POINTS = 1000
@@ -33,20 +37,26 @@ def document(
     check: Point | bool,
     digits: int,
     width: float | None,
+    index: str | None,
 ) -> str:
     """`remarks` holds the paragraphs before each derivation. For the options, see `appendix`."""
     if not isinstance(digits, Integral) or not 1 <= digits <= MAX_DIGITS:
         raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS}, not {digits!r}")
     names = frozenset().union(*(derivation.names for derivation in derivations))
-    points = [] if at is None else _points(at, names)
+    ranks = {name: rank for own in derivations if (t := twin(own)) for name, rank in t.ranks.items()}
+    if directions_in(names) and (at is not None or not isinstance(check, bool)):
+        raise ModelError(
+            "a table has one value in each cell, so it cannot hold a gradient: leave out the points"
+        )
+    points = [] if at is None else _points(at, names, ranks)
     if not isinstance(check, bool):
-        checked = _points([check], names)
+        checked = _points([check], names, ranks)
     elif check and not points:
         checked = [] if any(derivation.unsolved.inputs for derivation in derivations) else [{}]
     else:
         checked = points[:1] * check
     records = [with_needs(derivation, derivation.needs) for derivation in derivations]
-    writers = formats.document_writers(records, names, symbols, width)
+    writers = formats.document_writers(records, names, symbols, width, index)
     given_units = formats.read_texts(units, names | {QUANTITY}, "unit")
     entries = [
         Entry(
@@ -60,11 +70,13 @@ def document(
     return documents.document(entries, points, formats.read_title(title), given_units)
 
 
-def _points(at: Any, names: frozenset[str]) -> list[ExactPoint]:
+def _points(at: Any, names: frozenset[str], ranks: Ranks) -> list[ExactPoint]:
     """The rows of a table. A float is the decimal that was typed, because the table prints that decimal."""
     if hasattr(at, "items") or not is_sequence(at):
         given = by_name(at, names)
-        columns = {name: items_of(value) for name, value in given.items() if is_sequence(value)}
+        columns = {
+            name: items_of(value) for name, value in given.items() if _depth(value) > ranks.get(name, 0)
+        }
         if len(lengths := {len(column) for column in columns.values()}) > 1:
             sizes = ", ".join(f"{name} has {len(column)}" for name, column in columns.items())
             raise ModelError(f"the lists of values must be equally long, but {sizes}")
@@ -76,7 +88,13 @@ def _points(at: Any, names: frozenset[str]) -> list[ExactPoint]:
         raise ModelError(f"a table takes from 1 to {MAX_POINTS:,} points")
     if any(row.keys() != rows[0].keys() for row in rows):
         raise ModelError("every point of the table must give the same names")
-    return [{name: to_expr(value) for name, value in row.items()} for row in rows]
+    return [
+        {n: read_array(v, ranks[n], n) if n in ranks else to_expr(v) for n, v in row.items()} for row in rows
+    ]
+
+
+def _depth(value: Any) -> int:
+    return 1 + max(map(_depth, items_of(value)[:1]), default=0) if is_sequence(value) else 0
 
 
 def _own(derivation: Solved, point: ExactPoint) -> ExactPoint:
@@ -84,7 +102,8 @@ def _own(derivation: Solved, point: ExactPoint) -> ExactPoint:
 
 
 def _value(derivation: Solved, point: ExactPoint, digits: int, method: Any = "auto") -> Decimal:
-    found = reference(derivation, _own(derivation, point), digits + _GUARD_DIGITS, method=method)
+    compute = partial(reference, digits=digits + _GUARD_DIGITS, method=method)
+    found = at_point(derivation, _own(derivation, point), compute)
     return Decimal(decimal(found.value, digits + _GUARD_DIGITS - 2))
 
 

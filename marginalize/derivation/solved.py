@@ -18,6 +18,7 @@ from marginalize.symbolic.declarations import declared_requirements
 from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws.vector import shape_requirements
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import RowAverage
@@ -288,7 +289,9 @@ def posed(
     free = names_in(*parts)
     of_symbols = declared_requirements(declared, free, subject.laws)
     of_laws = [own for part in parts for own in _law_requirements(part)]
-    required = undecided([*requirements, *of_laws, *of_symbols])
+    requirements = tuple(requirements)
+    of_vectors = shape_requirements(*parts, *(own.holds for own in requirements))
+    required = undecided([*requirements, *of_laws, *of_symbols, *of_vectors])
     names = free.union(names, *(names_in(requirement.holds) for requirement in required))
     return Solved(subject, problem, problem, (), (), required, names, declared, tuple(rules), provisos)
 

@@ -11,9 +11,11 @@ from marginalize.render.latex.names import PRIME
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of
 from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
+from marginalize.symbolic.laws.vector import VectorLaw
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import linear
+from marginalize.symbolic.vectors.projecting import project
 
 Laws = tuple[Law, ...]
 
@@ -144,6 +146,10 @@ def predictor_covariance(
     first: Expr, second: Expr, laws: Laws, shared: Collection[str] | None = None
 ) -> Expr:
     """`covariance`, which for linear forms in normal effects is written at once as z'Gz."""
+    if any(isinstance(law, VectorLaw) for law in laws):
+        (first, second), laws, forms = project([first, second], laws)
+        held = (own for form, own in forms.items() if names_in(form).intersection(shared or ()))
+        shared = None if shared is None else [*shared, *names_in(*held)]
     effects = effect_names(laws)
     left, right = linear_form(first, effects), linear_form(second, effects)
     if left is None or right is None:
@@ -170,7 +176,7 @@ def with_signs(expr: Expr, laws: Laws) -> Expr:
 
 def normal_moments(predictor: Expr, laws: Laws, purpose: str) -> tuple[Expr, Expr]:
     """The mean and variance of a predictor that is linear in normal effects, as `purpose` needs it to be."""
-    laws = used_by(predictor, laws)
+    (predictor,), laws, _ = project([predictor], used_by(predictor, laws))
     form = linear_form(predictor, effect_names(laws))
     normals = [law for law in laws if isinstance(law, Normal)]
     if form is None or len(normals) < len(laws):

@@ -24,6 +24,7 @@ from marginalize.model.quantities import (
 )
 from marginalize.model.response import Response
 from marginalize.model.structure import Structure
+from marginalize.model.vectors import for_coefficients, in_entries, with_entries
 from marginalize.symbolic.building import locked
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
@@ -296,7 +297,7 @@ class GLMM:
         Where averaging preserves the link they are exact, and `design` need only name the covariates.
         Otherwise it is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
         """
-        return coefficients.marginal_coefficients(self._structure, design, terms, weights)
+        return coefficients.marginal_coefficients(*for_coefficients(self._structure, design), terms, weights)
 
     @locked
     def likelihood(self, data: Any, response: Any = "y") -> Derivation:
@@ -305,7 +306,7 @@ class GLMM:
         `data` is a DataFrame or a mapping of columns; those that the model names are its covariates.
         `response` is a column's name, or the column.
         """
-        return likelihoods.likelihood(self._structure, data, response)
+        return likelihoods.likelihood(*with_entries(self._structure, data), response)
 
     @locked
     def log_likelihood(
@@ -321,7 +322,7 @@ class GLMM:
         >>> print(model.log_likelihood({"id": [1, 1], "y": [1, 0]}, nodes=1).reference(digits=6))
         -2.00952
         """
-        return likelihoods.log_likelihood(self._structure, data, response, cluster, nodes)
+        return likelihoods.log_likelihood(*with_entries(self._structure, data), response, cluster, nodes)
 
     @locked
     def posterior_mean(self, expr: Any, data: Any, response: Any = "y") -> Derivation:
@@ -332,7 +333,8 @@ class GLMM:
         >>> model.posterior_mean("w", {"y": [3, 4]}).expr
         3
         """
-        return likelihoods.posterior_mean(self._structure, expr, data, response)
+        model, data = with_entries(self._structure, data)
+        return likelihoods.posterior_mean(model, in_entries(expr, self._structure, model), data, response)
 
     @locked
     def posterior_mode(self, effect: Any, data: Any, response: Any = "y") -> Derivation:
@@ -343,7 +345,8 @@ class GLMM:
         >>> print(model.posterior_mode("b", {"y": [1, 0]}).reference(digits=6))
         0.664594
         """
-        return likelihoods.posterior_mode(self._structure, effect, data, response)
+        model, data = with_entries(self._structure, data)
+        return likelihoods.posterior_mode(model, effect, data, response)
 
     @locked
     def approximate_mean(self, method: str) -> Derivation:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import sympy
-from sympy import Expr, S, Symbol
+from sympy import Basic, Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive, public, state
 from marginalize.derivation.combining import combined
@@ -26,6 +26,8 @@ from marginalize.symbolic.declarations import declared_requirements
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr, written_names
 from marginalize.symbolic.intervals import REALS, Interval
 from marginalize.symbolic.laws import Discrete
+from marginalize.symbolic.laws.arrays import read_values
+from marginalize.symbolic.laws.vector import shape_requirements, with_vectors
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.points import Point, by_name
@@ -63,6 +65,7 @@ class Structure:
         zero = None if zero is None else to_expr(zero)
         parts = [eta, *map(symbol, link.names), *([] if zero is None else [zero])]
         laws = independent_laws(listed, *parts, *map(symbol, family.names))
+        laws = with_vectors(laws, eta, *([] if zero is None else [zero]), *family.values)
         if by_name_only and (clash := family.names & names_in(*parts, *laws)):
             raise ModelError(
                 f"{min(clash)} is both a name in the model and a parameter of the {family.name} family: "
@@ -108,7 +111,18 @@ class Structure:
             own.append(Condition(self.exposure > 0, "the exposure must be positive"))
         of_laws = [requirement for law in self.random for requirement in law.requirements()]
         of_symbols = declared_requirements(self.declared, self.names, self.random)
-        return undecided([*of_laws, *for_all(own, self.random), *of_symbols])
+        return undecided(
+            [*of_laws, *for_all(own, self.random), *of_symbols, *shape_requirements(*self._typed)]
+        )
+
+    @property
+    def _typed(self) -> tuple[Basic, ...]:
+        return self.given.linked.mu, self.given.extra, *self.family.values, *self.random
+
+    @property
+    def uses(self) -> tuple[Basic, ...]:
+        """The expressions that show which names are vectors and matrices."""
+        return *self._typed, *(own.holds for own in self.requirements)
 
     @cached_property
     def range_check(self) -> RangeCheck:
@@ -152,10 +166,13 @@ class Structure:
 
     def subs(self, values: Point) -> "Structure":
         raw = by_name(values, self.names)
-        given = {name: to_expr(value) for name, value in raw.items()}
+        given = read_values(raw, self.uses)
         if captured := names_in(*given.values()).intersection(self.effects):
             raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of another name")
         undecided(requirement.substituted(given) for requirement in self.requirements)
+        return self.declaring(declared_symbols(*raw.values())).with_values(given)
+
+    def with_values(self, given: Mapping[str, Expr]) -> "Structure":
         try:
             zero, exposure = (None if p is None else substitute(p, given) for p in (self.zero, self.exposure))
             return replace(
@@ -166,7 +183,6 @@ class Structure:
                 random=tuple(law.substituted(given) for law in self.random),
                 zero=zero,
                 exposure=exposure,
-                declared={**declared_symbols(*raw.values()), **self.declared},
             )._checked(self.names.difference(given))
         except UndefinedError as error:
             raise ModelError(f"the model is undefined at these values: {error}") from None

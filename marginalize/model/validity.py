@@ -12,6 +12,7 @@ from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.binding import Node
+from marginalize.symbolic.vectors.shapes import Shape
 
 
 def domain_of(operation: Expr) -> Iterator[Condition]:
@@ -34,6 +35,9 @@ def for_all(requirements: Iterable[Condition], laws: Laws) -> Iterator[Condition
         used = used_by(requirement.holds, laws)
         if not used:
             yield requirement
+        elif isinstance(requirement.holds, Shape):
+            # The quantity's own products say that the law's length fits.
+            yield requirement.substituted(dict.fromkeys(effect_names(used), S.Zero))
         elif finite := next((law for law in used if isinstance(law, Discrete)), None):
             names = effect_names([finite])
             at_points = (requirement.substituted(dict(zip(names, p, strict=True))) for p in finite.points)

@@ -16,6 +16,8 @@ from marginalize.symbolic.building import names_in
 from marginalize.symbolic.laws import Density, Elliptical, Law, Mixture
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.row_table import RowTable
+from marginalize.symbolic.vectors.products import Product
+from marginalize.symbolic.vectors.shapes import directions_in
 
 Power = tuple[Expr, Expr]  # a base and its exponent
 
@@ -196,6 +198,10 @@ def _factor_key(power: Power, style: Style) -> tuple[Any, ...]:
         rank = 5 if exponent == S.Half else rank
     elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Node):
         rank = 1 if exponent == S.Half else 0
+    elif isinstance(base, Product):
+        # A gradient's vector follows its scalar factors, and in x x' the column comes first.
+        axes = directions_in(names_in(base))
+        rank = 9 + int(axes[0][1:]) if axes else 4
     elif base.has(Node):
         rank = 9
     elif base.is_Function:
@@ -224,6 +230,8 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     number, rest = term.as_coeff_Mul(rational=True)
     if rest == 1:
         return (9 if style.constant_last else 1,)
+    if (products := rest.atoms(Product)) and _is_monomial(rest.xreplace(dict.fromkeys(products, S.One))):
+        return _product_key(rest, style)
     if not _is_monomial(rest) or names_in(rest) & style.integrals:
         return 5 + rest.has(Node), bool(number < 0), size(rest), _structure(rest)
     powers = {base.name: power for base, power in rest.as_powers_dict().items() if base.is_Symbol}
@@ -240,6 +248,15 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     lead = [natural(name) for name in names if name in style.effects] or betas
     order = (not lead, lead, sum(varying)) if varying else (False, [], sum(powers.values()))
     return kind, bool(varying), order, list(map(natural, names)), _structure(rest)
+
+
+def _product_key(term: Expr, style: Style) -> tuple[Any, ...]:
+    """x'beta stands where a predictor does, z'G z where a variance does, and z'b among the effects."""
+    is_form = any(own.matrix is not None or own.is_nonnegative for own in term.atoms(Product))
+    kind = 4 if style.effects & names_in(term) else 3 if is_form else 0
+    # Among products, x'beta comes before w'gamma, and z'b before w'c.
+    names = sorted(own.args[-1].name for own in term.atoms(Product) if own.args[-1].is_Symbol)
+    return kind, False, (False, [], 0), list(map(natural, names)), _structure(term)
 
 
 def terms(expr: Expr, style: Style) -> list[Expr]:

@@ -15,6 +15,7 @@ from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
+from marginalize.symbolic.vectors.products import Listed, Product
 
 _CONSTANTS = {S.Exp1: "exp(1)", S.Infinity: "inf", S.NegativeInfinity: "-inf"}
 
@@ -33,6 +34,8 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
         return first + "".join(f" - {term[1:]}" if term[0] == "-" else f" + {term}" for term in rest)
     if isinstance(node, Held):
         return formula(node.args[0], style)
+    if isinstance(node, Product):
+        return node.written(lambda own: formula(own, style))
     if isinstance(node, Expectation):
         return f"E[{formula(node.integrand, style)}; {listed(node.laws)}]"
     if isinstance(node, RowAverage):
@@ -49,12 +52,12 @@ def formula(node: Basic, style: Style, exact: bool = False) -> str:
     if isinstance(node, Law):
         effects = listed(node.effects) if len(node.effects) == 1 else f"({listed(node.effects)})"
         given = ", ".join(f"{key}={formula(value, style)}" for key, value in node.parameters.items())
-        return f"{effects} ~ {type(node).__name__}({given})"
+        return f"{effects} ~ {type(getattr(node, 'unit', node)).__name__}({given})"
     if isinstance(node, sympy.Piecewise):
         if (statement := indicated(node)) is not None:
             return f"({formula(statement, style)})"
         return f"Piecewise({', '.join(f'({listed(branch.args)})' for branch in node.args)})"
-    if isinstance(node, Tuple):
+    if isinstance(node, Tuple | Listed):
         return f"[{listed(node.args)}]"
     if isinstance(node, sympy.Derivative):
         return f"d/d{formula(node.variables[0], style)} [{formula(node.expr, style)}]"
@@ -86,7 +89,8 @@ def _power(power: Power, style: Style) -> str:
         text = formula(base, style)
     if exponent == S.Half:
         return f"sqrt({text})"
-    if not (base.is_Symbol or base.is_Function or isinstance(base, Node)):
+    is_factor = isinstance(base, Product) and (exponent == 1 or "'" not in text)
+    if not (base.is_Symbol or base.is_Function or isinstance(base, Node) or is_factor):
         text = _grouped(text)
     return text if exponent == 1 else f"{text}^{_grouped(formula(exponent, style, exact=True))}"
 

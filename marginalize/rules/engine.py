@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import sympy
 from sympy import Basic, Expr, S, Symbol
@@ -12,9 +13,11 @@ from marginalize.rules.rule import Rewrite, Rule, UserRule, containers, dimensio
 from marginalize.rules.search import Search
 from marginalize.rules.simplification.assumptions import Assumptions
 from marginalize.rules.simplification.simplify import is_implied, simplify
+from marginalize.rules.vectors import through_scalars
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.laws.vector import has_vectors
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
@@ -43,6 +46,10 @@ def solve(
     `given` are conditions that the caller keeps with the result, so that the simplifier may use them.
     """
     requirements, rules = tuple(requirements), tuple(rules)
+    if has_vectors(problem):
+        return through_scalars(
+            problem, requirements, tuple(given), partial(solve, rules=rules, closing=closing)
+        )
     signed = _signed_symbols(requirements)
     state = substitute(problem, signed)
     known = Assumptions().given(_signed(own.holds, signed) for own in (*requirements, *given))

@@ -14,9 +14,11 @@ from marginalize.symbolic.building import SYMPY_LOCK, Held, apply, names_in, req
 from marginalize.symbolic.functions import SUPPORTED, uppergamma
 from marginalize.symbolic.numbers import decimal, model_number
 from marginalize.symbolic.parsing import MAX_DEPTH, names_written, parse
+from marginalize.symbolic.vectors.matrices import is_matrix_node, scalar_of
+from marginalize.symbolic.vectors.products import Product, Unit
 
 _STRUCTURE = (
-    *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Tuple, Held),
+    *(sympy.Add, sympy.Mul, sympy.Pow, sympy.Tuple, Held, Product, Unit),
     *(Relational, sympy.And, sympy.Or, sympy.Not),
 )
 _RECIPROCALS = {sympy.sec: sympy.cos, sympy.csc: sympy.sin, sympy.sech: sympy.cosh, sympy.csch: sympy.sinh}
@@ -28,7 +30,7 @@ def to_expr(value: Any) -> Expr:
     with SYMPY_LOCK:
         if isinstance(value, str):
             return parse(value)
-        if isinstance(value, Expr) and not value.is_Matrix:
+        if isinstance(value, Expr) and not isinstance(value, sympy.MatrixBase):
             return _normalise(value, 0)
         if is_sequence(value) or isinstance(value, Basic | bool) or value is None:
             raise ModelError(f"expected a number or an expression, got {str(value)[:60]}")
@@ -44,6 +46,8 @@ def _normalise(node: Basic, depth: int) -> Basic:
         return sympy.Rational(model_number(float(node)) if node._prec <= 53 else decimal(str(node)))
     if isinstance(node, sympy.Rational | sympy.NumberSymbol | BooleanAtom):
         return node
+    if is_matrix_node(node):
+        return scalar_of(node, lambda part: _normalise(part, depth + 1))
     if hasattr(node, "substituted"):
         return node.xreplace({free: symbol(free.name) for free in node.atoms(Symbol)})
     if node.is_Atom:
@@ -77,7 +81,7 @@ def items_of(value: Any) -> list[Any]:
 
 def name_of(key: Any) -> str:
     """The name of a symbol, or a name itself."""
-    if isinstance(key, Symbol):
+    if isinstance(key, Symbol | sympy.MatrixSymbol):
         return key.name
     if isinstance(key, str) and key.strip():
         return key.strip()
@@ -87,7 +91,9 @@ def name_of(key: Any) -> str:
 def written_names(*inputs: Any) -> frozenset[str]:
     """The names in raw inputs that `to_expr` has accepted, also those that cancel there."""
     texts = (names_written(value) for value in inputs if isinstance(value, str))
-    return names_in(*(value for value in inputs if isinstance(value, Basic))).union(*texts)
+    given = [value for value in inputs if isinstance(value, Basic)]
+    sizes = names_in(*(sympy.Tuple(*own.shape) for value in given for own in value.atoms(sympy.MatrixSymbol)))
+    return (names_in(*given) - sizes).union(*texts)
 
 
 def declared_symbols(*inputs: Any) -> dict[str, Symbol]:

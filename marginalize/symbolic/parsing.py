@@ -23,6 +23,7 @@ from marginalize.symbolic.building import (
 from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.numbers import MAX_NUMBER_DIGITS, decimal
+from marginalize.symbolic.vectors.products import Listed, Product, Unit
 
 MAX_TEXT_LENGTH = 20_000
 MAX_DEPTH = 40
@@ -30,10 +31,10 @@ MAX_DEPTH = 40
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
       |(?P<name>[^\W\d][\w.]*)|`(?P<quoted>[^`\n]+)`
-      |(?P<mark>\*\*|<=|>=|==|!=|[-+*/^(),<>&|])|(?P<end>\Z)|(?P<stray>.))""",
+      |(?P<mark>\*\*|<=|>=|==|!=|[-+*/^(),<>&|'\[\]])|(?P<end>\Z)|(?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
-_PASTED = str.maketrans("−–·×⋅", "--***")
+_PASTED = str.maketrans("−–·×⋅′’ᵀ⊤", "--***''''")
 _COMPARISONS = {"<": sympy.Lt, "<=": sympy.Le, ">": sympy.Gt, ">=": sympy.Ge, "==": sympy.Eq, "!=": sympy.Ne}
 _CONSTANTS = {"pi": S.Pi, "True": S.true, "False": S.false}
 _FUNCTIONS: dict[str, Callable[..., Expr]] = {
@@ -56,11 +57,14 @@ class _Token:
     start: int
 
 
-def parse(text: str) -> Expr:
-    """The expression that `text` writes. Decimals are exact, and every name but `pi` is a real symbol."""
+def parse(text: str, lists: bool = False) -> Expr:
+    """The expression that `text` writes. Decimals are exact, and every name but `pi` is a real symbol.
+
+    With `lists` the whole may be a vector or a matrix, such as [1, t].
+    """
     if len(text) > MAX_TEXT_LENGTH:
         raise ModelError(f"the text has {len(text):,} characters: the limit is {MAX_TEXT_LENGTH:,}")
-    return _Parser(text).whole()
+    return _Parser(text).whole(lists)
 
 
 def names_written(text: str) -> frozenset[str]:
@@ -69,8 +73,13 @@ def names_written(text: str) -> frozenset[str]:
         token.text
         for token, after in pairwise(_Parser(text).tokens)
         if token.kind == "quoted"
-        or (token.kind == "name" and token.text not in _CONSTANTS and after.text != "(")
+        or (token.kind == "name" and token.text not in _CONSTANTS and not _is_call(token, after))
     )
+
+
+def _is_call(token: _Token, after: _Token) -> bool:
+    """The G in z'G(z - m) is no function."""
+    return after.text == "(" and token.text in _FUNCTIONS
 
 
 def _number(value: Any) -> Expr:
@@ -94,9 +103,10 @@ class _Parser:
         ]
         self.position = 0
         self.depth = 0
+        self.transposed = {token.text for token, after in pairwise(self.tokens) if after.text == "'"}
 
-    def whole(self) -> Expr:
-        value = self.logical()
+    def whole(self, lists: bool = False) -> Expr:
+        value = self.listed() if lists and self.take("[") else self.logical()
         if self.next.kind != "end":
             raise self.unexpected("an operator such as + or *")
         return _number(value)
@@ -194,13 +204,69 @@ class _Parser:
         return value
 
     def power(self) -> Any:
-        base = self.atom()
+        base = self.inner_product()
         if not (token := self.take("**", "^")):
             return base
         base, exponent = _number(base), _number(self.signed())
         if exponent.is_Rational:
             self.limit_size(int(abs(exponent)) * (bit_size(base.as_coeff_Mul()[0]) - 1), token)
         return self.build(token, sympy.Pow, base, exponent)
+
+    def inner_product(self) -> Any:
+        """x'beta or z'G z, which binds more tightly than any operator; or else an atom."""
+        left = self.listed() if self.take("[") else self.atom()
+        if not (token := self.take("'")):
+            if isinstance(left, Listed):
+                raise self.unexpected("a prime, as in [1, t]'beta")
+            return left
+        self.take("*")
+        factors = [left, self.array()]
+        if self.next.text == "*":
+            # In z'G*z the last name is a vector, as it is transposed elsewhere. In x'beta*z'b it starts anew.
+            name, *rest = self.tokens[self.position + 1 :][:2]
+            self.position += name.text in self.transposed and name.kind != "mark" and rest[0].text != "'"
+        if self.next.kind in ("name", "quoted") or self.next.text in ("(", "["):
+            factors.append(self.array())
+        if self.next.text == "'":
+            raise self.error("a product has one prime, as in x'beta and z'G z: join two with *", self.next)
+        return self.build(token, Product, *map(_number, factors))
+
+    def array(self) -> Any:
+        token = self.next
+        if token.kind in ("name", "quoted"):
+            self.position += 1
+            return symbol(token.text)
+        if self.take("["):
+            return self.listed()
+        if token.text != "(":
+            raise self.unexpected("a vector, as in x'beta")
+        return self.atom()
+
+    def listed(self) -> Listed:
+        """What follows "[": the entries of a vector, or the rows of a matrix."""
+        first = self.next
+        entries: list[Expr] = []
+        while not entries or self.take(","):
+            entries.append(self.row() if self.take("[") else _number(self.logical()))
+        self.need("]")
+        if len({len(own.args) if isinstance(own, Listed) else 0 for own in entries}) > 1:
+            raise self.error("the rows of a matrix must be equally long", first)
+        return Listed(*entries)
+
+    def row(self) -> Listed:
+        entries: list[Expr] = []
+        while not entries or self.take(","):
+            entries.append(_number(self.logical()))
+        self.need("]")
+        return Listed(*entries)
+
+    def entry(self, token: _Token) -> Expr:
+        """beta[2] or G[1, 2], counting from 1."""
+        indices = self.row().args
+        if len(indices) > 2 or not all(index.is_Integer and index > 0 for index in indices):
+            raise self.error("an entry takes one or two whole numbers from 1, as in beta[2]", token)
+        first, *second = map(Unit, indices)
+        return Product(first, symbol(token.text), *second)
 
     def atom(self) -> Any:
         token = self.next
@@ -213,6 +279,8 @@ class _Parser:
         self.position += 1
         if token.kind == "number":
             return self.build(token, lambda: sympy.Rational(decimal(token.text)))
+        if self.take("["):
+            return self.entry(token)
         if token.kind == "quoted":
             return symbol(token.text)
         if self.take("("):

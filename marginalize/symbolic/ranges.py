@@ -17,6 +17,7 @@ from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.numbers import model_number
+from marginalize.symbolic.vectors.products import Product
 
 Ranges = Mapping[str, Interval]
 
@@ -75,6 +76,8 @@ def _range(expr: Basic, known: Ranges) -> Interval:
     if expr.is_Symbol:
         signed = POSITIVE if expr.is_positive else NONNEGATIVE if expr.is_nonnegative else REALS
         return known.get(expr.name, signed)
+    if isinstance(expr, Product):
+        return NONNEGATIVE if expr.is_nonnegative else REALS
     if expr.is_Rational or expr.is_NumberSymbol or isinstance(expr, Held):
         return Interval.closed(expr, expr)
     if isinstance(expr, Expectation):

@@ -203,7 +203,8 @@ def additive_share(model: Structure, effects: Any = None) -> Derivation:
             "alone does not give its additive share: use icc()"
         )
     slope = averaged(substitute(differentiate(mean, eta), {eta.name: model.predictor}), model.random)
-    normal = all(isinstance(law, Normal) for law in model.random if set(effect_names([law])) & set(shared))
+    kinds = (getattr(law, "unit", law) for law in model.random if set(effect_names([law])) & set(shared))
+    normal = all(isinstance(law, Normal) for law in kinds)
     caveat = [] if normal else ["These effects are not normal, so the value can exceed their ICC."]
     subject = model.subject(
         f"additive share of the variance{due_to(model, shared)}",

@@ -14,7 +14,7 @@ from sympy.polys.matrices import DomainMatrix
 from marginalize.data import aligned
 from marginalize.derivation import Derivation, Provisos, derive
 from marginalize.errors import ModelError, unknown
-from marginalize.model.effects import linear_form
+from marginalize.model.effects import effect_names, linear_form
 from marginalize.model.quantities.means import link_mean, unit_means
 from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows, read_table
 from marginalize.model.structure import Structure
@@ -25,6 +25,7 @@ from marginalize.symbolic.nodes.row_table import Column, RowTable, exactly
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Subject, Target
+from marginalize.symbolic.vectors.projecting import project
 
 INTERCEPT = "intercept"
 _SHOWN_DIGITS = 6
@@ -130,7 +131,7 @@ def _covariates(model: Structure, design: Any, weights: Any) -> list[str]:
 def _terms(model: Structure, terms: Any, covariates: Sequence[str]) -> list[Expr]:
     if terms is not None:
         listed = [S.One, *map(to_expr, items_of(terms) if is_sequence(terms) else [terms])]
-    elif form := linear_form(model.predictor, model.effects):
+    elif form := linear_form(*_in_scalar_effects(model)):
         listed = [S.One, *_by_term(form[0], covariates)]
     else:
         raise ModelError(
@@ -144,6 +145,11 @@ def _terms(model: Structure, terms: Any, covariates: Sequence[str]) -> list[Expr
     if symbol(INTERCEPT) in listed:
         raise ModelError(f"a covariate named {INTERCEPT} would be mistaken for the {INTERCEPT}: rename it")
     return list(dict.fromkeys(listed))
+
+
+def _in_scalar_effects(model: Structure) -> tuple[Expr, tuple[str, ...]]:
+    (predictor,), laws, _ = project([model.predictor], model.random)
+    return predictor, effect_names(laws)
 
 
 def _subject(model: Structure, term: Expr, *notes: str) -> Subject:

@@ -19,7 +19,8 @@ from marginalize.model.wording import describe, in_words
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.expressions import declared_symbols
+from marginalize.symbolic.laws.arrays import read_values
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Subject, Target
@@ -39,12 +40,14 @@ class Pair:
     @classmethod
     def read(cls, model: Structure, first: Any, second: Any, over: Any = None, weights: Any = None) -> Pair:
         raw = [by_name(setting, model.names) for setting in (first, second)]
-        one, other = ({name: to_expr(value) for name, value in setting.items()} for setting in raw)
+        one, other = (read_values(setting, model.uses) for setting in raw)
         incoming = names_in(*one.values(), *other.values())
         if captured := incoming.intersection(model.effects):
             raise ModelError(f"{min(captured)} is an effect, so it cannot be the value of a covariate")
         # A column that both settings fix is not averaged over.
-        population = Population.read(over, weights, model.names - (one.keys() & other.keys()) | incoming)
+        names = model.names - (one.keys() & other.keys()) | incoming
+        uses = [own.substituted(setting).holds for own in model.requirements for setting in (one, other)]
+        population = Population.read(over, weights, names, uses)
         own = declared_symbols(*raw[0].values(), *raw[1].values(), *population.laws)
         return cls(model.declaring(own), one, other, population)
 

@@ -15,7 +15,8 @@ from marginalize.model.wording import describe, in_words, listed
 from marginalize.render.phrases import Phrase, maths
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.expressions import name_of, to_expr
+from marginalize.symbolic.expressions import name_of
+from marginalize.symbolic.laws.arrays import read_values
 from marginalize.symbolic.points import by_name
 from marginalize.symbolic.record import Target
 
@@ -70,7 +71,7 @@ def conditional_mean(model: Structure, given: Any = None) -> Derivation:
     values = {}
     if hasattr(given, "items"):
         held = read_effects(list(given.keys()), model.random)
-        values = {name: to_expr(value) for name, value in by_name(given, held).items()}
+        values = read_values(by_name(given, held), model.uses)
     else:
         held = read_effects(given, model.random)
     rest = [name for name in model.effects if name not in held]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sympy import Expr, S
+from sympy import Basic, Expr, S
 from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation import Derivation, Provisos, derive, state
@@ -16,12 +16,14 @@ from marginalize.model.range_checks import stated
 from marginalize.model.row_averages import in_rows, over_rows, read_table
 from marginalize.model.structure import Structure
 from marginalize.model.validity import for_all
+from marginalize.model.vectors import split_columns
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of
 from marginalize.symbolic.laws import Discrete
+from marginalize.symbolic.laws.vector import with_vectors
 from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.nodes.row_table import RowTable
 
@@ -32,30 +34,38 @@ class Population:
 
     laws: Laws = ()
     table: RowTable | None = None
+    vectors: Mapping[str, Expr] = field(default_factory=dict)  # in terms of the table's columns
 
     @classmethod
-    def read(cls, over: Any, weights: Any, names: Collection[str]) -> Population:
-        """`names` are those that may be averaged over."""
+    def read(cls, over: Any, weights: Any, names: Collection[str], uses: Sequence[Basic]) -> Population:
+        """`names` are those that may be averaged over, and `uses` show which of them are vectors."""
         if hasattr(over, "items"):
-            return cls(table=read_table(over, names, weights))
+            over, vectors = split_columns(over, uses)
+            return cls((), read_table(over, {*names, *names_in(*vectors.values())}, weights), vectors)
         if weights is not None:
             raise ModelError(
                 "weights go with rows of data: give those as a DataFrame or a mapping of columns"
             )
         if over is None:
             return cls()
-        return cls(independent_laws(items_of(over) if is_sequence(over) else [over], *map(symbol, names)))
+        laws = independent_laws(items_of(over) if is_sequence(over) else [over], *map(symbol, names))
+        return cls(with_vectors(laws, *uses))
 
     @property
     def covariates(self) -> tuple[str, ...]:
-        return effect_names(self.laws) if self.table is None else tuple(self.table.columns)
+        if self.table is None:
+            return effect_names(self.laws)
+        entries = names_in(*self.vectors.values())
+        return *self.vectors, *(name for name in self.table.columns if name not in entries)
 
     def average(self, expr: Expr) -> Expr:
-        return averaged(expr, self.laws) if self.table is None else over_rows(expr, self.table)
+        if self.table is None:
+            return averaged(expr, self.laws)
+        return over_rows(substitute(expr, self.vectors) if self.vectors else expr, self.table)
 
     def requirements(self, given: Sequence[Condition]) -> list[Condition]:
         if self.table is not None:
-            return in_rows(given, self.table)
+            return in_rows([own.substituted(self.vectors) for own in given], self.table)
         strict = [requirement for requirement in given if requirement.existence]
         # A quantity's range is asked of its average: a law may reach covariates at which it is left.
         ranges = [
@@ -69,7 +79,7 @@ class Population:
     def provisos(self, given: Provisos, problem: Expr) -> Provisos:
         """The provisos of a quantity, for its average."""
         if self.table is not None:
-            corners = tuple(in_rows(given.corners, self.table))
+            corners = tuple(self.requirements(given.corners))
             return replace(replace(given, corners=()).mapped(self.average), corners=corners)
         # Under a continuous law, a kink or a pole at one value of a covariate has probability zero.
         finite = tuple(law for law in self.laws if isinstance(law, Discrete))
@@ -101,7 +111,7 @@ class Population:
 def average(model: Structure, quantity: Derivation, over: Any, weights: Any = None) -> Derivation:
     if not isinstance(quantity, Derivation):
         raise ModelError(f"average takes a quantity such as model.mean(), not {type(quantity).__name__}")
-    population = Population.read(over, weights, quantity.names)
+    population = Population.read(over, weights, quantity.names, [own.holds for own in quantity.requirements])
     if not population.covariates:
         raise ModelError("average needs a law or rows of the covariates to average over")
     subject, solved = quantity.subject, state(quantity)
@@ -115,7 +125,7 @@ def average(model: Structure, quantity: Derivation, over: Any, weights: Any = No
             notes=subject.notes + population.notes,
         ),
         requirements=population.requirements(quantity.requirements),
-        names=population.names(quantity.names),
+        names=population.names(solved.names),
         declared={**declared_symbols(*population.laws), **solved.declared},
         rules=solved.rules,
         provisos=population.provisos(solved.provisos, quantity.problem),

@@ -32,6 +32,7 @@ from marginalize.symbolic.expressions import declared_symbols, to_expr
 from marginalize.symbolic.kinks import kinks_in
 from marginalize.symbolic.laws import Bridge, Cauchy, Discrete, Laplace, Law, Logistic, Normal, Uniform
 from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.vectors.projecting import project
 
 MAX_POINTS = 30  # of discrete effects, for a quantile
 
@@ -146,7 +147,7 @@ def _root_of_share(model: Structure, laws: Laws, p: Expr, level: Symbol) -> tupl
 
 def _predictor_quantile(predictor: Expr, laws: Laws, p: Expr) -> Expr | None:
     """The predictor's quantile, where it has a formula."""
-    laws = used_by(predictor, laws)
+    (predictor,), laws, _ = project([predictor], used_by(predictor, laws))
     if not (form := linear_form(predictor, effect_names(laws))):
         return None
     if len(laws) == 1 and (symmetric := _symmetric_quantile(laws[0], p)):

@@ -4,13 +4,20 @@ from collections.abc import Collection
 
 from sympy import Basic, Expr, S, Tuple, sqrt
 
-from marginalize.symbolic.building import Held
+from marginalize.render.latex.vectors import IDENTITY, ZERO
+from marginalize.symbolic.building import Held, symbol
 from marginalize.symbolic.laws import Elliptical, Law, Normal, StudentT
+from marginalize.symbolic.laws.vector import VectorLaw
 from marginalize.symbolic.nodes.expectation import Expectation
 
 
 def notation(law: Law) -> tuple[str, list[tuple[str, Basic]]]:
     """The law's name in LaTeX, and its parameters, each with its label unless custom makes that needless."""
+    if isinstance(law, VectorLaw):
+        name, shown = notation(law.unit)
+        centre = law.centre if law.centre != 0 else symbol(ZERO)
+        matrix = law.scale * (law.matrix if law.matrix != 1 else symbol(IDENTITY))
+        return name, [*shown[:-2], (shown[-2][0], centre), (shown[-1][0], matrix)]
     given = law.parameters
     if isinstance(law, Normal):
         mean, spread = given.values()

@@ -19,7 +19,7 @@ from marginalize.render.arranging import (
     indicated,
     written,
 )
-from marginalize.render.latex import laws
+from marginalize.render.latex import laws, vectors
 from marginalize.render.latex.expectations import expectation, root, row_average
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.names import literal, symbolic
@@ -34,6 +34,8 @@ from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
+from marginalize.symbolic.vectors.products import Listed, Product
+from marginalize.symbolic.vectors.shapes import IsCovariance
 
 _CONSTANTS = {
     S.Pi: r"\pi",
@@ -114,6 +116,10 @@ class Printer:
             )
         if isinstance(node, Held):
             return self.box(node.args[0], inner)
+        if isinstance(node, Product):
+            return Box(node.written(self, vectors.entry, vectors.transposed))
+        if isinstance(node, Listed):
+            return self._array(Tuple(*(Tuple(*own.args) if node.is_matrix else own for own in node.args)))
         if isinstance(node, Expectation):
             return expectation(self, node)
         if isinstance(node, RowAverage):
@@ -305,8 +311,8 @@ class Printer:
         return bracketed(joined(self.box(entry, inner=True) for entry in node))
 
     def _statement(self, node: Basic) -> Box:
-        if isinstance(node, PositiveSemidefinite):
-            return row(self.box(node.args[0]), rf"{SPACE}\text{{ is positive semidefinite}}")
+        if isinstance(node, PositiveSemidefinite | IsCovariance):
+            return row(joined(map(self.box, node.args)), rf"{SPACE}\text{{ is positive semidefinite}}")
         if isinstance(node, OnlyRoot):
             return row(self.box(node.root), rf"{SPACE}\text{{ is the only root}}")
         if isinstance(node, Exists):

@@ -9,6 +9,7 @@ from marginalize.render.latex.lines import LAST_RESORT
 
 _LETTERS = set(GREEK.values()) - {"pi", "Phi", "Gamma"}  # these three are the constant and the functions
 _PARTS = re.compile(r"(?P<stem>[^\W\d_]+?)(?:_?(?P<index>[0-9]{1,8})|_(?P<label>[A-Za-z0-9]{1,16}))?")
+_ENTRY = re.compile(r"(\w+)\[([0-9]{1,8})\]")
 _LOWERED = str.maketrans("₀₁₂₃₄₅₆₇₈₉", "0123456789")
 PRIME = "′"  # ends the name of an independent copy of an effect
 _CHUNK = 16  # characters between the places where an overlong name may break
@@ -46,6 +47,9 @@ def literal(name: str) -> str:
 def symbolic(name: str) -> str:
     if name.endswith(PRIME) and not name[:-1].endswith(PRIME) and name[:-1]:
         return symbolic(name[:-1]) + "'"
+    if match := _ENTRY.fullmatch(name):
+        vector = symbolic(match[1])
+        return f"{{{vector}}}_{{{match[2]}}}" if "_" in vector else f"{vector}_{{{match[2]}}}"
     stem, subscript = split(name)
     letter = r"\pi" if stem == "pi" and subscript else _letter(stem)
     if letter is None:

@@ -90,6 +90,8 @@ def _atom(token: str, tokens: Iterator[str], font: str, script: bool) -> float:
         return max(argument(), argument()) + (1.5 if token == r"\binom" else 0.24)
     if token == r"\sqrt":
         return argument() + 1.0
+    if token in (r"\boldsymbol", r"\tilde"):
+        return 1.15 * argument()
     if token in _UPRIGHT:
         return argument("text" if token == r"\text" else "roman") + 0.17 * (token == r"\operatorname")
     if token == " ":

@@ -15,12 +15,14 @@ from marginalize.symbolic.laws import Elliptical, Normal
 from marginalize.symbolic.laws.parameters import ROUNDING
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.row_average import EveryRow
+from marginalize.symbolic.vectors.shapes import SameLength
 from marginalize.symbolic.whole import whole_number
 
 
 def assumptions(writer: Latex) -> Iterator[str]:
     """Clauses that follow "We assume that". A lower and an upper bound on one thing make one."""
     given = [unsigned(own.holds) for own in writer.outline.record.requirements if own.existence]
+    given = [statement for statement in given if not isinstance(statement, SameLength)]
     yield from _clauses(writer, [statement for statement in given if not isinstance(statement, EveryRow)])
     for clause in _clauses(
         writer, [statement.body for statement in given if isinstance(statement, EveryRow)]

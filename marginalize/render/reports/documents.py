@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from sympy import Expr
 
+from marginalize.render.latex.displays import Row
 from marginalize.render.latex.escaping import missing_glyphs
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.phrases import ModelNote
@@ -12,7 +13,9 @@ from marginalize.render.reports import equations, prose
 from marginalize.render.reports.assumptions import assumptions
 from marginalize.render.reports.naming import Named
 from marginalize.render.reports.numerics import Entry, ExactPoint, checks, identity, values
+from marginalize.render.reports.symbols import LINKED
 from marginalize.render.reports.writers import Latex
+from marginalize.symbolic.building import symbol
 
 
 @dataclass
@@ -75,7 +78,11 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
     outline, subject = writer.outline, writer.outline.subject
     said.model = identity(writer)
     rows, opening = equations.laws(writer), "Expectations are over"
-    if subject.predictor is not None:
+    if subject.predictor is not None and subject.family and subject.link and _is_equation(writer):
+        linked = Row(f"g({writer.printer(symbol(LINKED))})", f"= {writer.printer(subject.predictor)}")
+        rows, link = [linked, *rows], f"{writer.phrase(subject.link)} link {writer.inline('g')}"
+        opening = f"{prose.response(writer)}, with the {link}:"
+    elif subject.predictor is not None:
         predictor = outline.named(subject.predictor)
         definitions = outline.named.used_in([predictor])
         said.new(definitions)
@@ -93,6 +100,11 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
         assumed,
         said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
     )
+
+
+def _is_equation(writer: Latex) -> bool:
+    """Whether to state the model as g(mu) = x'beta + z'b, as a paper in vectors or with subscripts does."""
+    return bool(writer.outline.ranks or writer.index) and writer.outline.names.isdisjoint({"g", LINKED})
 
 
 def _densities(writer: Latex) -> Iterator[str]:

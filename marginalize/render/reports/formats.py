@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 from marginalize.errors import ModelError
+from marginalize.render.latex.vectors import RESPONSE, read_index
 from marginalize.render.reports import documents, fragments, prose
 from marginalize.render.reports.numerics import Entry
 from marginalize.render.reports.outline import Outline
@@ -22,13 +23,15 @@ _FRAGMENT_WIDTH, _DOCUMENT_WIDTH, _SCREEN_WIDTH = 32.5, 45.0, 50.0
 _WIDTHS = (20, 56)  # from a journal's column to the whole page
 
 
-def fragment(record: Record, names: Collection[str], form: str, symbols: Symbols, width: Any) -> str:
+def fragment(
+    record: Record, names: Collection[str], form: str, symbols: Symbols, width: Any, index: Any
+) -> str:
     """`names` are those that `symbols` may set beside the record's own, such as one that cancelled."""
-    return FRAGMENTS[form](*_writers(Latex, [record], names, symbols, _width(width, _FRAGMENT_WIDTH)))
+    return FRAGMENTS[form](*_writers(Latex, [record], names, symbols, _width(width, _FRAGMENT_WIDTH), index))
 
 
-def markdown(record: Record, names: Collection[str], symbols: Symbols, title: Any) -> str:
-    entry = Entry(_writers(Markdown, [record], names, symbols, _SCREEN_WIDTH)[0])
+def markdown(record: Record, names: Collection[str], symbols: Symbols, title: Any, index: Any) -> str:
+    entry = Entry(_writers(Markdown, [record], names, symbols, _SCREEN_WIDTH, index)[0])
     return "\n\n".join(documents.body([entry], read_title(title), {})) + "\n"
 
 
@@ -45,18 +48,23 @@ def notebook(record: Record) -> str:
 
 
 def document_writers(
-    records: Sequence[Record], names: Collection[str], symbols: Symbols, width: Any
+    records: Sequence[Record], names: Collection[str], symbols: Symbols, width: Any, index: Any
 ) -> list[Latex]:
-    return _writers(Latex, records, names, symbols, _width(width, _DOCUMENT_WIDTH))
+    return _writers(Latex, records, names, symbols, _width(width, _DOCUMENT_WIDTH), index)
 
 
 def _writers(
-    kind: type[Latex], records: Sequence[Record], names: Collection[str], symbols: Symbols, width: float
+    kind: type[Latex],
+    records: Sequence[Record],
+    names: Collection[str],
+    symbols: Symbols,
+    width: float,
+    index: Any = None,
 ) -> list[Latex]:
     outlines = list(map(Outline, records))
-    known = {*names, *(name for outline in outlines for name in outline.symbols)}
+    known = {RESPONSE, *names, *(name for outline in outlines for name in outline.symbols)}
     table = {name: code.strip().strip("$") for name, code in read_texts(symbols, known, "LaTeX").items()}
-    return [kind(outline, table, width) for outline in outlines]
+    return [kind(outline, table, width, read_index(index)) for outline in outlines]
 
 
 def read_texts(given: Mapping[Any, str] | None, names: Collection[str], what: str) -> dict[str, str]:

@@ -17,8 +17,10 @@ from marginalize.render.reports.unknowns import Equation, Unknown, with_unknowns
 from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws.vector import has_vectors
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition, Record, Step
+from marginalize.symbolic.vectors.shapes import ranks_in
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ class Outline:
         parts += [part for own in self._unknowns for part in (*own.limits, *_sides(own.equations))]
         self.names = {own.name for part in parts for own in part.atoms(Symbol)}
         self.names |= names_in(*(condition.holds for condition in record.requirements))
+        # One by one, as a setting may have given a name of the model's another use.
+        shaped = [record.problem, *self.subject.laws, *predictor, *(c.holds for c in record.requirements)]
+        self.ranks = {n: rank for part in shaped if has_vectors(part) for n, rank in ranks_in(part).items()}
         style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
         of_steps = [
             self._explained(d, step)

@@ -61,13 +61,17 @@ def capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
+def response(writer: Plain) -> str:
+    family = writer.phrase(writer.outline.subject.family or "")
+    return f"Given the random effects, the response {writer.maths(symbol('Y'))} is {family}"
+
+
 def model(writer: Plain) -> str:
     """The model in a clause that ends where the predictor comes, or nothing for a bare expectation."""
     subject = writer.outline.subject
     if subject.predictor is None:
         return ""
-    response = f"Given the random effects, the response {writer.maths(symbol('Y'))} is"
-    family = f"{response} {writer.phrase(subject.family)}. " if subject.family else ""
+    family = f"{response(writer)}. " if subject.family else ""
     link = f"link is {writer.phrase(subject.link)} and the " if subject.link else ""
     return f"{family}The {link}predictor is"
 

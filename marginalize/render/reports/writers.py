@@ -1,7 +1,6 @@
 """The three formats of a report: LaTeX, Markdown and plain text."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -14,11 +13,12 @@ from marginalize.render.latex.displays import Row, aligned, room
 from marginalize.render.latex.expectations import average_sign
 from marginalize.render.latex.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
 from marginalize.render.latex.maths import Printer
-from marginalize.render.latex.names import PRIME, literal, symbol_table
+from marginalize.render.latex.names import PRIME, literal, symbolic
 from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
 from marginalize.render.plain_text import formula
 from marginalize.render.reports.outline import Outline
+from marginalize.render.reports.symbols import latex_names
 from marginalize.render.reports.unknowns import Equation
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.nodes.row_table import RowTable
@@ -27,7 +27,9 @@ from marginalize.symbolic.record import Target
 
 _INLINE_ROOM = 11.0  # ems: wider maths in a paragraph is allowed to break
 _RELATIONS = str.maketrans({"≤": "<=", "≥": ">=", "≠": "!="})
-_ARGUMENTS_ROOM = 6.0  # ems: eta stands alone where its arguments are wider
+_STOCK = re.compile(
+    r"(?<![\w\\])Y(?:_[12])?(?!\w)|(?<=\\mid )b(?!\w)"
+)  # the response and the effects in a notation
 _SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
 _ALLOW = r"\allowbreak "
 _LONG_WORD = 24  # characters
@@ -70,18 +72,10 @@ class Latex(Plain):
     shows_laws = False
     has_tags = True
 
-    def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float) -> None:
+    def __init__(self, outline: Outline, symbols: Mapping[str, str], line: float, index: str = "") -> None:
         super().__init__(outline)
         self.line = line
-        copies = {name + PRIME: f"{{{latex}}}'" for name, latex in symbols.items()}
-        table = {**symbol_table(outline.symbols), **copies, **symbols}
-        heads = Counter(definition.head for definition in outline.named.definitions)
-        plain = dict(table)
-        for definition in outline.named.definitions:
-            listed = ", ".join(plain[argument.name] for argument in definition.arguments)
-            is_wanted = definition.head not in symbols and listed and width(listed) < _ARGUMENTS_ROOM
-            if is_wanted or heads[definition.head] > 1:
-                table[definition.symbol.name] = f"{plain[definition.head]}({listed})"
+        self.index, table = index, latex_names(outline, symbols, index)
         self.printer = Printer(outline.style, table, room(line), frozenset(outline.laws))
         self.flat = replace(self.printer, inline=True, room=_INLINE_ROOM)
 
@@ -144,11 +138,20 @@ class Latex(Plain):
     def notation(self, source: str) -> str:
         """The package's own LaTeX, in which names and expressions stand between backticks."""
         pieces = source.split("`")
+        pieces[::2] = [_STOCK.sub(lambda own: self._stock(own[0]), piece) for piece in pieces[::2]]
         for i in range(1, len(pieces), 2):
             read = self._read(pieces[i])
             gap = " " * pieces[i - 1][-1:].isalpha()  # after a command such as \le
             pieces[i] = gap + (literal(read) if isinstance(read, str) else self.flat(read))
         return "".join(pieces)
+
+    def _stock(self, name: str) -> str:
+        if name != "b":
+            latex = name if name in self.outline.symbols else self.printer.symbols.get(name, name)
+            return name if latex == symbolic(name) else latex
+        effects = [effect for law in self.outline.laws for effect in law.effects]
+        is_paper = self.index or self.outline.ranks
+        return ", ".join(map(self.printer, effects)) if is_paper and 0 < len(effects) <= 2 else name
 
     def remark(self, pieces: Sequence[str | Box]) -> str:
         """Phrases and maths, for maths mode."""

@@ -54,11 +54,14 @@ def _checked(new: Callable[..., "Law"]) -> Callable[..., "Law"]:
         if missing := [keyword for keyword in required if keyword not in given]:
             raise ModelError(f"{cls.__name__} needs {' and '.join(missing)}")
         with SYMPY_LOCK:
-            law = new(cls, effects, **given)
+            from marginalize.symbolic.laws.vector import typed_vector_law
+
+            law = typed_vector_law(cls, effects, given) or new(cls, effects, **given)
             if own := sorted({effect.name for effect in law.effects} & names_in(law)):
                 raise ModelError(f"the effect {own[0]} is a parameter of its own law")
             undecided(law.requirements())
         law.declared = declared_symbols(effects, *given.values())
+        law.typed = frozenset(keyword for keyword, value in given.items() if value is not None)
         return law
 
     return checked
@@ -71,6 +74,7 @@ class Law(Basic):
     """
 
     declared: Mapping[str, Symbol] = {}  # the user's own SymPy symbols, by name
+    typed: frozenset[str] = frozenset()  # the keywords given: for a vector, cov="G" is not var="G"
 
     integrates: ClassVar[Growth] = (
         Growth.BOUNDED
@@ -87,7 +91,7 @@ class Law(Basic):
         return type(self).build
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.func, self.args, {"declared": self.declared}
+        return self.func, self.args, {"declared": self.declared, "typed": self.typed}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
