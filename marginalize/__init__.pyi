@@ -4,7 +4,7 @@ from .checking import Report, Table, assert_accurate, check, check_results, read
 from .derivation import Derivation, combine, expect
 from .derivation.appendices import appendix
 from .errors import AccuracyError, DivergentError, MarginalizeError, ModelError
-from .fitted import Fit, fit_model, read_fit
+from .fitted import Fit, fit_model, grid, r_exporter, read_fit
 from .model import GLMM, Link, RangeWarning, families
 from .model.files.model_file import read_model
 from .precise import Reference
@@ -75,11 +75,13 @@ __all__ = [
     "expit",
     "families",
     "fit_model",
+    "grid",
     "pbeta",
     "pgamma",
     "phi",
     "pt",
     "qnorm",
+    "r_exporter",
     "read_fit",
     "read_model",
     "read_table",

@@ -1,5 +1,6 @@
 """Fitted models."""
 
+import os
 import statistics
 import subprocess
 from functools import partial
@@ -90,7 +91,10 @@ def refit():
     ours = statistics.median(seconds for _, seconds in later)
     replicate = timed(fit.bootstrap, data, **columns, draws=20, jobs=1, progress=False)[1] / 20
     theirs, loglik, sd = map(
-        float, subprocess.check_output(["Rscript", "-e", _GLMER, _TOENAIL], text=True).split()
+        float,
+        subprocess.check_output(
+            [os.environ.get("RSCRIPT", "Rscript"), "-e", _GLMER, _TOENAIL], text=True
+        ).split(),
     )
 
     table("The toenail fit:", "", "time", "log-likelihood", "sd", "ratio")

@@ -30,7 +30,9 @@ def add_model(parser: ArgumentParser, required: bool = True) -> None:
     group = parser.add_argument_group(
         "model" if required else "model (optional)", "Options replace what a model file says."
     )
-    group.add_argument("model", nargs="?", metavar="MODEL", help="a predictor, or a .toml model file")
+    group.add_argument(
+        "model", nargs="?", metavar="MODEL", help="a predictor, a .toml model file or a .json fit file"
+    )
     group.add_argument(
         "--random", action="append", metavar="LAW", help="'b ~ Normal(sd=2)'; repeat for independent laws"
     )
@@ -99,7 +101,7 @@ def has_model(args: Namespace) -> bool:
 
 def _model_path(args: Namespace) -> str | None:
     model = getattr(args, "model", None)
-    return model if model and model.lower().endswith(".toml") else None
+    return model if model and model.lower().endswith((".toml", ".json")) else None
 
 
 def described(args: Namespace) -> ModelFile:
@@ -118,15 +120,20 @@ def _describe(args: Namespace) -> ModelFile:
         if missing := [f"--{name} {word}" for name, word in examples.items() if getattr(args, name) is None]:
             raise ModelError(
                 f"a predictor needs a link, a family and a law: add, say, {' '.join(missing)} "
-                "(the name of a model file ends in .toml)"
+                "(the name of a model file ends in .toml, and that of a fit file in .json)"
             )
     from marginalize.model.files import model_file
 
-    entries = model_file.read_entries(path) if path else {}
     options = {name: getattr(args, name) for name in (*_MODEL_OPTIONS, "random")}
     options["predictor"] = None if path else args.model
-    entries |= {name: value for name, value in options.items() if value is not None}
-    found = model_file.build(entries | _operations(args, entries), path)
+    given = {name: value for name, value in options.items() if value is not None}
+    if path and path.lower().endswith(".json"):
+        from marginalize.cli.fit_files import described_fit
+
+        found = described_fit(path, given | _operations(args, given))
+    else:
+        entries = (model_file.read_entries(path) if path else {}) | given
+        found = model_file.build(entries | _operations(args, entries), path)
     values = assignments(args.set, "--set sigma=2")
     return found.subs(values) if values else found
 

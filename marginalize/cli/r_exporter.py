@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from marginalize.fitted.importers.r import exporter_source
+    from marginalize.fitted.importers.r import r_exporter
 
-    options.emit(args, exporter_source())
+    options.emit(args, r_exporter())
     return 0

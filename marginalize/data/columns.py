@@ -21,6 +21,12 @@ def named_columns(data: Any, numeric: Collection[str] = (), factors: Collection[
     """The columns by name, as yet unread. In a file, those in `numeric` are numbers, and the rest text."""
     if isinstance(data, str | os.PathLike):
         return _file_columns(data, numeric, factors)
+    if not hasattr(data, "items"):
+        import narwhals
+
+        frame = narwhals.from_native(data, eager_only=True, pass_through=True)
+        if isinstance(frame, narwhals.DataFrame):
+            data = {name: frame[name].to_numpy() for name in frame.columns}
     if not hasattr(data, "items") or hasattr(data, "dtype"):
         raise ModelError(
             f"rows are a DataFrame, a mapping like {{'x': [0, 1]}} or a path, not {type(data).__name__}"

@@ -1,189 +1,256 @@
-"""`Fit`: a GLMM with estimates, their uncertainty, and what is known of the data."""
+"""`Fit`: a fitted model, with its tables, figures and bootstrap."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
-from functools import cached_property
-from numbers import Integral
-from typing import Any
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-from sympy import Expr
-
-from marginalize.data.columns import Columns, columns_of
 from marginalize.errors import ModelError
-from marginalize.fitted.design import encoding as rows
-from marginalize.fitted.figures import plots
-from marginalize.fitted.inference.bootstrap import bootstrap
-from marginalize.fitted.record import reading as given
-from marginalize.fitted.tables import predictions as results
-from marginalize.model import GLMM
-from marginalize.symbolic.building import names_in
-from marginalize.symbolic.expressions import to_expr
-from marginalize.symbolic.numbers import Floats
+from marginalize.fitted.figures.plots import plot
+from marginalize.fitted.figures.series import Picture
+from marginalize.fitted.inference.bootstrap import refitted
+from marginalize.fitted.model_methods import ModelMethods
+from marginalize.fitted.record.printing import summary
+from marginalize.fitted.tables.options import Options, choice
+from marginalize.fitted.tables.predictions import predict
+from marginalize.model.files.typed_calls import Call
+
+if TYPE_CHECKING:
+    from marginalize.fitted.tables.frame import Predictions
 
 
-@dataclass(frozen=True, init=False, repr=False, eq=False)
-class Fit:
+class Fit(ModelMethods):
     """A fitted model. Immutable and picklable.
 
-    `model` has symbols for its parameters; its other names are covariates. `estimates` maps parameters to
-    numbers. Their uncertainty is `cov` (in the order of `estimates`), or `se` (a mapping) with `corr`, or
-    `draws` (a table or a path, with a column for each parameter; `estimates` may then be left out).
+    model         a GLMM with symbols for its parameters; its other names are covariates
+    estimates     a number for each parameter; may be left out if there are draws
+    cov           their covariance, in the order of `estimates`; or give `se` (a mapping) and `corr`
+    draws         a table, a path, or xarray's or ArviZ's draws, with a column for each parameter
+    ranges        each covariate's observed (low, high), or the data
+    levels        with {"arm": ["a", "b"]}, the symbol `arm[b]` is 1 on rows where the column arm is "b"
+    groups        each grouping factor's effects; by default each law is a factor
+    nested        for an inner factor, the factors that hold it
+    per_row       the factors that have one level for each row
+    response      the left side of the formula, such as "log(y)"
+    categories    the labels of an ordinal response, from the lowest
+    units, source, notes, loglik, draws_are, failed    what tables and `print` say of the fit
 
-    `ranges` holds each covariate's observed (low, high), or is the data. With `levels={"arm": ["a", "b"]}`,
-    the symbol `arm[b]` is 1 on rows where the column arm is "b". Each of the `restrictions` is an expression
-    in the covariates that is zero wherever the fit can predict. `omits` names parts of the fitted law,
-    such as prior weights, that `model` lacks and a bootstrap would need.
+    Importers also set `restrictions` (expressions that are zero wherever the fit can predict), `omits` (parts
+    of the fitted law that a bootstrap would need), `cov_derivatives` (of `cov` in each variance parameter,
+    for Satterthwaite's degrees of freedom) and `unusable_variance` (why no effect may be averaged over).
 
     The `predict` methods give tables. Those of `GLMM` work too, at the estimates: `fit.mean().latex()`.
+
+    >>> import marginalize as mg
+    >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+    >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+    >>> fit.predict({"x": [0, 5]})["estimate"].round(3).tolist()
+    [2.718, 7.389]
     """
 
-    model: GLMM
-    estimates: Mapping[str, float]
-    cov: Floats | None  # NaN where unknown
-    draws: Mapping[str, Floats] | None
-    draws_are: str
-    failed: int  # refits that gave no draw
-    estimated: bool  # false where the estimates are only the means of the draws
-    ranges: Mapping[str, tuple[float, float]]
-    levels: Mapping[str, tuple[str, ...]]
-    restrictions: Mapping[str, Expr]
-    omits: tuple[str, ...]
-    loglik: float | None
-    units: str | None
-    source: str
-    notes: tuple[str, ...]  # caveats, which every table repeats
-
-    def __init__(
-        self,
-        model: GLMM,
-        estimates: Any = None,
-        cov: Any = None,
-        *,
-        se: Any = None,
-        corr: Any = None,
-        draws: Any = None,
-        draws_are: str = "given draws",
-        failed: int = 0,
-        ranges: Any = None,
-        levels: Any = None,
-        restrictions: Mapping[str, Any] | None = None,
-        omits: Iterable[str] = (),
-        loglik: float | None = None,
-        units: str | None = None,
-        source: str = "",
-        notes: Iterable[str] = (),
-    ) -> None:
-        if not isinstance(model, GLMM):
-            raise ModelError(f"a Fit needs a GLMM, not {type(model).__name__}")
-        if estimates is None and draws is None:
-            raise ModelError("a Fit needs estimates or draws")
-        if not isinstance(failed, Integral) or failed < 0:
-            raise ModelError(f"failed must be a count, not {failed!r}")
-        values = None if estimates is None else given.read_estimates(estimates, model)
-        if values == {}:
-            raise ModelError("a Fit needs the estimate of at least one parameter")
-        if draws is not None:
-            draws = given.read_draws(draws, model, values)
-        if values is None:
-            values = {name: float(column.mean()) for name, column in draws.items()}
-        for requirement, met in given.requirements_met(model, {k: np.array([v]) for k, v in values.items()}):
-            if not met.all():
-                raise ModelError(f"at the estimates: {requirement.reason}")
-        vars(self).update(
-            model=model,
-            estimates=values,
-            cov=given.read_covariance(list(values), cov, se, corr),
-            draws=draws,
-            draws_are=draws_are,
-            failed=int(failed),
-            estimated=estimates is not None,
-            levels=given.read_levels(levels),
-            restrictions={name: to_expr(value) for name, value in (restrictions or {}).items()},
-            omits=tuple(omits),
-            loglik=loglik,
-            units=units,
-            source=source,
-            notes=(notes,) if isinstance(notes, str) else tuple(notes),
-        )
-        numeric = self._symbols.difference(rows.factor_of(self.levels))
-        vars(self)["ranges"] = given.read_ranges(ranges, numeric)
-
-    @property
-    def parameters(self) -> tuple[str, ...]:
-        return tuple(self.estimates)
-
-    @cached_property
-    def _symbols(self) -> frozenset[str]:
-        return (self.model.names | names_in(*self.restrictions.values())).difference(self.estimates)
-
-    @cached_property
-    def covariates(self) -> tuple[str, ...]:
-        """The columns that rows may have."""
-        factors = rows.factor_of(self.levels)
-        return tuple(sorted({factors.get(name, name) for name in self._symbols}))
-
-    @cached_property
-    def plug_in(self) -> GLMM:
-        """The model with the estimates in place of its parameters."""
-        return self.model.subs(self.estimates)
-
-    def read(self, data: Any, also_numeric: Iterable[str] = ()) -> Columns:
-        """A DataFrame, a mapping or a file as columns."""
-        return columns_of(data, {*self._symbols, *also_numeric}, self.levels, broadcast=True)
-
-    def encode(self, data: Any) -> dict[str, Floats]:
-        """Rows as values for the model's symbols, as in `fit.mean().evaluate(fit.encode(rows))`."""
-        return rows.encode(self.read(data), sorted(self.model.names.difference(self.estimates)), self.levels)
-
-    def with_draws(
-        self, draws: Any, *, failed: int = 0, draws_are: str = "given draws", notes: Iterable[str] = ()
-    ) -> "Fit":
-        """The same estimates, with intervals from a table of posterior or bootstrap draws."""
-        kept = {name: value for name, value in self.__getstate__().items() if name != "estimated"}
-        changed = {"draws": draws, "failed": failed, "draws_are": draws_are, "notes": (*self.notes, *notes)}
-        return Fit(**{**kept, **changed, "estimates": self.estimates if self.estimated else None})
+    def __repr__(self) -> str:
+        return summary(self)
 
     @staticmethod
     def from_statsmodels(result: Any) -> "Fit":
-        """From a result of `MixedLM`, `BinomialBayesMixedGLM` or `PoissonBayesMixedGLM`."""
+        """From the `result` of fitting a `MixedLM`, `BinomialBayesMixedGLM` or `PoissonBayesMixedGLM`."""
         from marginalize.fitted.importers.statsmodels_fits import from_statsmodels
 
-        return from_statsmodels(result)
+        return Fit(**from_statsmodels(result))
 
-    predict = results.predict
-    predict_contrast = results.predict_contrast
-    predict_slope = results.predict_slope
-    predict_icc = results.predict_icc
-    plot = plots.plot
-    bootstrap = bootstrap
+    @staticmethod
+    def from_bambi(model: Any, posterior: Any) -> "Fit":
+        """From a Bambi `model` and the `posterior` that its `fit` returned."""
+        from marginalize.fitted.importers.bambi_fits import from_bambi
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not (hasattr(GLMM, name) or name in GLMM.__annotations__):
-            raise AttributeError(f"'Fit' object has no attribute {name!r}")
-        return getattr(self.plug_in, name)
+        return Fit(**from_bambi(model, posterior))
 
-    def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *(name for name in dir(GLMM) if not name.startswith("_"))})
+    def predict(
+        self,
+        rows: Any = None,
+        *,
+        quantity: str = "mean",
+        target: str | None = None,
+        effects: Any = None,
+        over: Any = None,
+        weights: Any = None,
+        by: Any = None,
+        contrasts: Any = None,
+        kind: str | None = None,
+        backtransform: bool = False,
+        method: str | None = None,
+        band: str = "pointwise",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        units: str | None = None,
+    ) -> "Predictions":
+        """A quantity on each of `rows`, with intervals, as a DataFrame that also has `vcov` and `methods()`.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(self)}
+        rows           a data frame, a mapping or a path. A value may be an expression, such as "age + 5"
+        quantity       as on the command line: "probability(0)", "median_odds_ratio", "variance_shares", ...
+        target         "population" (averaged over the effects; the default), "zero" or "conditional"
+        effects        the effects' values, for the conditional target; those left out are averaged over
+        over, weights  a population: each row is set on all its members, and the result is their mean
+        by             columns of the population, whose subgroups are each averaged over their own members
+        contrasts      among the table's rows: "pairwise", "reference", "sequential", or rows of weights
+        kind           of the contrasts: "difference" (the default), "ratio", "odds_ratio", "log_odds_ratio"
+        backtransform  for a response such as log(y), give the quantity of y itself
+        method         "delta", "simulation", "draws" or "plug-in"; by default the best that applies
+        band, level    "pointwise", or "simultaneous" over all rows, which adjusts p-values too
+        draws, seed    how many draws to simulate (4,000); the seed of simulations and bands
+        units          of the response, for the table's label
+        """
+        return predict(self, rows, quantity, Options.among(locals()))
 
-    def __repr__(self) -> str:
-        errors = np.full(len(self.estimates), np.nan) if self.cov is None else np.sqrt(np.diag(self.cov))
-        if self.draws is not None:
-            errors = np.array([column.std(ddof=1) for column in self.draws.values()])
-        width = max(map(len, self.estimates), default=0)
-        lines = [
-            f"Fit: {self.model.family.name}, {self.model.link.name} link{self.source and '; ' + self.source}"
-        ]
-        for (name, value), se in zip(self.estimates.items(), errors, strict=True):
-            lines.append(f"  {name:{width}} {value:12.6g}" + ("" if np.isnan(se) else f"  (se {se:.3g})"))
-        for name in self.covariates:
-            seen = "{:g} to {:g}".format(*self.ranges[name]) if name in self.ranges else "range not given"
-            lines.append(f"  covariate {name}: {', '.join(self.levels.get(name, [seen]))}")
-        if self.model.effects:
-            lines.append(f"  effects: {', '.join(self.model.effects)}")
-        if self.loglik is not None:
-            lines.append(f"  log-likelihood: {self.loglik:.5f}")
-        return "\n".join([*lines, *(f"  note: {note}" for note in self.notes)])
+    def predict_contrast(
+        self,
+        first: Any,
+        second: Any,
+        rows: Any = None,
+        *,
+        kind: str = "difference",
+        quantity: str = "mean",
+        target: str | None = None,
+        effects: Any = None,
+        over: Any = None,
+        weights: Any = None,
+        by: Any = None,
+        contrasts: Any = None,
+        backtransform: bool = False,
+        method: str | None = None,
+        band: str = "pointwise",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        units: str | None = None,
+    ) -> "Predictions":
+        """The quantity with the covariates in `first` against that with those in `second`, on each of `rows`.
+
+        With a population, the two are averaged before they are compared. The options are those of `predict`.
+        """
+        return predict(self, rows, quantity, Options.among(locals()), (first, second))
+
+    def predict_slope(
+        self,
+        name: Any,
+        rows: Any = None,
+        *,
+        target: str | None = None,
+        effects: Any = None,
+        over: Any = None,
+        weights: Any = None,
+        by: Any = None,
+        contrasts: Any = None,
+        kind: str | None = None,
+        backtransform: bool = False,
+        method: str | None = None,
+        band: str = "pointwise",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        units: str | None = None,
+    ) -> "Predictions":
+        """The derivative of the mean in the covariate `name`, on each of `rows`. Options as for `predict`."""
+        return predict(self, rows, Call("slope", (name,)), Options.among(locals()))
+
+    def predict_icc(
+        self,
+        rows: Any = None,
+        *,
+        shared: Any = None,
+        scale: str = "response",
+        residual: Any = None,
+        target: str | None = None,
+        over: Any = None,
+        weights: Any = None,
+        by: Any = None,
+        contrasts: Any = None,
+        kind: str | None = None,
+        backtransform: bool = False,
+        method: str | None = None,
+        band: str = "pointwise",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        units: str | None = None,
+    ) -> "Predictions":
+        """The correlation of two responses with one row's covariates and the `shared` factors in common.
+
+        `shared` names grouping factors or effects; by default all but those with a level for each row.
+        Sharing a factor shares those that it is nested in. `scale` is "response" or "latent"; a family
+        without a latent error needs its variance as `residual`. With a population, the result is the mean
+        variance between clusters over the mean total. The other options are those of `predict`.
+        """
+        latent = choice("scale", scale, ("response", "latent")) == "latent"
+        if residual is not None and not latent:
+            raise ModelError("residual is for the latent scale")
+        call = Call("latent_icc", (shared, residual)) if latent else Call("icc", (shared,))
+        return predict(self, rows, call, Options.among(locals()))
+
+    def plot(
+        self,
+        x: Any,
+        at: Any = None,
+        *,
+        by: Any = None,
+        overlay: bool | str = False,
+        contrast: tuple[Any, Any] | None = None,
+        kind: str | None = None,
+        quantity: str = "mean",
+        data: Any = None,
+        span: tuple[float, float] | None = None,
+        clusters: int | None = None,
+        ax: Any = None,
+        over: Any = None,
+        weights: Any = None,
+        backtransform: bool = False,
+        method: str | None = None,
+        band: str = "pointwise",
+        level: float = 0.95,
+        draws: int | None = None,
+        seed: int = 0,
+        units: str | None = None,
+    ) -> Any:
+        """Draw a quantity against the covariate or factor `x`, and return the matplotlib Figure.
+
+        at        one value for each of the other covariates
+        by        covariates or factors, or rows of their values: each makes a panel
+        overlay   True to draw those in one panel, or the name of the one to overlay within panels
+        contrast  two settings, (first, second), to draw their contrast of this `kind`
+        data      the data of the fit, to add the observed means
+        span      the range of `x`, by default the observed one
+        clusters  how many curves to draw for effects from the fitted law; 20 beside a single mean
+        ax        your own Axes, one for each panel
+
+        The other options are those of `predict`.
+        """
+        options = Options.among({**locals(), "by": None})
+        return plot(self, Picture(x, at, by, overlay, contrast, quantity, data, span, clusters), options, ax)
+
+    def bootstrap(
+        self,
+        data: Any,
+        *,
+        response: str,
+        group: str | Mapping[str, str],
+        trials: str | None = None,
+        refit: Callable[[Any], Any] | None = None,
+        draws: int = 1000,
+        seed: int = 0,
+        executor: Executor | None = None,
+        jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Self:
+        """The same fit, with intervals from refits to `draws` data sets that are simulated from it.
+
+        `data` are those of the fit. `group` is the column of the grouping factor, or maps each effect to its
+        column. `trials` is the column of binomial trials, for a fit that describes a single trial.
+
+        `refit` is given the data with a new `response` column, and returns a `Fit` or a mapping of estimates.
+        It runs in this process unless an `executor` or `jobs` is given. Without it, the refit is that of
+        `fit_model`. A refit that raises is counted in `failed`; if more than half do, that is an error.
+        """
+        found, failed, notes = refitted(
+            self, data, response, group, trials, refit, draws, seed, executor, jobs, progress
+        )
+        return self.with_draws(found, failed=failed, draws_are="parametric bootstrap", notes=notes)

@@ -8,21 +8,26 @@ from mpmath.libmp import from_rational, to_str
 
 from marginalize.errors import ModelError, unknown
 from marginalize.symbolic.expressions import name_of
+from marginalize.symbolic.levels import factor_mark, indicators_at
 
 Point = Mapping[Any, Any]
 
 
 def by_name(at: Point | None, known: Collection[str]) -> dict[str, Any]:
-    """The point keyed by names, each of which must be known."""
+    """The point keyed by names, each of which must be known. A fit's factor is given by its level."""
     if at is None:
         return {}
     if not hasattr(at, "items"):
         raise ModelError(f"a point maps names to values, like {{'x': 1}}, but got {type(at).__name__}")
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in at.items():
         name = name_of(key)
+        if factor_mark(name) in known:
+            values |= indicators_at(name, value, known)
+            if name not in known:
+                continue
         if name not in known:
-            raise unknown("name", name, sorted(known))
+            raise unknown("name", name, sorted(own.removesuffix(factor_mark("")) for own in known))
         if name in values:
             raise ModelError(f"{name} is given twice")
         values[name] = value

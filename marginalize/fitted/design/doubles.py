@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -10,24 +10,81 @@ import sympy
 from sympy import Expr
 
 from marginalize.fast import to_numpy
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, symbol
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.conditions import PositiveSemidefinite
+from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.kinks import JUMPS, kinks_in, sides_of
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.polynomials import linear
+from marginalize.symbolic.thresholds import for_doubles
 
 Values = Mapping[str, Any]
+ROUNDING = 2.0**-50  # of a sum of products in doubles, relative to its `magnitude`
 _AGREEMENT = 1e-10  # R's own poly() and splines are good to about 1e-13
 
 
 @lru_cache(maxsize=8192)
-def _compiled(expr: Expr) -> Callable[[Values], Floats]:
-    with SYMPY_LOCK:
-        return to_numpy(expr)
+@locked
+def compiled(expr: Expr) -> Callable[[Values], Floats]:
+    """The expression as a function of arrays by name. Comparisons take each float as its decimal."""
+    signs: dict[str, Expr] = {}
+    plain = {}
+    for jump in dict.fromkeys(kink for kink in kinks_in(expr) if isinstance(kink, JUMPS)):
+        if not _is_decided_in_doubles(decider := sides_of(jump)[0]):
+            signs[name := f"#sign{len(signs)}"] = decider
+            plain[jump] = jump.func(symbol(name), *([0] if jump.is_Relational else jump.args[1:]))
+    function = to_numpy(for_doubles(expr.xreplace(plain), names_in(expr)))
+    if not signs:
+        return function
+    return lambda values: function({**values, **{name: sign(own, values) for name, own in signs.items()}})
+
+
+def _is_decided_in_doubles(decider: Expr) -> bool:
+    """Whether it compares a name with a constant or with another name. Rounding keeps the order of those."""
+    names = sorted(decider.free_symbols, key=str)
+    if len(names) == 2:
+        return decider in (names[0] - names[1], names[1] - names[0])
+    return not names or (len(names) == 1 and linear(decider, names) is not None)
+
+
+def sign(expr: Expr, values: Values) -> Floats:
+    """The sign, found from the decimals where rounding could have changed it, as in 0.1 + 0.2 - 0.3."""
+    found = evaluate(expr, values)
+    signs = np.array(np.sign(found))
+    if (close := np.isfinite(found) & (np.abs(found) <= 2 * ROUNDING * magnitude(expr, values))).any():
+        names = sorted(names_in(expr))
+        ties = np.column_stack([np.broadcast_to(values[name], found.shape)[close] for name in names])
+        points, group = np.unique(ties, axis=0, return_inverse=True)
+        exact = [_exact_sign(expr, tuple(zip(names, point, strict=True))) for point in points.tolist()]
+        signs[close] = np.array(exact)[group.ravel()]
+    return signs
+
+
+@lru_cache(maxsize=8192)
+@locked
+def _exact_sign(expr: Expr, point: tuple[tuple[str, float], ...]) -> int:
+    value = substitute(expr, {name: to_expr(number) for name, number in point})
+    return bool(value.is_positive) - bool(value.is_negative)
+
+
+def magnitude(expr: Expr, values: Values) -> Floats:
+    """The size to which the rounding error of `evaluate` is proportional. Terms that cancel count in full."""
+    if expr.is_Add:
+        return sum((magnitude(term, values) for term in expr.args), np.zeros(()))
+    size = np.abs(evaluate(expr, values))
+    if expr.is_Mul:
+        with np.errstate(all="ignore"):
+            for i, factor in enumerate(expr.args):
+                if factor.is_Add:
+                    others = [evaluate(other, values) for other in expr.args[:i] + expr.args[i + 1 :]]
+                    size = size + np.abs(reduce(np.multiply, others)) * magnitude(factor, values)
+    return size
 
 
 def evaluate(expr: Expr, values: Values) -> Floats:
     """An expression without expectations, by NumPy's broadcasting. NaN or inf where it is undefined."""
     with np.errstate(all="ignore"):
-        return _compiled(expr)(values)
+        return compiled(expr)(values)
 
 
 def reproduces(got: Floats, want: Floats) -> bool:
@@ -36,10 +93,10 @@ def reproduces(got: Floats, want: Floats) -> bool:
         return bool(want.size and (np.abs(got - want) <= _AGREEMENT * np.abs(want).max()).all())
 
 
+@locked
 def derivative(expr: Expr, name: str) -> Expr:
     """The derivative away from steps and kinks."""
-    with SYMPY_LOCK:
-        return expr.diff(symbol(name)).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
+    return expr.diff(symbol(name)).replace(sympy.DiracDelta, lambda *_: sympy.S.Zero)
 
 
 @dataclass(frozen=True)
@@ -58,13 +115,13 @@ class Form:
         return cls(expr, names_in(expr).intersection(parameters))
 
     @cached_property
+    @locked
     def _terms(self) -> list[tuple[Expr, Expr, bool]]:
         terms = []
-        with SYMPY_LOCK:
-            for term in sympy.Add.make_args(self.expr):
-                parts = sympy.sift(sympy.Mul.make_args(term), lambda f: bool(names_in(f) & self.parameters))
-                weight = sympy.Mul(*parts[True])
-                terms.append((weight, sympy.Mul(*parts[False]), names_in(weight) <= self.parameters))
+        for term in sympy.Add.make_args(self.expr):
+            parts = sympy.sift(sympy.Mul.make_args(term), lambda f: bool(names_in(f) & self.parameters))
+            weight = sympy.Mul(*parts[True])
+            terms.append((weight, sympy.Mul(*parts[False]), names_in(weight) <= self.parameters))
         return terms
 
     @cached_property
@@ -88,9 +145,10 @@ class Form:
         return total
 
     def magnitude(self, draws: Mapping[str, Floats], rows: Mapping[str, Floats]) -> Floats:
-        """The sum of the terms' sizes, to which the rounding error of `values` is proportional."""
-        terms = (Form.of(term, self.parameters) for term in sympy.Add.make_args(self.expr))
-        return sum((np.abs(term.values(draws, rows)) for term in terms), np.zeros((1, 1)))
+        """The size to which the rounding error of `values` is proportional."""
+        return np.atleast_2d(
+            magnitude(self.expr, {**rows, **{n: draws[n][:, None] for n in self.parameters}})
+        )
 
     def gradient(self, point: Mapping[str, Floats], rows: Mapping[str, Floats], size: int) -> Floats:
         """One line for each parameter of `point`, in its order, and one column for each of `size` rows."""
@@ -106,6 +164,7 @@ def _stacked(arrays: Sequence[Floats]) -> Floats:
     return np.stack(np.broadcast_arrays(*map(np.atleast_1d, arrays))) if arrays else np.zeros((0, 1))
 
 
+@locked
 def holds(statement: Any, values: Values) -> Any:
     """Where a requirement on parameters is met. A matrix may miss being semidefinite by rounding."""
     if isinstance(statement, PositiveSemidefinite):

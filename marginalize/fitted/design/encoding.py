@@ -1,28 +1,26 @@
 """Columns of covariates and factors, as arrays for the model's symbols."""
 
 import math
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from marginalize.data.columns import Columns, numbers
-from marginalize.errors import ModelError, unknown
+from marginalize.data.columns import Columns, equally_long, named_columns, numbers
+from marginalize.errors import ModelError
+from marginalize.model.files.typed_ranges import limit
+from marginalize.symbolic.levels import indicator, level_codes
 from marginalize.symbolic.numbers import Floats
 
 Levels = Mapping[str, Sequence[str]]
 
 
-def indicator(factor: str, level: str) -> str:
-    """The name of the symbol that is 1 on rows of this level, and 0 on the others."""
-    return f"{factor}[{level}]"
-
-
 def as_typed(value: Any) -> str:
     """A covariate's value for a label: 12, not 12.0."""
-    return f"{value:.15g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.0f}" if value.is_integer() and abs(value) <= 2**53 else f"{value:.15g}"
 
 
 def factor_of(levels: Levels) -> dict[str, str]:
@@ -39,40 +37,6 @@ def require_columns(given: Collection[str], needed: Iterable[str]) -> None:
         )
 
 
-def _number(value: Any) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError, OverflowError):
-        return math.nan
-
-
-def _meaning(label: str) -> str | float:
-    """What is left of a label once a reader has made 1.0 of 1, or True of TRUE."""
-    label = unicodedata.normalize("NFC", label.strip())
-    if label.lower() in ("true", "false"):
-        return label.lower()
-    return label if math.isnan(number := _number(label)) else number
-
-
-def level_codes(factor: str, column: NDArray[Any], levels: Sequence[str]) -> NDArray[np.intp]:
-    """The position of each row's value among the levels."""
-    meanings = [_meaning(level) for level in levels]
-    position = {level: code for code, level in enumerate(levels)}
-    labels = list(map(str, column.tolist()))
-    for label in dict.fromkeys(labels):
-        if label not in position:
-            if label in ("None", "nan", "<NA>"):
-                lost = [level for level in levels if level in ("None", "NA", "N/A", "n/a", "null", "NULL")]
-                hint = (
-                    f"; pandas reads the level {lost[0]!r} so, unless keep_default_na=False" if lost else ""
-                )
-                raise ModelError(f"{factor} has no value in row {labels.index(label) + 1}{hint}")
-            if meanings.count(_meaning(label)) != 1:
-                raise unknown(f"level of {factor}", label[:60], levels)
-            position[label] = meanings.index(_meaning(label))
-    return np.array([position[label] for label in labels], dtype=np.intp)
-
-
 def encode(columns: Columns, names: Iterable[str], levels: Levels) -> dict[str, Floats]:
     """The values of the symbols `names`: each is a numeric column, or the indicator of a factor's level."""
     factors = factor_of(levels)
@@ -85,3 +49,32 @@ def encode(columns: Columns, names: Iterable[str], levels: Levels) -> dict[str, 
             if (name := indicator(factor, level)) in source:
                 values[name] = (codes == code).astype(np.float64)
     return values
+
+
+def grid(axes: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+    """Every combination of the values, as columns for `predict`, with the last name changing fastest.
+
+    `axes` maps each covariate to a value or a list of values. In plain rows, lists are paired instead.
+
+    >>> grid({"time": [0, 12], "arm": ["placebo", "drug"]})["time"].tolist()
+    [0, 0, 12, 12]
+    """
+    values = {name: equally_long({name: axis})[name] for name, axis in named_columns(axes).items()}
+    limit(math.prod(sizes := [len(axis) for axis in values.values()]))
+    places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
+    return {name: axis[place] for (name, axis), place in zip(values.items(), places, strict=True)}
+
+
+def distinct_values(name: str, column: NDArray[Any], levels: Levels) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """A column's values in their order, which for a factor is that of its levels, and each row's position."""
+    if name in levels:
+        return np.array(levels[name], dtype=object), level_codes(name, column, levels[name])
+    labels = np.array([str(value).strip() for value in column.tolist()])
+    if (missing := np.isin(labels, ["", "None", "nan", "<NA>", "NaT"])).any():
+        raise ModelError(f"{name} has no value in row {np.argmax(missing) + 1}")
+    _, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+    try:
+        order = np.argsort(labels[first].astype(float), kind="stable")
+    except ValueError:
+        order = np.arange(len(first))
+    return column[first[order]], np.argsort(order)[codes]

@@ -1,165 +1,92 @@
-"""The picture of a fit: the population's curve with its band, beside the curves of single clusters."""
+"""Drawing a fit: the population's curves with their bands, beside those of single clusters."""
 
-from __future__ import annotations
-
+import re
 import textwrap
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from marginalize.data.columns import size_of
-from marginalize.errors import ModelError, require_known, unknown
+from marginalize.errors import ModelError
 from marginalize.extras import require
-from marginalize.fitted.design.encoding import as_typed, encode, factor_of
-from marginalize.fitted.quantities.curves import curve
-from marginalize.fitted.record.reading import number
-from marginalize.symbolic.building import names_in
-from marginalize.symbolic.expressions import name_of, to_expr
-from marginalize.symbolic.numbers import Floats
+from marginalize.fitted.figures.series import Picture, Series, panels_of
+from marginalize.fitted.record.record import FitRecord
+from marginalize.fitted.record.responses import bare
+from marginalize.fitted.tables.options import Options
+from marginalize.symbolic.expressions import name_of
 
-if TYPE_CHECKING:
-    from marginalize.fitted.fit import Fit
-
-_POINTS = 121
-_MAX_PANELS, _MAX_CLUSTERS = 24, 1000
-_BLUE, _ORANGE = "#0072B2", "#D55E00"  # of Okabe and Ito's palette, distinct under colour blindness
+# Okabe and Ito's palette, distinct under colour blindness.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_KEY = "0.25"  # of a legend's entry that stands for every colour
+_DODGE = 0.5  # the width that overlaid series take up at one level of a factor
 
 
-def plot(
-    fit: Fit,
-    x: Any,
-    at: Any = None,
-    *,
-    by: Any = None,
-    span: tuple[float, float] | None = None,
-    clusters: int = 20,
-    ax: Any = None,
-    **options: Any,
-) -> Any:
-    """Draw the mean against the covariate `x`, and return the matplotlib Figure.
-
-    `at` gives the other covariates one value each. `by` is a factor, or rows of covariates, and makes a panel
-    for each. `span` is the range of `x`, by default the observed one. `clusters` is how many curves to draw
-    for effects from the fitted law. The options are those of `predict`, but for the target.
-    """
-    x = name_of(x)
-    if x not in fit.covariates or x in fit.levels:
-        raise unknown("numeric covariate", x, [name for name in fit.covariates if name not in fit.levels])
-    if options.keys() & {"target", "effects"}:
-        raise ModelError("the plot shows all three targets, so it takes neither target nor effects")
-    if not isinstance(clusters, Integral) or not 0 <= clusters <= _MAX_CLUSTERS:
-        raise ModelError(f"clusters must be a count from 0 to {_MAX_CLUSTERS:,}")
-    grid, panels = _grid(fit, x, span), _panels(fit, x, at, by)
-    if "over" not in options and (unset := sorted(set(_needed(fit)) - {x, *panels[0][1]})):
-        raise ModelError(
-            f"missing the column {', '.join(unset)}: give a value (at), a panel for each value (by), "
-            "or a population to average over (over)"
-        )
+def plot(fit: FitRecord, picture: Picture, options: Options, ax: Any) -> Any:
+    # Everything is computed first, so that an error leaves no half-drawn figure.
+    points, panels = panels_of(fit, picture, options)
     if ax is not None and np.size(ax) != len(panels):
         raise ModelError(f"ax must hold one Axes for each of the {len(panels)} panels")
-    # Everything is computed first, so that an error leaves no half-drawn figure.
-    curves = [_curves(fit, {**values, x: grid}, values, clusters, options) for _, values in panels]
+    x, every = name_of(picture.x), [series for own in panels.values() for series in own]
+    labels = list(dict.fromkeys(series.label for series in every))
     axes = _new_axes(len(panels)) if ax is None else np.ravel(ax)
-    for own, (title, _), found in zip(axes, panels, curves, strict=True):
-        _draw(own, grid, *found, fit.ranges.get(x))
+    for own, (title, drawn) in zip(axes, panels.items(), strict=True):
+        for series in drawn:
+            _draw(own, points, series, labels, x in fit.levels)
+        _frame(own, points, drawn, None if x in fit.levels else fit.ranges.get(x, (-np.inf, np.inf)))
+        if picture.contrast is not None:
+            own.axhline(float(options.kind in ("ratio", "odds_ratio")), color="0.3", linewidth=0.8, zorder=1)
         own.set_xlabel(x, parse_math=False)
-        own.set_title(title, parse_math=False, fontsize="medium")
-    units = options.get("units") or fit.units
-    axes[0].set_ylabel(f"mean response ({units})" if units else "mean response", parse_math=False)
-    figure = axes[0].figure
-    entries = {
-        label: handle for own in axes for handle, label in zip(*own.get_legend_handles_labels(), strict=True)
-    }
+        sides = drawn[0].table["quantity"].iloc[0].partition(": ")[2]
+        own.set_title(
+            "\n".join(textwrap.fill(line, 56) for line in (sides, title) if line),
+            parse_math=False,
+            fontsize="medium",
+        )
+    axes[0].set_ylabel(textwrap.fill(_axis_label(fit, every[0].table), 36), parse_math=False)
+    figure, entries = axes[0].figure, _legend(axes, every, x in fit.levels)
     if ax is not None:
-        axes[0].legend(entries.values(), entries, fontsize="small")
-        return figure
-    narrow = len(panels) == 1
-    figure.legend(
-        entries.values(),
-        entries,
-        loc="outside upper center",
-        ncols=2 if narrow else 3,
-        frameon=False,
-        fontsize="small",
-    )
-    table = curves[0][0]
-    words = [table["population"].iloc[0]] if "over" in options else []
-    words += dict.fromkeys(
-        part for found, _, _ in curves for part in found["uncertainty"].iloc[0].split("; ")
-    )
-    caption = "; ".join(part for part in words if narrow or not part.startswith("critical value"))
-    figure.supxlabel(
-        textwrap.fill(caption, int(14 * figure.get_figwidth())),
-        fontsize="x-small",
-        color="0.35",
-        parse_math=False,
-    )
+        legend = axes[0].legend(entries.values(), entries, fontsize="small")
+    else:
+        columns = 2 if len(panels) == 1 else 3
+        legend = figure.legend(
+            entries.values(),
+            entries,
+            loc="outside upper center",
+            ncols=columns,
+            frameon=False,
+            fontsize="small",
+        )
+        caption = textwrap.fill(_caption(every, options), int(14 * figure.get_figwidth()))
+        figure.supxlabel(caption, fontsize="x-small", color="0.35", parse_math=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
     return figure
 
 
-def _needed(fit: Fit) -> list[str]:
-    """The columns that the mean depends on."""
-    factors = factor_of(fit.levels)
-    return [factors.get(name, name) for name in curve(fit.model, fit.parameters, "mean", ()).covariates]
+def _axis_label(fit: FitRecord, table: Any) -> str:
+    first = table.iloc[0]
+    label = first["quantity"].partition(": ")[0]
+    if label == "mean":
+        response = bare(first["response"]) if "response" in table else "the response"
+        label = f"mean of {response}"
+        if fit.model.family.is_binary:
+            successes = re.fullmatch(r"cbind\(([^,]+),.*\)|p\(([^,]+),.*\)", response)
+            return f"probability of {successes[1] or successes[2] if successes else response}"
+    return f"{label} ({first['units']})" if "units" in table else label
 
 
-def _grid(fit: Fit, x: str, span: Any) -> Floats:
-    if span is None and x not in fit.ranges:
-        raise ModelError(f"the observed range of {x} is not known: give span=(low, high)")
-    ends = [number("an end of span", end) for end in np.ravel(fit.ranges[x] if span is None else span)]
-    if len(ends) != 2 or ends[0] >= ends[1]:
-        raise ModelError("span must be (low, high), with low below high")
-    return np.linspace(ends[0], ends[1], _POINTS)
-
-
-def _panels(fit: Fit, x: str, at: Any, by: Any) -> list[tuple[str, dict[str, Any]]]:
-    """The title and the covariates of each panel."""
-    fixed = fit.read(at)
-    if size_of(fixed) != 1:
-        raise ModelError("at gives each covariate one value; for several, use by")
-    if isinstance(by, str):
-        if by not in fit.levels:
-            raise unknown("factor", by, fit.levels)
-        by = {by: fit.levels[by]}
-    varied = fit.read(by)
-    require_known({**fixed, **varied}, [name for name in fit.covariates if name != x])
-    if not 0 < size_of(varied) <= _MAX_PANELS:
-        raise ModelError(f"by must make from 1 to {_MAX_PANELS} panels")
-    common = {name: column[0] for name, column in fixed.items()}
-    panels = [
-        {**common, **{name: column[i] for name, column in varied.items()}} for i in range(size_of(varied))
-    ]
-    return [
-        (textwrap.fill(", ".join(f"{k} = {as_typed(v)}" for k, v in own.items()), 44), own) for own in panels
-    ]
-
-
-def _curves(
-    fit: Fit, rows: dict[str, Any], values: dict[str, Any], clusters: int, options: dict[str, Any]
-) -> tuple[Any, Floats, list[Floats]]:
-    """The population's table, the curve at b = 0, and the clusters' curves."""
-    table = fit.predict(rows, **options)
-    plain = {"method": "plug-in", **{key: options[key] for key in options.keys() & {"over", "weights"}}}
-    zero = fit.predict(rows, target="zero", **plain)["estimate"].to_numpy()
-    effects = _effects(fit, values, clusters, options.get("seed", 0)) if clusters else {}
-    each = (dict(zip(effects, cluster, strict=True)) for cluster in zip(*effects.values(), strict=True))
-    return table, zero, [fit.predict(rows, effects=own, **plain)["estimate"].to_numpy() for own in each]
-
-
-def _effects(fit: Fit, values: dict[str, Any], count: int, seed: int) -> dict[str, Floats]:
-    """A Latin hypercube from the fitted laws: for a single effect, its evenly spaced quantiles."""
-    rng = np.random.default_rng(seed)
-    effects: dict[str, Floats] = {}
-    factors = factor_of(fit.levels)
-    for law in fit.plug_in.random:
-        if varying := {factors.get(name, name) for name in names_in(law)}.difference(values):
-            raise ModelError(f"the law of the effects changes with {min(varying)}: plot with clusters=0")
-        given = encode(fit.read(values), names_in(law), fit.levels)
-        own = law.substituted({name: to_expr(float(column[0])) for name, column in given.items()})
-        uniform = np.column_stack([(rng.permutation(count) + 0.5) / count for _ in range(own.uniforms)])
-        effects.update(zip((effect.name for effect in own.effects), own.draw(uniform).T, strict=True))
-    return effects
+def _caption(every: Sequence[Series], options: Options) -> str:
+    first = every[0].table.iloc[0]
+    words = [first["target"]] * bool(every[0].label) + [first["population"]] * (options.over is not None)
+    words += dict.fromkeys(
+        part for series in every for part in series.table["uncertainty"].iloc[0].split("; ")
+    )
+    if len(every) > 1 and options.band == "simultaneous":
+        words = [
+            *(part for part in words if not part.startswith("critical value")),
+            "each band is for its own curve",
+        ]
+    return "; ".join(words)
 
 
 def _new_axes(count: int) -> Any:
@@ -180,21 +107,93 @@ def _new_axes(count: int) -> Any:
     return axes.flat[:count]
 
 
-def _draw(
-    ax: Any, grid: Floats, table: Any, zero: Floats, clusters: list[Floats], seen: tuple[float, float] | None
-) -> None:
-    ax.plot(grid, table["estimate"], color=_BLUE, linewidth=2.2, label="population-averaged", zorder=4)
+def _draw(ax: Any, points: Any, series: Series, labels: Sequence[str], is_factor: bool) -> None:
+    table, rank, is_alone = series.table, labels.index(series.label), len(labels) == 1
+    colour = (
+        _COLOURS[rank]
+        if len(labels) <= len(_COLOURS)
+        else require("matplotlib").colormaps["viridis"](rank / len(labels))
+    )
+    shift = _DODGE * ((rank + 0.5) / len(labels) - 0.5) * is_factor
+    places = np.arange(len(points)) + shift if is_factor else points
+    style = {"marker": "o", "linestyle": "none"} if is_factor else {"linewidth": 2.2}
+    ax.plot(
+        places,
+        table["estimate"],
+        color=colour,
+        label=series.label or table["target"].iloc[0],
+        zorder=4,
+        **style,
+    )
     if "lower" in table:
-        label = table["uncertainty"].iloc[0].split(",")[0]
-        ax.fill_between(
-            grid, table["lower"], table["upper"], color=_BLUE, alpha=0.25, linewidth=0, label=label, zorder=2
+        band = {"color": colour, "label": table["uncertainty"].iloc[0].split(",")[0], "zorder": 2}
+        if is_factor:
+            ax.vlines(places, table["lower"], table["upper"], linewidth=1.8, **band)
+        else:
+            ax.fill_between(
+                places, table["lower"], table["upper"], alpha=0.25 if is_alone else 0.15, linewidth=0, **band
+            )
+    # At a level of a factor, the three kinds of point stand side by side.
+    aside = 0.1 / len(labels) * is_factor
+    if series.zero is not None:
+        style = (
+            {"marker": "D", "linestyle": "none", "fillstyle": "none"} if is_factor else {"linestyle": "--"}
         )
-    ax.plot(grid, zero, color=_ORANGE, linestyle="--", linewidth=1.8, label="at b = 0", zorder=3)
-    for cluster in clusters:
-        ax.plot(grid, cluster, color="0.6", linewidth=0.5, label="clusters from the fitted law", zorder=1)
+        own = _COLOURS[1] if is_alone else colour
+        ax.plot(
+            places + aside,
+            series.zero,
+            color=own,
+            linewidth=1.8 if is_alone else 1.1,
+            label="at b = 0",
+            zorder=3,
+            **style,
+        )
+    for cluster in series.clusters:
+        # Added as a plain artist, a cluster far out in the law does not stretch the axis.
+        grey = {"color": "0.7", "linewidth": 0.5, "label": "clusters from the fitted law", "zorder": 1}
+        ax.add_artist(require("matplotlib.lines").Line2D(places, cluster, **grey))
+    if series.observed is not None:
+        positions, means = series.observed
+        own = "black" if is_alone else colour
+        ax.plot(
+            positions + shift - aside, means, "x", color=own, markersize=5, label="observed means", zorder=5
+        )
+
+
+def _frame(ax: Any, points: Any, drawn: Sequence[Series], seen: tuple[float, float] | None) -> None:
+    """The x axis, shaded where it extrapolates. `seen` is the observed range, and None for a factor."""
+    ends = (-0.5, len(points) - 0.5) if seen is None else (points[0], points[-1])
+    beyond = [] if seen is None else [(ends[0], min(seen[0], ends[1])), (max(seen[1], ends[0]), ends[1])]
     # Where another covariate is outside its range, every row is marked.
-    beyond = [] if seen is None else [(grid[0], seen[0]), (seen[1], grid[-1])]
-    for low, high in [(grid[0], grid[-1])] if table["extrapolation"].fillna(False).all() else beyond:
+    if any(series.table["extrapolation"].fillna(False).all() for series in drawn):
+        beyond = [ends]
+    for low, high in beyond:
         if low < high:
             ax.axvspan(low, high, facecolor="0.92", linewidth=0, label="extrapolation", zorder=0)
-    ax.set_xlim(grid[0], grid[-1])
+    if seen is None:
+        slant = {"rotation": 30, "ha": "right"} if sum(map(len, points)) > 36 else {}
+        ax.set_xticks(np.arange(len(points)), points, parse_math=False, **slant)
+    margin = 0.02 * (ends[1] - ends[0]) * any(series.observed is not None for series in drawn)
+    ax.set_xlim(ends[0] - margin, ends[1] + margin)
+
+
+def _legend(axes: Any, every: Sequence[Series], is_factor: bool) -> dict[str, Any]:
+    """The overlaid series in their colours, then in grey what all of them have."""
+    entries = {
+        label: handle for own in axes for handle, label in zip(*own.get_legend_handles_labels(), strict=True)
+    }
+    names = list(dict.fromkeys(series.label for series in every))
+    if len(names) == 1:
+        return entries
+    line, patch = require("matplotlib.lines").Line2D, require("matplotlib.patches").Patch
+    for label, handle in entries.items():
+        if label in ("at b = 0", "observed means"):
+            entries[label] = line([], [])
+            entries[label].update_from(handle)
+            entries[label].set_color(_KEY)
+        elif "% " in label and label not in names:
+            entries[label] = (
+                line([], [], color=_KEY) if is_factor else patch(color=_KEY, alpha=0.2, linewidth=0)
+            )
+    return {**{name: entries[name] for name in names if name in entries}, **entries}

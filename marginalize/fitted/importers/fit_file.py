@@ -1,8 +1,7 @@
 """Reading the JSON that `write_fit` writes, and checking that it reproduces the fit."""
 
 import json
-import math
-from dataclasses import dataclass
+import re
 from typing import Any
 
 import numpy as np
@@ -15,80 +14,21 @@ from marginalize.errors import ModelError
 from marginalize.fitted.design.doubles import evaluate, matrices, reproduces
 from marginalize.fitted.design.encoding import encode, factor_of
 from marginalize.fitted.fit import Fit
+from marginalize.fitted.importers.json_nodes import Node
 from marginalize.model import GLMM, families
 from marginalize.model.links import ETA, REAL, Link, Linked, Range, read_link
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
-from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.numbers import Floats
 
-FORMAT, VERSION = "marginalize fit", 1
+FORMAT, VERSIONS = "marginalize fit", (1, 2)
 MAX_TERMS = 2000  # of one predictor, and also parameters
 MAX_BLOCK = 40  # correlated effects of one grouping factor
 
 
-@dataclass(frozen=True)
-class _Node:
-    """A JSON value that knows where in the file it is."""
-
-    value: Any
-    place: str
-
-    def wrong(self, wanted: str) -> ModelError:
-        return ModelError(f"{self.place or 'the file'} must be {wanted}")
-
-    def __contains__(self, key: str) -> bool:
-        return self.mapping().get(key) is not None
-
-    def __getitem__(self, key: str) -> "_Node":
-        place = f"{self.place}.{key}" if self.place else key
-        if key not in self:
-            raise ModelError(f"{place} is missing")
-        return _Node(self.value[key], place)
-
-    def mapping(self) -> dict[str, Any]:
-        if not isinstance(self.value, dict):
-            raise self.wrong("an object")
-        return self.value
-
-    def items(self, limit: int = 100_000) -> list["_Node"]:
-        if not isinstance(self.value, list) or len(self.value) > limit:
-            raise self.wrong(f"a list of at most {limit:,} items")
-        return [_Node(item, f"{self.place}[{index}]") for index, item in enumerate(self.value)]
-
-    def text(self) -> str:
-        if not isinstance(self.value, str):
-            raise self.wrong("text")
-        return self.value
-
-    def texts(self, limit: int = 100_000) -> list[str]:
-        return [item.text() for item in self.items(limit)]
-
-    def expr(self) -> Expr:
-        text = self.text()
-        try:
-            return to_expr(text)
-        except ModelError as error:
-            raise ModelError(f"{self.place}: {error}") from None
-
-    def numbers(self, size: int | None = None, *, missing: bool = False) -> Floats:
-        values = self.value
-        if not isinstance(values, list) or len(values) != (len(values) if size is None else size):
-            raise self.wrong(f"a list of {'some' if size is None else size} numbers")
-        if not all(
-            (type(value) is float and math.isfinite(value)) or (missing and value is None) for value in values
-        ):
-            raise self.wrong("a list of finite numbers")
-        return np.array(values, dtype=float)
-
-    def square(self, size: int, *, missing: bool = False) -> Floats:
-        if len(rows := self.items()) != size:
-            raise self.wrong(f"a matrix with {size} rows")
-        return np.array([row.numbers(size, missing=missing) for row in rows]).reshape(size, size)
-
-
+@locked
 def read_fit(path: Any) -> Fit:
-    """The fit that R's `write_fit` saved. `marginalize r-exporter` prints that function."""
+    """The fit that R's `write_fit` saved at `path`. `marginalize r-exporter` prints that function."""
     text = read_text(path)
     try:
         content = json.loads(text, parse_int=float)
@@ -98,19 +38,18 @@ def read_fit(path: Any) -> Fit:
         raise ModelError(
             f"{path} is not a fit file: make one in R with write_fit, from `marginalize r-exporter`"
         )
-    if (version := content.get("version")) != VERSION:
+    if (version := content.get("version")) not in VERSIONS:
         found = f"{version:g}" if isinstance(version, float) else repr(version)[:20]
         raise ModelError(
-            f"{path} has version {found} of the fit format, but this marginalize reads version {VERSION}"
+            f"{path} has version {found} of the fit format, but this marginalize reads up to {VERSIONS[-1]}"
         )
     try:
-        with SYMPY_LOCK:
-            return _fit(_Node(content, ""))
+        return _fit(Node(content, ""))
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
 
 
-def _fit(file: _Node) -> Fit:
+def _fit(file: Node) -> Fit:
     names = file["parameters"]["names"].texts(MAX_TERMS)
     estimates = dict(zip(names, file["parameters"]["estimates"].numbers(len(names)), strict=True))
     cov = file["parameters"]["covariance"].square(len(names), missing=True)
@@ -143,21 +82,78 @@ def _fit(file: _Node) -> Fit:
     }
     used = model.names | names_in(*restrictions.values())
     kept = [index for index, name in enumerate(names) if name in model.names]
+    groups: dict[str, list[str]] = {}
+    for block in file["effects"].items():
+        groups.setdefault(block["group"].text(), []).extend(block["names"].texts())
+    described: dict[str, Any] = {"cov": cov[np.ix_(kept, kept)], "notes": file["notes"].texts()}
+    if file["version"].value == 1:
+        described |= _from_version_1(file, groups)
+    else:
+        described |= _from_version_2(file, [names[index] for index in kept])
     return Fit(
         model,
         {names[index]: estimates[names[index]] for index in kept},
-        cov[np.ix_(kept, kept)],
         ranges={name: ends for name, ends in ranges.items() if name in used},
         levels=levels,
         restrictions=restrictions,
         omits=file["omits"].texts() if "omits" in file else (),
         units=file["units"].text() if "units" in file else None,
         source=file["source"].text(),
-        notes=file["notes"].texts(),
+        groups=groups,
+        **described,
     )
 
 
-def _covariates(listed: _Node) -> tuple[dict[str, Floats], dict[str, list[str]], Columns]:
+def _from_version_2(file: Node, parameters: list[str]) -> dict[str, Any]:
+    groups = {group["name"].text(): group for group in file["groups"].items(MAX_TERMS)}
+    derivatives = {}
+    if "satterthwaite" in file["parameters"]:
+        stored = file["parameters"]["satterthwaite"]
+        names = stored["coefficients"].texts(MAX_TERMS)
+        places = np.array([[name == own for name in names] for own in parameters], float)
+        for name in stored["derivatives"].mapping().keys() & set(parameters):
+            derivatives[name] = places @ stored["derivatives"][name].square(len(names)) @ places.T
+    return {
+        "response": file["response"].text(),
+        "categories": file["family"]["categories"].texts() if "categories" in file["family"] else (),
+        "nested": {name: group["within"].texts(MAX_TERMS) for name, group in groups.items()},
+        "per_row": [name for name, group in groups.items() if group["per_row"].flag()],
+        "cov_derivatives": dict(sorted(derivatives.items())),
+    }
+
+
+def _from_version_1(file: Node, groups: dict[str, list[str]]) -> dict[str, Any]:
+    """What version 2 records, as far as the formula shows it, and what that exporter got wrong."""
+    fitter, _, formula = file["source"].text().partition(": ")
+    family, link, notes = file["family"]["name"].text(), file["link"]["name"].text(), file["notes"].texts()
+    parts = {name: set(name.strip("()").replace("(", "").replace(")", "").split(":")) for name in groups}
+    found: dict[str, Any] = {
+        "response": formula.partition(" ~ ")[0] or None,
+        "nested": {name: [other for other in groups if parts[other] < parts[name]] for name in groups},
+    }
+    if len(groups) > 1:
+        notes.append(
+            "this file knows only the nesting that its formula shows: for an ICC, export the fit again"
+        )
+    if fitter.startswith("lme4") and (
+        family in ("Gamma", "inverse.gaussian") or (family == "gaussian" and link != "identity")
+    ):
+        nearest = family.replace("inverse.gaussian", "Gamma"), link.replace("1/mu^2", "log")
+        found["unusable_variance"] = (
+            f"glmer's variance of the effects cannot be trusted for the {family} family, so this fit gives "
+            "only the target at b = 0. For the others, fit in R: "
+            f'glmmTMB::glmmTMB({formula}, data, family = {nearest[0]}(link = "{nearest[1]}"))'
+        )
+        notes = [note for note in notes if "scale that lme4" not in note]
+    if fitter.startswith("lme4 2") and re.search(r"\b(cs|ar1)\(", formula):
+        found["cov"] = None
+        notes.append(
+            "the covariance in this file is wrong for cs() and ar1(), and is not used: export the fit again"
+        )
+    return {**found, "notes": notes}
+
+
+def _covariates(listed: Node) -> tuple[dict[str, Floats], dict[str, list[str]], Columns]:
     """The ranges, the levels, and the made-up rows."""
     ranges, levels, columns = {}, {}, Columns()
     for covariate in listed.items(MAX_TERMS):
@@ -172,7 +168,7 @@ def _covariates(listed: _Node) -> tuple[dict[str, Floats], dict[str, list[str]],
     return ranges, levels, columns
 
 
-def _column(text: _Node, checks: dict[str, Floats]) -> Expr:
+def _column(text: Node, checks: dict[str, Floats]) -> Expr:
     if stray := names_in(column := text.expr()).difference(checks):
         raise ModelError(f"{text.place}: {min(stray)} is not a covariate")
     return column
@@ -183,7 +179,7 @@ def _require_agreement(what: str, got: Floats, want: Floats) -> None:
         raise ModelError(f"{what} does not reproduce the values that the fitter used")
 
 
-def _term(term: _Node, multipliers: set[str], checks: dict[str, Floats], size: int | None) -> Expr:
+def _term(term: Node, multipliers: set[str], checks: dict[str, Floats], size: int | None) -> Expr:
     column = _column(term["column"], checks)
     want = term["check"].numbers(size, missing=True)
     defined = ~np.isnan(want)  # a made-up row may lie outside the domain of log(end - start)
@@ -196,18 +192,19 @@ def _term(term: _Node, multipliers: set[str], checks: dict[str, Floats], size: i
     return symbol(name) * column
 
 
-def _law(block: _Node, estimates: dict[str, float]) -> Normal:
+def _law(block: Node, estimates: dict[str, float]) -> Normal:
     names = block["names"].texts(MAX_BLOCK)
     rows = [[entry.expr() for entry in row.items(MAX_BLOCK)] for row in block["covariance"].items(MAX_BLOCK)]
     law = Normal(names, cov=rows)
     if stray := names_in(law).difference(estimates):
         raise ModelError(f"{block.place}: {min(stray)} is not a parameter")
-    what = f"the covariance of {', '.join(names)}"
-    _require_agreement(what, matrices(law.matrix, estimates)[0], block["check"].square(len(names)))
+    want = block["check"].square(len(names), missing=True)
+    got, reported = matrices(law.matrix, estimates)[0], ~np.isnan(want)
+    _require_agreement(f"the covariance of {', '.join(names)}", got[reported], want[reported])
     return law
 
 
-def _link(described: _Node) -> Link:
+def _link(described: Node) -> Link:
     link, at = read_link(described["name"].text()), described["at"].numbers()
     if link.names:
         raise described["name"].wrong("a link without parameters")
@@ -234,12 +231,14 @@ class _RealMean(_PositiveMean):
         return REAL
 
 
-def _family(described: _Node, dispersion: Expr | None) -> families.Family:
+def _family(described: Node, dispersion: Expr | None) -> families.Family:
     name = described["name"].text()
     if name in ("binomial", "betabinomial"):
         return families.Bernoulli()  # as in R, the mean is that of one trial
     if name in ("compois", "lognormal", "nbinom12", "t"):
         return _RealMean() if name == "t" else _PositiveMean()
+    if name == "ordinal":
+        return families.Ordinal([cut.expr() for cut in described["parameters"]["cuts"].items(MAX_TERMS)])
     given = {} if dispersion is None else {"dispersion": dispersion}
     keywords = described["parameters"].mapping() if "parameters" in described else {}
     parameters = {keyword: substitute(described["parameters"][keyword].expr(), given) for keyword in keywords}

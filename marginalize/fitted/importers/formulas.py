@@ -18,9 +18,9 @@ from sympy import Expr, S
 from marginalize.data.columns import numbers
 from marginalize.errors import ModelError
 from marginalize.fitted.design.doubles import evaluate, reproduces
-from marginalize.fitted.design.encoding import indicator
 from marginalize.symbolic.building import apply, substitute, symbol
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.levels import indicator
 from marginalize.symbolic.numbers import Floats
 
 _ARITHMETIC: dict[type, Callable[[Expr, Expr], Expr]] = {
@@ -168,5 +168,7 @@ def _split(name: str) -> list[tuple[str, str]]:
 
 def _cannot(code: str) -> ModelError:
     return ModelError(
-        f"the term {code} cannot be reproduced; compute it as a column of the data and fit again"
+        f"the term {code} cannot be reproduced; compute it as a column of the data and fit again. That "
+        "column then no longer follows the covariates that it was made from, which rules out slopes, "
+        "contrasts and curves in those"
     )

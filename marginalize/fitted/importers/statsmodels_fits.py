@@ -11,29 +11,29 @@ from sympy import Expr, S
 
 from marginalize.errors import ModelError
 from marginalize.extras import require
-from marginalize.fitted.fit import Fit
 from marginalize.fitted.importers.formulas import Design
+from marginalize.fitted.importers.predictors import Builder
 from marginalize.fitted.inference.intervals import square_root
 from marginalize.model import GLMM, families
-from marginalize.symbolic.building import SYMPY_LOCK, symbol
+from marginalize.symbolic.building import locked
 from marginalize.symbolic.laws import Normal
-from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.numbers import Floats
 
 
-def from_statsmodels(result: Any) -> Fit:
+@locked
+def from_statsmodels(result: Any) -> dict[str, Any]:
+    """The arguments of the `Fit`."""
     kinds = {kind.__name__ for kind in type(getattr(result, "model", None)).__mro__}
     if not kinds & {"MixedLM", "BinomialBayesMixedGLM", "PoissonBayesMixedGLM"}:
         raise ModelError(
             "expected the result of fitting a MixedLM, BinomialBayesMixedGLM or PoissonBayesMixedGLM, "
             f"got {type(result).__name__}"
         )
-    with SYMPY_LOCK:
-        return _linear(result) if "MixedLM" in kinds else _bayes(result)
+    return _linear(result) if "MixedLM" in kinds else _bayes(result)
 
 
-class _Builder:
-    """A predictor, term by term, with names that the data do not use."""
+class _Builder(Builder):
+    """With the predictor, which starts as its fixed part."""
 
     def __init__(self, model: Any, fixed: Sequence[str], coefficients: Any) -> None:
         pandas = require("pandas")
@@ -47,21 +47,15 @@ class _Builder:
                 raise ModelError("the rows of the fit cannot be told apart: give the data a unique index")
         # scale() divides by n in patsy and by n - 1 in formulaic.
         formulaic = type(getattr(model.data, "model_spec", None)).__module__.startswith("formulaic")
-        self.design = Design(frame, whole, ddof=int(formulaic))
-        self.taken = set(map(str, frame.columns))
-        self.estimates: dict[str, float] = {}
-        self.laws: list[Normal] = []
+        super().__init__(Design(frame, whole, ddof=int(formulaic)))
+        formula = getattr(model, "formula", None)
+        self.response = (
+            formula.partition("~")[0].strip() if isinstance(formula, str) else str(model.endog_names)
+        )
+        self.formula = f": {formula}" if isinstance(formula, str) else ""
         self.predictor = S.Zero
         for (name, fitted), value in zip(self.exog.items(), np.asarray(coefficients), strict=True):
             self.predictor += self.parameter(f"beta_{name}", value) * self.design.column(name, fitted)
-
-    def name(self, stem: str) -> Expr:
-        self.taken.add(name := fresh_name(stem, self.taken))
-        return symbol(name)
-
-    def parameter(self, stem: str, value: float) -> Expr:
-        self.estimates[(own := self.name(stem)).name] = float(value)
-        return own
 
     def _among_fixed(self, fitted: Floats) -> Expr | None:
         if (fitted == 1).all():
@@ -69,12 +63,12 @@ class _Builder:
         name = next((name for name, column in self.exog.items() if np.array_equal(column, fitted)), None)
         return None if name is None else self.design.column(name, fitted)
 
-    def effects(self, names: Sequence[str], Z: Floats, cov: Any) -> None:
+    def effects(self, names: Sequence[str], Z: Floats, cov: Any, group: str, clusters: Any) -> None:
         effects = [self.name(f"b_{name}") for name in names]
         for effect, name, fitted in zip(effects, names, Z.T, strict=True):
             column = self._among_fixed(fitted)
             self.predictor += effect * (self.design.column(name, fitted) if column is None else column)
-        self.laws.append(Normal(effects, cov=cov))
+        self.law(Normal(effects, cov=cov), group, clusters)
 
     def component(self, name: str, label: str, Z: Any, variance: Expr) -> None:
         """A variance component is one effect if each row draws on one of its columns, by the same slope."""
@@ -87,17 +81,51 @@ class _Builder:
         if (column := self._among_fixed(fitted)) is None:
             column = self.design.checked(name, self.design.pieces(label)[0], fitted)
         self.predictor += (effect := self.name(f"b_{name}")) * column
-        self.laws.append(Normal(effect, var=variance))
+        # A row whose slope is zero is in no column, and tells nothing of the nesting.
+        clusters = np.asarray((Z != 0) @ np.arange(1, Z.shape[1] + 1)).ravel()
+        alike = (
+            key
+            for key, own in self.clusters.items()
+            if _same_clusters(own[clusters > 0], clusters[clusters > 0])
+        )
+        group = next(alike, name)
+        self.law(Normal(effect, var=variance), group, self.clusters.get(group, clusters))
 
-    def fit(self, link: str, family: Any, cov: Floats | None, source: str, notes: Sequence[str]) -> Fit:
+    def fit(
+        self, link: str, family: Any, cov: Floats | None, source: str, notes: Sequence[str]
+    ) -> dict[str, Any]:
         model = GLMM(self.predictor, link=link, family=family, random=self.laws)
-        ranges = {name: ends for name, ends in self.design.ranges.items() if name in model.names}
-        return Fit(
-            model, self.estimates, cov, ranges=ranges, levels=self.design.levels, source=source, notes=notes
+        found = {"estimates": self.values, "cov": cov, "response": self.response, "notes": notes}
+        return {**self.arguments(model), **found, "source": f"statsmodels {source}{self.formula}"}
+
+
+def _same_clusters(first: Any, second: Any) -> bool:
+    pairs = len(np.unique(np.column_stack([first, second]), axis=0))
+    return pairs == len(np.unique(first)) == len(np.unique(second))
+
+
+def _require_unscaled(result: Any) -> None:
+    """With scale_fe, statsmodels never moves the intercept back, nor rescales the covariance.
+
+    The result does not record the option. But the optimiser's last value is that of the reported estimates
+    only if the columns were left as they are.
+    """
+    model, found = result.model, result.optim_retvals
+    spread = np.asarray(result.cov_params())
+    value = (
+        model.vb_elbo(result.params, np.sqrt(spread))
+        if spread.ndim == 1
+        else model.logposterior(result.params)
+    )
+    if not abs(value + found.fun) <= 1e-10 * (1 + abs(found.fun)):
+        raise ModelError(
+            "these estimates are not those that the fitter found. That happens with scale_fe=True, for which "
+            "statsmodels reports a wrong intercept and covariance: fit again without it"
         )
 
 
-def _bayes(result: Any) -> Fit:
+def _bayes(result: Any) -> dict[str, Any]:
+    _require_unscaled(result)
     model = result.model
     built = _Builder(model, model.fep_names, result.fe_mean)
     Z = sparse.csc_array(model.exog_vc)
@@ -106,17 +134,17 @@ def _bayes(result: Any) -> Fit:
         label = model.vc_names[own[0]] if model.vc_names is not None else name
         built.component(name, label, Z[:, own], sympy.exp(2 * built.parameter(f"log_sd_{name}", log_sd)))
     link, family = ("logit", "bernoulli") if type(model.family).__name__ == "Binomial" else ("log", "poisson")
-    source, cov = f"statsmodels {type(model).__name__}", np.asarray(result.cov_params())
+    source, cov = type(model).__name__, np.asarray(result.cov_params())
     if cov.ndim == 1:
         note = "fit_vb's variances are not used, as they understate the uncertainty severalfold"
-        return built.fit(link, family, None, source, [note])
-    size = len(built.estimates)
+        return built.fit(link, family, None, f"{source}, variational Bayes", [note])
+    size = len(built.values)
     notes = ["fit_map takes the joint mode with the effects, which can be far from the marginal posterior's"]
     notes += [] if result.optim_retvals.success else ["the fitter did not converge"]
-    return built.fit(link, family, cov[:size, :size], source, notes)
+    return built.fit(link, family, cov[:size, :size], f"{source}, posterior mode", notes)
 
 
-def _linear(result: Any) -> Fit:
+def _linear(result: Any) -> dict[str, Any]:
     model = result.model
     free = result.freepat
     if result.cov_pen is not None or model.fe_pen is not None or (free and not np.all(free.fe_params)):
@@ -124,7 +152,10 @@ def _linear(result: Any) -> Fit:
     if np.linalg.matrix_rank(model.exog / np.abs(model.exog).max(axis=0).clip(1e-300)) < model.k_fe:
         raise ModelError("the columns of the design are collinear, so the coefficients are not identified")
     built = _Builder(model, model.exog_names[: model.k_fe], result.fe_params)
-    size = model.k_re
+    size, clusters = model.k_re, np.unique(model.groups, return_inverse=True)[1]
+    frame = built.design.frame
+    named = (name for name in frame.columns if np.array_equal(frame[name].to_numpy(), model.groups))
+    group = str(next(named, "group"))
     pattern = np.tril(np.ones((size, size)) if free is None else free.cov_re) != 0
     if size:
         reported = np.asarray(result.cov_re)
@@ -139,7 +170,7 @@ def _linear(result: Any) -> Fit:
         for i, j in zip(*np.nonzero(pattern), strict=True):
             stem = f"sd_{names[0]}" if size == 1 else f"chol_{names[0]}_{i + 1}_{j + 1}"
             L[i, j] = built.parameter(stem, factor[i, j])
-        built.effects(names, np.asarray(model.exog_re, float), L * L.T)
+        built.effects(names, np.asarray(model.exog_re, float), L * L.T, group, clusters)
     order = np.argsort(np.concatenate([model.row_indices[group] for group in model.group_labels]))
     components = model.exog_vc
     for name, labels, blocks, variance in zip(
@@ -148,17 +179,22 @@ def _linear(result: Any) -> Fit:
         Z = sparse.csr_array(sparse.block_diag(blocks))[order]
         built.component(name, labels[0][0], Z, built.parameter(f"sd_{name}", np.sqrt(variance)) ** 2)
     family = families.Gaussian(built.parameter("sigma", np.sqrt(result.scale)))
-    cov = _linear_covariance(result, pattern, np.array(list(built.estimates.values()))[model.k_fe :])
+    cov, derivatives = _linear_covariance(
+        result, pattern, np.array(list(built.values.values()))[model.k_fe :]
+    )
     notes = [] if result.converged else ["the fitter did not converge"]
-    return built.fit("identity", family, cov, "statsmodels MixedLM", notes)
+    found = built.fit(
+        "identity", family, cov, f"MixedLM, {'restricted ' * result.reml}maximum likelihood", notes
+    )
+    return {**found, "cov_derivatives": dict(zip(list(built.values)[model.k_fe :], derivatives, strict=True))}
 
 
-def _linear_covariance(result: Any, pattern: Any, spread: Floats) -> Floats:
+def _linear_covariance(result: Any, pattern: Any, spread: Floats) -> tuple[Floats, list[Floats]]:
     """Of the coefficients, the Cholesky entries, the components' sds and sigma; the last three are `spread`.
 
     statsmodels gives none for sigma, and its variances are ratios to sigma**2. So this inverts the Hessian of
     the (restricted) deviance. The coefficients have their GLS covariance, and are asymptotically independent
-    of the rest.
+    of the rest. With it come its derivatives in `spread`, for Satterthwaite's degrees of freedom.
     """
     from statsmodels.tools.numdiff import approx_hess3
 
@@ -199,7 +235,12 @@ def _linear_covariance(result: Any, pattern: Any, spread: Floats) -> Floats:
     unit = spread[-1] / np.concatenate([typical, np.ones(len(spread) - entries)])
     hessian = approx_hess3(spread, deviance, epsilon=1e-3 * np.maximum(np.abs(spread), 0.3 * unit))
     at_minimum = np.linalg.eigvalsh(hessian * np.outer(unit, unit))[0] > 0
-    root = np.linalg.inv(whitened(spread)[1][:-1, :-1])
-    return linalg.block_diag(
-        spread[-1] ** 2 * root.T @ root, 2 * np.linalg.inv(hessian) if at_minimum else np.nan * hessian
-    )
+
+    def of_coefficients(at: Floats) -> Floats:
+        root = np.linalg.inv(whitened(at)[1][:-1, :-1])
+        return linalg.block_diag(at[-1] ** 2 * root.T @ root, 0 * hessian)
+
+    cov = of_coefficients(spread)
+    cov[model.k_fe :, model.k_fe :] = 2 * np.linalg.inv(hessian) if at_minimum else np.nan
+    steps = np.diag(1e-4 * np.maximum(np.abs(spread), 0.3 * unit))
+    return cov, [(of_coefficients(spread + h) - of_coefficients(spread - h)) / (2 * h.sum()) for h in steps]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 
 from marginalize import parallel
 from marginalize.errors import AccuracyError, MarginalizeError, ModelError, unknown
-from marginalize.fitted.design import encoding as rows
+from marginalize.fitted.design import encoding
+from marginalize.fitted.record.reading import whole
+from marginalize.fitted.record.record import FitRecord
 from marginalize.fitted.tables.options import MAX_DRAWS
 from marginalize.model import GLMM, families
 from marginalize.symbolic.building import names_in, symbol
@@ -24,41 +26,30 @@ from marginalize.symbolic.laws import Law
 from marginalize.symbolic.numbers import Floats
 
 if TYPE_CHECKING:
-    from marginalize.fitted.fit import Fit
     from marginalize.fitted.likelihood.observations import Observations
 
 Outcome = list[float] | str  # the estimates, or why there are none
 
 
-def bootstrap(
-    fit: Fit,
+def refitted(
+    fit: FitRecord,
     data: Any,
-    *,
     response: str,
     group: str | Mapping[str, str],
-    trials: str | None = None,
-    refit: Callable[[Any], Any] | None = None,
-    draws: int = 1000,
-    seed: int = 0,
-    executor: Executor | None = None,
-    jobs: int | None = None,
-    progress: bool | None = None,
-) -> Fit:
-    """The same fit, with intervals from refits to `draws` data sets that are simulated from it.
-
-    `data` are those of the fit. `group` is the column of the grouping factor, or maps each effect to its
-    column. `trials` is the column of binomial trials, for a fit that describes a single trial.
-
-    `refit` is given the data with a new `response` column, and returns a `Fit` or a mapping of estimates. It
-    runs in this process unless an `executor` or `jobs` is given. Without it, the refit is `fit_model`'s.
-    A refit that raises is counted in `failed`; if more than half do, that is an `AccuracyError`.
-    """
+    trials: str | None,
+    refit: Callable[[Any], Any] | None,
+    draws: int,
+    seed: int,
+    executor: Executor | None,
+    jobs: int | None,
+    progress: bool | None,
+) -> tuple[dict[str, Floats], int, list[str]]:
+    """The refits' estimates, the number that failed, and a note on those. See `Fit.bootstrap`."""
     from marginalize.fitted.likelihood import observations, structure
 
-    if not isinstance(draws, Integral) or not 2 <= draws <= MAX_DRAWS:
-        raise ModelError(f"draws must be a whole number from 2 to {MAX_DRAWS:,}, not {draws!r}")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise ModelError(f"the seed must be a whole number from 0 up, not {seed!r}")
+    fit.require_variance()
+    draws, seed = whole("draws", draws, 2, MAX_DRAWS), whole("the seed", seed)
+    jobs = None if jobs is None else whole("jobs", jobs, 1)
     if refit is not None and not callable(refit):
         raise ModelError(f"refit must be a function of the data, not {type(refit).__name__}")
     if lacking := [part for part in fit.omits if part != "trials"]:
@@ -69,9 +60,9 @@ def bootstrap(
     model = fit.model if trials is None else _with_trials(fit.model, trials)
     factors = _factors(model, group)
     names = sorted(model.names.difference(fit.estimates))
-    columns = observations.read_columns(data, [*names, response], factors)
-    covariates = rows.encode(columns, names, fit.levels)
-    observed = observations.response_in(columns, response)
+    columns = observations.read_columns(data, [*names, *([] if fit.categories else [response])], factors)
+    covariates = encoding.encode(columns, names, fit.levels)
+    observed = observations.response_in(columns, response, fit.categories)
     if model.family.is_binary and (observed.max() > 1 or "trials" in fit.omits):
         raise ModelError(
             "the fit describes one trial, but rows have several: name the column of successes in response=, "
@@ -81,7 +72,7 @@ def bootstrap(
     groupings = [observations.grouping(columns, factor) for factor in factors]
     for law, (codes, _) in zip(model.random, groupings, strict=True):
         observations.require_constant(covariates, names_in(law), codes)
-    simulator = _Simulator(model, fit.estimates, covariates, [codes for codes, _ in groupings], int(seed))
+    simulator = _Simulator(model, fit.estimates, covariates, [codes for codes, _ in groupings], seed)
     if refit is None:
         if len(set(factors)) != 1:
             raise ModelError("the built-in refit takes one grouping factor: pass your own as refit=")
@@ -92,7 +83,9 @@ def bootstrap(
     else:
         if response not in columns:
             raise ModelError(f"refit needs a numeric column to be replaced: add {response} to the data")
-        attempt = partial(_users, simulator, refit, data if hasattr(data, "assign") else columns, response)
+        attempt = partial(
+            _users, simulator, refit, data if hasattr(data, "assign") else columns, response, fit.categories
+        )
         # It may write files or hold state, so only its author can say that it runs in parallel.
         jobs = jobs or 1
     outcomes = parallel.run(
@@ -107,12 +100,7 @@ def bootstrap(
     )
     if failed > len(found) or len(found) < 2:
         raise AccuracyError(summary)
-    return fit.with_draws(
-        dict(zip(fit.parameters, found.T, strict=True)),
-        failed=failed,
-        draws_are="parametric bootstrap",
-        notes=[summary] if failed else [],
-    )
+    return dict(zip(fit.parameters, found.T, strict=True)), failed, [summary] if failed else []
 
 
 def _with_trials(model: GLMM, trials: str) -> GLMM:
@@ -184,15 +172,22 @@ def _built_in(simulator: _Simulator, data: Observations, replicate: int) -> Outc
     try:
         peak = estimate(simulator.model, tuple(start), replace(data, response=simulator(replicate)), start)
     except MarginalizeError as error:
-        return str(error)
+        # Advice on the fitter's own options is of no use here.
+        return re.sub(r": (give start|tolerance)=.*", "", str(error))
     return list(map(float, peak.estimates))
 
 
 def _users(
-    simulator: _Simulator, refit: Callable[[Any], Any], data: Any, response: str, replicate: int
+    simulator: _Simulator,
+    refit: Callable[[Any], Any],
+    data: Any,
+    response: str,
+    categories: tuple[str, ...],
+    replicate: int,
 ) -> Outcome:
     fresh = data.copy() if hasattr(data, "assign") else {name: column.copy() for name, column in data.items()}
-    fresh[response] = simulator(replicate)
+    drawn = simulator(replicate)
+    fresh[response] = np.array(categories)[drawn.astype(int)] if categories else drawn
     try:
         result = refit(fresh)
     except Exception as error:

@@ -1,17 +1,17 @@
 """Standard errors, intervals and bands for the sampling uncertainty of the estimates."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from marginalize.errors import ModelError
+from marginalize.fitted.inference.simultaneous import LargestError
 from marginalize.symbolic.numbers import Floats
 
-_DIRECTIONS = 20_000  # gives the sup-t critical value to about 0.2%
-_BLOCK = 256  # rows at a time, to bound the memory
+_NORMAL_DF = 1e8  # beyond this the degrees of freedom are only rounding
 
 
 @dataclass(frozen=True)
@@ -24,12 +24,14 @@ class Scale:
     @property
     def name(self) -> str:
         bounded = math.isfinite(self.low) + math.isfinite(self.high)
-        return ("natural", "log", "logit" if self.low == 0 else "atanh")[bounded]
+        return ("natural", "log", "atanh" if self.low == -self.high else "logit")[bounded]
 
     def forward(self, values: Floats) -> Floats:
         """log(value - low) - log(high - value), less the term of an infinite end."""
         if self.name == "natural":
             return values
+        if self.low == -self.high:  # this form keeps the digits of a small difference
+            return 2 * np.arctanh((values / self.high).clip(2.0**-53 - 1, 1 - 2.0**-53))
         above, below = self._gaps(values)
         return np.log(above) - np.log(below)
 
@@ -59,10 +61,23 @@ class Scale:
     def _back(self, values: Floats) -> Floats:
         if self.name == "natural":
             return values
+        if self.low == -self.high:
+            return self.high * np.tanh(values / 2)
         if self.name != "log":
             return self.low + (self.high - self.low) * special.expit(values)
         with np.errstate(over="ignore"):
             return self.low + np.exp(values) if math.isfinite(self.low) else self.high - np.exp(-values)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What intervals are wanted. `null` is the value to test, if there is one."""
+
+    scale: Scale
+    level: float
+    simultaneous: bool
+    seed: int
+    null: float | None
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,7 @@ class Intervals:
     se: Floats
     lower: Floats
     upper: Floats
+    p_value: Floats | None
     remarks: tuple[str, ...] = ()
 
 
@@ -83,63 +99,74 @@ def square_root(cov: Floats) -> Floats:
     return se[:, None] * (vectors * np.sqrt(np.maximum(values, 0))) @ vectors.T
 
 
-def delta(
-    estimate: Floats, gradient: Floats, cov: Floats, scale: Scale, level: float, simultaneous: bool, seed: int
-) -> Intervals:
-    """se**2 = g' cov g for each column g of `gradient`; the interval is symmetric on `scale`.
+def standard_errors(gradient: Floats, cov: Floats) -> Floats:
+    """sqrt(g' cov g) for each column g. An unknown covariance (NaN) counts at its worst."""
+    unit, size = _normalised(gradient)
+    worst = np.isnan(cov) * np.sqrt(np.outer(np.diag(cov), np.diag(cov)))
+    variance = (unit * (np.nan_to_num(cov) @ unit) + np.abs(unit) * (worst @ np.abs(unit))).sum(axis=0)
+    return size * np.sqrt(np.maximum(variance, 0))
 
-    An unknown covariance (NaN) is given its worst value, |g_i g_j| se_i se_j, so that the standard error is
-    an upper bound; a band is then Bonferroni's.
-    """
+
+def _normalised(gradient: Floats) -> tuple[Floats, Floats]:
+    """Each column over its largest entry, lest its squares underflow; and that entry."""
     size = np.abs(gradient).max(axis=0, initial=0)
-    unit = gradient / np.where(size > 0, size, 1)  # the squares of a tail's 1e-200 would underflow
-    unknown, known = np.isnan(cov), np.nan_to_num(cov)
-    worst = unknown * np.sqrt(np.outer(np.diag(cov), np.diag(cov)))
-    variance = (unit * (known @ unit) + np.abs(unit) * (worst @ np.abs(unit))).sum(axis=0)
-    se = size * np.sqrt(np.maximum(variance, 0))
-    remarks = []
-    critical = -special.ndtri((1 - level) / 2)
-    if worst.any():
+    return gradient / np.where(size > 0, size, 1), size
+
+
+def satterthwaite(
+    gradient: Floats, cov: Floats, derivatives: Sequence[Floats], of_variances: Floats
+) -> Floats:
+    """The degrees of freedom 2 s^4 / Var(s^2), where s^2 = g' cov g moves with the variance parameters.
+
+    `derivatives` are those of `cov` in these parameters, whose own covariance is `of_variances`.
+    """
+    unit, _ = _normalised(gradient)
+    variance = (unit * (cov @ unit)).sum(axis=0)
+    rates = np.array([(unit * (own @ unit)).sum(axis=0) for own in derivatives]) / np.where(
+        variance > 0, variance, 1
+    )
+    with np.errstate(divide="ignore", over="ignore"):
+        df = 2 / np.abs((rates * (of_variances @ rates)).sum(axis=0))
+    return np.where(df > _NORMAL_DF, np.inf, df)
+
+
+def delta(estimate: Floats, gradient: Floats, cov: Floats, df: Floats, wanted: Request) -> Intervals:
+    """Wald intervals and tests on the quantity's scale, with `df` degrees of freedom on each row.
+
+    Where correlations are unknown the standard error is an upper bound, and a band is Bonferroni's.
+    """
+    scale, se, remarks = wanted.scale, standard_errors(gradient, cov), []
+    largest = LargestError(1)
+    if unknown := np.isnan(cov).any():
         remarks.append("conservative, as correlations of the estimates are unknown")
-    if simultaneous and worst.any():
-        critical = -special.ndtri((1 - level) / 2 / max(len(estimate), 1))
-        remarks.append(f"Bonferroni's critical value {critical:.2f} bounds the sup-t one")
-    elif simultaneous:
-        critical = sup_t(unit.T @ square_root(known), level, seed)
-        remarks.append(f"critical value {critical:.2f}")
+    if wanted.simultaneous:
+        loadings = None if unknown else _normalised(gradient)[0].T @ square_root(cov)
+        largest = LargestError(len(estimate)) if loadings is None else LargestError.of(loadings, wanted.seed)
+    critical = largest.quantile(wanted.level, df)
+    if wanted.simultaneous:
+        shown = " to ".join(dict.fromkeys(f"{own:.2f}" for own in (critical.min(), critical.max())))
+        remarks.append(
+            f"Bonferroni's critical value {shown} bounds the sup-t one"
+            if unknown
+            else f"critical value {shown}"
+        )
     with np.errstate(over="ignore"):
-        lower, upper = scale.around(estimate, critical * se * scale.stretch(estimate))
+        spread = se * scale.stretch(estimate)
+        lower, upper = scale.around(estimate, critical * spread)
     # As an estimate nears an end of the range, such as an ICC of 0, its interval tends to the whole range.
     if (at_end := (estimate <= scale.low) | (estimate >= scale.high)).any():
         lower, upper = np.where(at_end, scale.low, lower), np.where(at_end, scale.high, upper)
         remarks.append("an estimate at the end of its range gets the whole range")
-    return Intervals(estimate, se, lower, upper, tuple(remarks))
+    p_value = None
+    if wanted.null is not None:
+        p_value = np.where(at_end, 1.0, largest.tail(_statistic(estimate, wanted.null, spread, scale), df))
+    return Intervals(estimate, se, lower, upper, p_value, tuple(remarks))
 
 
-def sup_t(loadings: Floats, level: float, seed: int) -> float:
-    """The `level` quantile of max_i |a_i'z| / |a_i| over the rows a_i, for standard normal z.
-
-    With z = r u, r is chi-distributed and is integrated exactly; only the direction u is sampled. The result
-    is held between the pointwise value and Bonferroni's, which bound it.
-    """
-    norms = np.linalg.norm(loadings, axis=1)
-    rows = loadings[norms > 0] / norms[norms > 0, None]
-    low, high = (float(-special.ndtri((1 - level) / 2 / count)) for count in (1, max(len(rows), 1)))
-    if len(rows) < 2:
-        return low
-    _, singular, basis = np.linalg.svd(rows, full_matrices=False)
-    rows = rows @ basis[singular > 1e-8 * singular[0]].T
-    rank = rows.shape[1]
-    directions = np.random.default_rng(seed).standard_normal((rank, _DIRECTIONS))
-    directions /= np.linalg.norm(directions, axis=0)
-    reach = np.zeros(_DIRECTIONS)
-    for start in range(0, len(rows), _BLOCK):
-        np.maximum(reach, np.abs(rows[start : start + _BLOCK] @ directions).max(axis=0), out=reach)
-    while high - low > 1e-4:
-        middle = (low + high) / 2
-        covered = special.chdtr(rank, (middle / reach) ** 2).mean() >= level
-        low, high = (low, middle) if covered else (middle, high)
-    return high
+def _statistic(estimate: Floats, null: float, spread: Floats, scale: Scale) -> Floats:
+    distance = np.abs(scale.forward(estimate) - scale.forward(np.array(null)))
+    with np.errstate(all="ignore"):
+        return np.where(distance > 0, distance / spread, 0)
 
 
 def fewest_draws(level: float) -> int:
@@ -152,34 +179,40 @@ def require_enough(count: int, level: float) -> None:
         raise ModelError(f"a {100 * level:g}% interval needs at least {needed} draws, but there are {count}")
 
 
-def from_draws(
-    estimate: Floats | None, blocks: Iterable[Floats], scale: Scale, level: float, simultaneous: bool
-) -> Intervals:
-    """Percentile intervals, or the band whose half-width on `scale` is a common multiple of the draws' sd.
+def from_draws(estimate: Floats | None, blocks: Iterable[Floats], wanted: Request) -> Intervals:
+    """Percentile intervals, or the band whose half-width on the scale is a common multiple of the draws' sd.
 
     The multiple is the smallest that keeps the share `level` of whole curves inside. Each block holds every
-    draw for some of the rows. Without an `estimate`, the draws' median is the estimate.
+    draw for some of the rows. Without an `estimate`, the draws' median is the estimate. A p-value is the
+    level at which the interval would just reach the null value.
     """
-    parts, start = [], 0
-    worst: Floats | float = 0.0
+    scale, level, parts, start = wanted.scale, wanted.level, [], 0
+    worst = np.zeros(())
     for block in blocks:
-        lower, centre, upper = np.quantile(block, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=0)
+        # Around an estimate, the p point of n draws is number p (n + 1), or few draws would cover too seldom.
+        shares, rule = [(1 - level) / 2, 0.5, (1 + level) / 2], "linear" if estimate is None else "weibull"
+        lower, centre, upper = np.quantile(block, shares, axis=0, method=rule)  # type: ignore[call-overload]
         if estimate is not None:
             centre = estimate[start : start + block.shape[1]]
         start += block.shape[1]
-        spread = np.zeros_like(centre)
-        if simultaneous:
+        spread = tail = np.zeros_like(centre)
+        if wanted.simultaneous:
             deviations = scale.forward(block) - scale.forward(centre)
             spread = _sd(deviations)
             worst = np.maximum(worst, (np.abs(deviations) / np.where(spread > 0, spread, np.inf)).max(axis=1))
-        parts.append((centre, _sd(block), lower, upper, spread))
-    centre, se, lower, upper, spread = np.concatenate(parts, axis=1)
-    if not simultaneous:
-        return Intervals(centre, se, lower, upper)
-    critical = float(np.quantile(worst, level, method="higher"))
-    return Intervals(
-        centre, se, *scale.around(centre, critical * spread), (f"critical value {critical:.2f}",)
-    )
+        elif wanted.null is not None:
+            beyond = np.minimum((block <= wanted.null).sum(axis=0), (block >= wanted.null).sum(axis=0))
+            tail = np.minimum(2 * (beyond + 1) / (len(block) + 1), 1)
+        parts.append((centre, _sd(block), lower, upper, spread, tail))
+    centre, se, lower, upper, spread, tail = np.concatenate(parts, axis=1)
+    if not wanted.simultaneous:
+        return Intervals(centre, se, lower, upper, None if wanted.null is None else tail)
+    critical, p_value = float(np.quantile(worst, level, method="higher")), None
+    if wanted.null is not None:
+        beyond = len(worst) - np.searchsorted(np.sort(worst), _statistic(centre, wanted.null, spread, scale))
+        p_value = (beyond + 1) / (len(worst) + 1)
+    lower, upper = scale.around(centre, critical * spread)
+    return Intervals(centre, se, lower, upper, p_value, (f"critical value {critical:.2f}",))
 
 
 def _sd(block: Floats) -> Floats:

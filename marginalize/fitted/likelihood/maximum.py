@@ -20,6 +20,7 @@ _LOOSEST = 0.1  # of the covariance's agreement; on the way to infinity each ste
 _LOST = 100  # a standard error of a logarithm that says its parameter is on the way to zero or infinity
 _HUGE = 1e4  # a count whose log density has terms of 1e5, and so errors near 1e-11
 _SMALLEST_DROP = 1e-6  # well above the rounding of a log likelihood, and well inside its quadratic range
+_SECANT = 2.24  # standard errors: the 97.5% point of an absolute error, where a 95% interval ends
 _AGREEMENT = 1e-4  # between two rules: of estimates, in standard errors, and of their covariance, relative
 
 
@@ -36,6 +37,7 @@ class Maximum:
     log_likelihood: float
     nodes: int
     at_zero: tuple[int, ...]
+    rivals: tuple[float, ...] = ()  # the log likelihoods of lower maxima
 
 
 def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum:
@@ -50,6 +52,8 @@ def maximise(likelihood: Likelihood, start: Floats, tolerance: float) -> Maximum
         levels = likelihood.refined(point, levels, error)
         for _ in range(_ROUNDS):
             here = _climb(likelihood, likelihood.expansion(point, levels), levels, within, error)
+            if not here.is_finite:
+                raise _no_maximum(scale, np.ones(len(start)))
             point = here.point
             if error > tolerance and here.distance <= within:
                 break
@@ -146,7 +150,10 @@ def _no_maximum(scale: Scale, blame: Floats) -> AccuracyError:
 
 
 def _on_users_scale(scale: Scale, peak: Expansion, nodes: int) -> Maximum:
-    """An entry of L that is zero to within the fit's accuracy becomes exactly zero, and is held there."""
+    """An entry of L that is zero to within the fit's accuracy becomes exactly zero.
+
+    A variance has no slope in L there, which would make it look known. So a secant takes the slope's place.
+    """
     point = peak.point + peak.step
     tiny = dict(zip(scale.names, abs(point) <= _AGREEMENT * np.sqrt(peak.covariance.diagonal()), strict=True))
     held = {name for name in scale.spreads if tiny[name]}
@@ -157,5 +164,9 @@ def _on_users_scale(scale: Scale, peak: Expansion, nodes: int) -> Maximum:
     free = ~np.isin(scale.names, list(held))
     estimates, jacobian = scale.natural(point * free + 0.0)
     jacobian *= free
+    for place in np.flatnonzero(~free & np.isin(scale.names, list(scale.spreads))):
+        step = _SECANT * np.sqrt(peak.covariance[place, place])
+        further = scale.natural(point * free + step * (np.arange(len(point)) == place))[0]
+        jacobian[:, place] = (further - estimates) / step
     cov = jacobian @ peak.covariance @ jacobian.T
     return Maximum(estimates, (cov + cov.T) / 2, peak.value, nodes, tuple(sorted(at_zero)))

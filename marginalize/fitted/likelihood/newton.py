@@ -11,6 +11,7 @@ from marginalize.symbolic.numbers import Floats
 
 _SINGULAR = 1e-11  # an eigenvalue of the information scaled to a unit diagonal: below it, rounding dominates
 _HALVINGS = 40
+_OVERFLOWS = 3  # of the derivatives, at points with a good value, before a step is given up
 _LARGEST_LOG_STEP = 2.0  # a likelihood is often flat in a large dispersion, and a leap there is not undone
 
 
@@ -31,7 +32,8 @@ class Expansion:
     def _spectrum(self) -> tuple[Floats, Floats, Floats]:
         units = np.sqrt(abs(self.hessian.diagonal()))
         units[units == 0] = 1
-        values, vectors = np.linalg.eigh(-self.hessian / units / units[:, None])
+        # Far from the maximum a diagonal entry can all but vanish, and the others overflow on this scale.
+        values, vectors = np.linalg.eigh((-self.hessian / units / units[:, None]).clip(-1e100, 1e100))
         return values, vectors, units
 
     @property
@@ -87,13 +89,15 @@ def ascend(
         if not here.is_finite or here.distance <= within:
             break
         step = here.step / max(1, abs(here.step[logged]).max(initial=0) / _LARGEST_LOG_STEP)
-        floor = here.value - slack
+        floor, overflows = here.value - slack, 0
         for halvings in range(_HALVINGS):
             point = here.point + step / 2**halvings
             if halvings and not value(point) >= floor:
                 continue
             if (there := expand(point)).is_finite and there.value >= floor:
                 break
+            if (overflows := overflows + 1) > _OVERFLOWS:
+                return here
         else:
             break
         here = there

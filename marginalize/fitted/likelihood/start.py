@@ -1,6 +1,7 @@
 """Starting values: the fit without effects, and then a spread for each effect."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,16 +11,27 @@ from marginalize.fitted.likelihood.newton import Expansion, ascend
 from marginalize.fitted.likelihood.nodes import hermite
 from marginalize.fitted.likelihood.quadrature import Likelihood
 from marginalize.model import GLMM
+from marginalize.model.effects import fixed_part
 from marginalize.model.families import Ordinal
-from marginalize.symbolic.building import names_in
+from marginalize.symbolic.building import locked, names_in, symbol
 from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.polynomials import linear
 
 _CONSTANTS = [0.0] + [sign * 10.0**power for power in range(-6, 7) for sign in (1, -1)]
-_DOUBLINGS = 40
+_DOUBLINGS, _STEPS, _SCATTERED_STEPS = 40, 100, 30
+_FEW_STARTS, _MANY_STARTS, _ROWS_IN_ALL = 8, 60, 60_000  # large data get fewer starts
+_MIX = (0.35, 0.35, 0.1, 0.1, 0.1)  # of a value, a rate, their logarithms, and a number near 1
+_RIVALS = 3  # starts that are followed up with the effects
+_ALIKE = 0.5  # in log likelihood, of two rough climbs that have found the same maximum
 
 
-def starting_values(likelihood: Likelihood, model: GLMM, given: Mapping[str, float]) -> Floats:
-    """Working values at which the likelihood is finite. `given` holds any of the user's own."""
+def starting_values(
+    likelihood: Likelihood, model: GLMM, given: Mapping[str, float], search: bool
+) -> list[Floats]:
+    """Working values at which the likelihood is finite. The first has the user's own, which are `given`.
+
+    With `search`, a model that can have several maxima also gets the most promising of many scattered starts.
+    """
     scale = likelihood.structure.scale
     known = scale.working(given)
     of_factor = names_in(*(value for row in scale.factor for value in row))
@@ -27,20 +39,74 @@ def starting_values(likelihood: Likelihood, model: GLMM, given: Mapping[str, flo
     guesses |= dict.fromkeys(scale.spreads, 1.0)
     if isinstance(model.family, Ordinal):
         guesses |= {str(cut): k - len(model.family.cuts) / 2 for k, cut in enumerate(model.family.cuts)}
-    free = np.array([name not in known and name not in of_factor for name in scale.names])
+    fixed_effects = np.array([name not in of_factor for name in scale.names])
+    free = fixed_effects & ~np.isin(scale.names, list(known))
+    laplace, starts = np.zeros(len(likelihood.data.labels), np.intp), []
     for default in (0.0, 1.0):
         point = np.array([known.get(name, guesses.get(name, default)) for name in scale.names])
-        point = _without_effects(likelihood, point, free) if free.any() else point
-        point = _with_spreads(likelihood, point, known)
-        if np.isfinite(likelihood.value(point, np.zeros(len(likelihood.data.labels), np.intp))):
-            return point
-    raise ModelError(
-        f"the likelihood is zero or undefined at the start: give start= for {', '.join(scale.names)}"
-    )
+        usual = _without_effects(likelihood, point, free, _CONSTANTS, _STEPS).point if free.any() else point
+        if np.isfinite(likelihood.value(start := _with_spreads(likelihood, usual, known), laplace)):
+            starts.append(start)
+            break
+    if search and fixed_effects.any() and (count := _count_of_starts(likelihood, model)):
+        others = [
+            _with_spreads(likelihood, own, ()) for own in _scattered(likelihood, usual, fixed_effects, count)
+        ]
+        starts += [own for own in others if np.isfinite(likelihood.value(own, laplace))]
+    if not starts:
+        raise ModelError(
+            f"the likelihood is zero or undefined at the start: give start= for {', '.join(scale.names)}"
+        )
+    return starts
 
 
-def _without_effects(likelihood: Likelihood, point: Floats, free: NDArray[np.bool_]) -> Floats:
-    """Roughly the maximum in the `free` parameters with every effect at its mean."""
+@locked
+def _count_of_starts(likelihood: Likelihood, model: GLMM) -> int:
+    """Zero for a predictor that is linear in its parameters and effects, and a few for a zero part."""
+    unknowns = [symbol(name) for name in (*likelihood.structure.scale.names, *model.effects)]
+    slopes = (model.predictor.diff(effect) for effect in unknowns[-len(model.effects) :])
+    # A parameter may scale an effect, as a loading does; the fixed part must be linear.
+    fixed = fixed_part(model.predictor, model.effects)
+    if linear(fixed, unknowns) is None or any(
+        names_in(slope).intersection(model.effects) for slope in slopes
+    ):
+        return int(np.clip(_ROWS_IN_ALL // len(likelihood.data.response), _FEW_STARTS, _MANY_STARTS))
+    return _FEW_STARTS * (model.zero is not None)
+
+
+def _scattered(likelihood: Likelihood, usual: Floats, free: NDArray[np.bool_], count: int) -> list[Floats]:
+    """The best few of the different fits without effects that `count` seeded starts lead to.
+
+    A parameter is usually a level, a place or a rate, so it starts at a value or a reciprocal from the data.
+    """
+    data, scale, rng = likelihood.data, likelihood.structure.scale, np.random.default_rng(0)
+    columns = [data.response, *(own for own in data.covariates.values() if len(np.unique(own)) > 2)]
+    varied = free & ~np.isin(scale.names, list(scale.logged))
+
+    def guess() -> float:
+        column = columns[rng.integers(len(columns))]
+        size = np.ptp(column) or 1.0
+        rate = rng.choice([-1, 1, 1]) * 10 ** rng.uniform(-0.5, 1.5) / size
+        return float(
+            rng.choice([rng.choice(column), rate, np.log(abs(rate)), np.log(size), rng.normal()], p=_MIX)
+        )
+
+    found = []
+    for _ in range(count):
+        point = np.where(varied, [guess() for _ in usual], usual)
+        if (end := _without_effects(likelihood, point, free, [0.0], _SCATTERED_STEPS)).is_finite:
+            found.append(end)
+    kept = [_without_effects(likelihood, usual, free, [0.0], 0)]
+    for end in sorted(found, key=lambda end: -end.value):
+        if len(kept) <= _RIVALS and not any(abs(end.value - other.value) < _ALIKE for other in kept):
+            kept.append(end)
+    return [end.point for end in kept[1:]]
+
+
+def _without_effects(
+    likelihood: Likelihood, point: Floats, free: NDArray[np.bool_], constants: Sequence[float], steps: int
+) -> Expansion:
+    """Roughly the maximum in the `free` parameters with every effect at its mean. The point has all."""
     batch, rule = likelihood.whole, hermite(0, likelihood.dimension)
     moves = np.tile(np.eye(likelihood.dimension + 1), (len(batch.groups), 1, 1))
 
@@ -63,10 +129,11 @@ def _without_effects(likelihood: Likelihood, point: Floats, free: NDArray[np.boo
         if (slope.channel, slope.j) == (0, 0) and np.isfinite(slope.first).all():
             design = slope.first * free[slope.parameters]
             shift[slope.parameters] = np.linalg.lstsq(design, np.ones(len(design)))[0]
-    best = max(((point + constant * shift)[free] for constant in _CONSTANTS), key=value)
+    best = max(((point + constant * shift)[free] for constant in constants), key=value)
     scale = likelihood.structure.scale
     logged = np.isin(scale.names, list(scale.logged))[free]
-    return whole(ascend(expand, value, expand(best), logged=logged, steps=100, within=0.1, slack=0).point)
+    end = ascend(expand, value, expand(best), logged=logged, steps=steps, within=0.1, slack=0)
+    return replace(end, point=whole(end.point))
 
 
 def _with_spreads(likelihood: Likelihood, point: Floats, known: Collection[str]) -> Floats:

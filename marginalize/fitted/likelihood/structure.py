@@ -15,8 +15,7 @@ import sympy
 from sympy import Basic, Expr, S
 
 from marginalize.errors import ModelError
-from marginalize.fast import stable, to_numpy
-from marginalize.fitted.design.doubles import derivative
+from marginalize.fitted.design.doubles import compiled, derivative
 from marginalize.fitted.likelihood.observations import RESPONSE
 from marginalize.fitted.likelihood.scale import Scale, working_scale
 from marginalize.fitted.quantities.smoothness import has_step
@@ -24,12 +23,12 @@ from marginalize.model import GLMM
 from marginalize.model.effects import linear_form
 from marginalize.model.links import Linked
 from marginalize.model.response import Response
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
+from marginalize.symbolic.kinks import KINKS
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.numbers import Floats
 
 Compiled = Callable[[Mapping[str, Any]], Floats]
-_KINKS = (sympy.Piecewise, sympy.Abs, sympy.sign, sympy.Heaviside, sympy.Max, sympy.Min)
 
 
 def channel_name(index: int) -> str:
@@ -57,41 +56,37 @@ class Structure:
 
 
 @lru_cache(maxsize=32)
+@locked
 def structure_of(model: GLMM, parameters: tuple[str, ...], order: tuple[int, ...] = ()) -> Structure:
-    with SYMPY_LOCK:
-        for part in (model.predictor, model.given.extra):
-            if part.has(*_KINKS) and (moving := [p for p in parameters if has_step(part, p, model.effects)]):
-                raise ModelError(
-                    f"the built-in fitter cannot estimate {moving[0]}, which moves a step: "
-                    "fit with several fixed values of it, and compare their log likelihoods"
-                )
-        scale = working_scale(model, parameters, order or tuple(range(len(model.effects))))
-        channels: list[Expr] = []
+    for part in (model.predictor, model.given.extra):
+        if part.has(*KINKS) and (moving := [p for p in parameters if has_step(part, p, model.effects)]):
+            raise ModelError(
+                f"the built-in fitter cannot estimate {moving[0]}, which moves a step: "
+                "fit with several fixed values of it, and compare their log likelihoods"
+            )
+    scale = working_scale(model, parameters, order or tuple(range(len(model.effects))))
+    channels: list[Expr] = []
 
-        def outlined(expr: Basic) -> Basic:
-            return _outline(expr, model.effects, parameters, channels)
+    def outlined(expr: Basic) -> Basic:
+        return _outline(expr, model.effects, parameters, channels)
 
-        predictor = outlined(model.predictor)
-        link = model.link.substituted({name: outlined(symbol(name)) for name in sorted(model.link.names)})
-        family = (
-            type(model.family)(*map(outlined, model.family.values)) if model.family.names else model.family
-        )
-        given = Response(
-            family, Linked(link, predictor), None if model.zero is None else outlined(model.zero)
-        )
-        variables = [channel_name(index) for index in range(len(channels))]
-        densities = {
-            case: _smooth(given.log_density(symbol(RESPONSE) if case is None else case), variables)
-            for case in _cases(model)
-        }
-        terms = {
-            (k, j): _smooth(coefficient, list(parameters))
-            for k, channel in enumerate(channels)
-            for j, coefficient in enumerate(_coefficients(channel, model, scale))
-            if coefficient != 0
-        }
-        outside = link.outside(predictor, family.linked_range)
-        return Structure(scale, len(channels), terms, densities, None if outside == 0 else to_numpy(outside))
+    predictor = outlined(model.predictor)
+    link = model.link.substituted({name: outlined(symbol(name)) for name in sorted(model.link.names)})
+    family = type(model.family)(*map(outlined, model.family.values)) if model.family.names else model.family
+    given = Response(family, Linked(link, predictor), None if model.zero is None else outlined(model.zero))
+    variables = [channel_name(index) for index in range(len(channels))]
+    densities = {
+        case: _smooth(given.log_density(symbol(RESPONSE) if case is None else case), variables)
+        for case in _cases(model)
+    }
+    terms = {
+        (k, j): _smooth(coefficient, list(parameters))
+        for k, channel in enumerate(channels)
+        for j, coefficient in enumerate(_coefficients(channel, model, scale))
+        if coefficient != 0
+    }
+    outside = link.outside(predictor, family.linked_range)
+    return Structure(scale, len(channels), terms, densities, None if outside == 0 else compiled(outside))
 
 
 def _cases(model: GLMM) -> list[int | None]:
@@ -115,7 +110,7 @@ def _outline(
         if expr not in channels:
             channels.append(expr)
         return symbol(channel_name(channels.index(expr)))
-    if isinstance(expr, _KINKS):
+    if isinstance(expr, KINKS):
         raise ModelError(f"the built-in fitter needs a model that is smooth in the effects, unlike {expr}")
     parts = expr.args
     if expr.is_Add:
@@ -144,7 +139,7 @@ def _smooth(expr: Expr, variables: list[str]) -> Smooth:
         if symbol(variables[j]) in first[i].free_symbols
     }
     return Smooth(
-        to_numpy(stable(expr)),
-        {key: to_numpy(stable(part)) for key, part in first.items() if part is not S.Zero},
-        {key: to_numpy(stable(part)) for key, part in second.items() if part is not S.Zero},
+        compiled(expr),
+        {key: compiled(part) for key, part in first.items() if part is not S.Zero},
+        {key: compiled(part) for key, part in second.items() if part is not S.Zero},
     )

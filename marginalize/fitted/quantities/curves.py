@@ -1,26 +1,25 @@
 """A quantity as a function of rows and parameters, with its exact gradient, by way of Derivations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
-from sympy import S
+from sympy import Add, Expr, S
 
 from marginalize.derivation import Derivation
-from marginalize.errors import ModelError
-from marginalize.fitted.design.doubles import Form, derivative
-from marginalize.fitted.quantities.reduction import reduce
-from marginalize.model.glmm import GLMM, structure_of
-from marginalize.model.quantities.means import unit_means
-from marginalize.symbolic.building import locked, names_in, symbol
+from marginalize.errors import MarginalizeError, ModelError
+from marginalize.fitted.design.doubles import ROUNDING, Form, derivative
+from marginalize.fitted.quantities.reduction import Reduction
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.nodes.binding import fresh_name
-from marginalize.symbolic.numbers import Floats
+from marginalize.symbolic.numbers import RTOL, Floats
 
 Arrays = Mapping[str, Floats]
-# The relative error allowed in an estimate, and in the derivatives and draws behind its interval. Derivatives
-# of an ICC cancel heavily, so the last digits, which no interval needs, would cost the most.
-ESTIMATE, SPREAD = 1e-13, 1e-9
+# The relative error allowed in the derivatives and draws behind an interval. Derivatives of an ICC cancel
+# heavily, so the last digits, which no interval needs, would cost the most.
+SPREAD = 1e-9
+_CANCELLED = 8  # an input that is this many times smaller than its terms has lost digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +52,23 @@ class Curve:
         terms = tuple((rate, _partial(outer, key)) for key, rate in rates.items() if rate.expr != 0)
         return Curve(terms, self.inputs, self.variances)
 
+    @locked
+    def substituted(self, values: Mapping[str, Expr]) -> "Curve":
+        """The curve with expressions in place of covariates."""
+
+        def moved(form: Form) -> Form:
+            return Form.of(substitute(form.expr, values), form.parameters)
+
+        terms = tuple((moved(factor), outer) for factor, outer in self.terms)
+        return replace(self, terms=terms, inputs={name: moved(form) for name, form in self.inputs.items()})
+
+    def exact(self, point: Mapping[str, Expr]) -> Expr:
+        """The quantity at exact values of the parameters and covariates, as a problem to be derived."""
+        inputs = {name: substitute(form.expr, point) for name, form in self.inputs.items()}
+        return Add(
+            *(substitute(f.expr, point) * substitute(outer.problem, inputs) for f, outer in self.terms)
+        )
+
     def _inputs(self, draws: Arrays, rows: Arrays) -> dict[str, Floats]:
         values = {name: _defined(form.values(draws, rows), rows) for name, form in self.inputs.items()}
         for name in self.variances.intersection(values):
@@ -71,6 +87,28 @@ class Curve:
             for factor, outer in self.terms
         ]
         return sum(parts[1:], parts[0]) if parts else np.zeros((1, 1))
+
+    def bounded(self, point: Arrays, rows: Arrays, size: int) -> Floats:
+        """The values on `size` rows, and below them their errors, those of rounding the inputs included."""
+        inputs = {name: np.broadcast_to(own[0], size) for name, own in self._inputs(point, rows).items()}
+        rounding = {name: ROUNDING * form.magnitude(point, rows)[0] for name, form in self.inputs.items()}
+        value, error = found = np.zeros((2, size))
+        for form, outer in self.terms:
+            factor = np.broadcast_to(_defined(form.values(point, rows), rows)[0], size)
+            own = np.broadcast_to(outer.evaluate(inputs), size)
+            with np.errstate(all="ignore"):
+                value += factor * own
+                error += (RTOL * np.abs(factor) + ROUNDING * form.magnitude(point, rows)[0]) * np.abs(own)
+            for name in outer.inputs:
+                if (lost := rounding[name] > _CANCELLED * ROUNDING * np.abs(inputs[name])).any():
+                    moved = {key: column[lost] for key, column in inputs.items()}
+                    moved[name] += np.broadcast_to(rounding[name], size)[lost]
+                    try:
+                        with np.errstate(all="ignore"):
+                            error[lost] += np.abs(factor[lost] * (outer.evaluate(moved) - own[lost]))
+                    except MarginalizeError:  # the input is on the edge of what the model allows
+                        error[lost] += ROUNDING * np.abs(factor * own)[lost] + np.max(rounding[name])
+        return found
 
     def gradient(self, point: Arrays, rows: Arrays, size: int) -> Floats:
         """By the chain rule: one line for each parameter of `point`, one column for each of `size` rows."""
@@ -124,36 +162,13 @@ def _correlation_partial(outer: Derivation, name: str, inputs: Arrays, value: Fl
     return _partial(outer, name, shift).evaluate({**inputs, shift: scale}, rtol=SPREAD) - scale
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 @locked
-def _derivation(model: GLMM, quantity: str, shared: tuple[str, ...]) -> Derivation:
-    """Fits with the same link and family reduce to the same model, and so share this."""
-    if quantity == "mean":
-        return model.mean() if model.effects else model.mean_at_zero()
-    if quantity == "out of range":
-        return model.out_of_range()
-    if quantity == "icc":
-        return model.icc(shared)
-    if quantity == "latent icc":
-        return model.latent_icc(shared)
-    structure = structure_of(model)
-    share = unit_means(structure)[("proportion", "complement").index(quantity)]
-    return structure.derive(share, structure.subject(quantity, "p"))
-
-
-@lru_cache(maxsize=64)
-def curve(
-    model: GLMM,
-    parameters: tuple[str, ...],
-    quantity: str,
-    held: tuple[str, ...] = (),
-    shared: tuple[str, ...] | None = None,
+def curve_of(
+    outer: Derivation, reduction: Reduction, parameters: tuple[str, ...], is_correlation: bool = False
 ) -> Curve:
-    """`quantity` is mean, proportion, complement, icc, latent icc or out of range.
-
-    The `held` effects count as covariates.
-    """
-    reduced = reduce(model, held, shared)
-    outer = _derivation(reduced.model, quantity, reduced.shared)
-    inputs = {name: Form.of(reduced.inputs[name], parameters) for name in sorted(outer.inputs)}
-    return Curve(((Form.of(S.One, ()), outer),), inputs, reduced.variances, quantity == "icc")
+    """The curve of one of the reduced model's quantities."""
+    inputs = {
+        name: Form.of(reduction.inputs.get(name, symbol(name)), parameters) for name in sorted(outer.inputs)
+    }
+    return Curve(((Form.of(S.One, ()), outer),), inputs, reduction.variances, is_correlation)

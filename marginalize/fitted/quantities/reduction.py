@@ -13,19 +13,22 @@ from sympy import Add, Expr, S
 from marginalize.model import GLMM
 from marginalize.model.effects import effect_names, linear_form, part, quadratic_form
 from marginalize.model.families import Family
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.laws import Law, Normal
 from marginalize.symbolic.nodes.binding import fresh_name
 
+# The small model's names can reach a user in an error, so they say what they are.
+_FIXED = {"mean": "fixed predictor", "zero": "fixed predictor of the zeros"}
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Reduction:
-    """`model` has the same response as the original, once each of its names has its value in `inputs`."""
+    """`model` has the same response as the original, once the names in `inputs` have their values."""
 
     model: GLMM
     inputs: Mapping[str, Expr]
-    variances: frozenset[str]  # the inputs that are quadratic forms
-    shared: tuple[str, ...]  # the effects that stand for the shared ones
+    variances: frozenset[str] = frozenset()  # the inputs that are quadratic forms
+    groups: tuple[tuple[str, ...], ...] = ()  # the effects that stand for each group of the original's
 
 
 class _Reduced(GLMM):
@@ -49,58 +52,57 @@ class _Inputs:
 
 
 @lru_cache(maxsize=64)
-def reduce(model: GLMM, held: tuple[str, ...] = (), shared: tuple[str, ...] | None = None) -> Reduction:
-    """`held` effects become covariates. The `shared` ones, by default all, are kept apart from the rest."""
-    with SYMPY_LOCK:
-        _, free, given = part(model.random, held)
-        common, others, paths = part(free, effect_names(free) if shared is None else shared)
-        family = model.family.substituted(given).substituted(paths)
-        link = model.link.substituted(given).substituted(paths)
-        predictors = {
-            stem: substitute(substitute(expr, given), paths)
-            for stem, expr in (("eta", model.predictor), ("zeta", model.zero))
-            if expr is not None
-        }
-        effects = effect_names(common + others)
-        inputs = _Inputs(model)
-        laws, own = [*common, *others], list(effect_names(common))
-        variances = []
-        for stem, expr in predictors.items():
-            if (form := linear_form(expr, effects)) is None:
-                continue
-            fixed, slopes = form
-            elsewhere = names_in(*(other for key, other in predictors.items() if key != stem))
-            elsewhere |= family.names | link.names
-            noise = S.Zero
-            for group in (common, others):
-                summed = [law for law in group if _adds_up(law, slopes, elsewhere)]
-                if not summed:
-                    continue
-                normals = [law for law in summed if isinstance(law, Normal)]
-                variance = inputs.add("v", Add(*(quadratic_form(law, slopes, slopes) for law in normals)))
-                for law in normals:
+@locked
+def reduce(model: GLMM, held: tuple[str, ...] = (), groups: tuple[tuple[str, ...], ...] = ()) -> Reduction:
+    """`held` effects become covariates. Each of the `groups` of effects is kept apart from the others."""
+    family, link, free, layers = model.family, model.link, model.random, []
+    predictors = {
+        key: own for key, own in (("mean", model.predictor), ("zero", model.zero)) if own is not None
+    }
+    for group in (held, *groups):
+        own, free, paths = part(free, group)
+        layers.append(list(own))
+        family, link = family.substituted(paths), link.substituted(paths)
+        predictors = {key: substitute(expr, paths) for key, expr in predictors.items()}
+    layers = [*layers[1:], list(free)]
+    effects = effect_names(law for layer in layers for law in layer)
+    inputs, variances = _Inputs(model), []
+    for key, expr in predictors.items():
+        if (form := linear_form(expr, effects)) is None:
+            continue
+        fixed, slopes = form
+        elsewhere = names_in(*(other for own, other in predictors.items() if own != key))
+        elsewhere |= family.names | link.names
+        noise = S.Zero
+        for layer in layers:
+            if summed := [
+                law for law in layer if isinstance(law, Normal) and _adds_up(law, slopes, elsewhere)
+            ]:
+                variance = inputs.add(
+                    "effect variance", Add(*(quadratic_form(w, slopes, slopes) for w in summed))
+                )
+                for law in summed:
                     for effect, centre in zip(law.effects, law.centre, strict=True):
                         fixed += slopes.pop(effect.name, S.Zero) * centre
-                    laws.remove(law)
-                noise += (u := symbol(inputs.name("u")))
-                laws.append(Normal.of([u], [S.Zero], [[variance]]))
+                    layer.remove(law)
+                noise += (total := symbol(inputs.name("summed effect")))
+                layer.append(Normal.of([total], [S.Zero], [[variance]]))
                 variances.append(variance.name)
-                own += [u.name] if group is common else []
-            rest = Add(*(slope * symbol(name) for name, slope in slopes.items()))
-            predictors[stem] = inputs.add(stem, fixed) + noise + rest
-        family = _with_plain_parameters(family, effects, inputs)
-        small = _Reduced(
-            predictors["eta"], link=link, family=family, random=laws, zero=predictors.get("zeta")
-        )
-    values = {name: inputs.values.get(name, symbol(name)) for name in sorted(small.names)}
-    return Reduction(
-        small, values, frozenset(variances), tuple(name for name in small.effects if name in own)
+        rest = Add(*(slope * symbol(name) for name, slope in slopes.items()))
+        predictors[key] = inputs.add(_FIXED[key], fixed) + noise + rest
+    small = _Reduced(
+        predictors["mean"],
+        link=link,
+        family=_with_plain_parameters(family, effects, inputs),
+        random=[law for layer in layers for law in layer],
+        zero=predictors.get("zero"),
     )
+    return Reduction(small, inputs.values, frozenset(variances), tuple(map(effect_names, layers[:-1])))
 
 
 def _adds_up(law: Law, slopes: Mapping[str, Expr], elsewhere: frozenset[str]) -> bool:
     names = effect_names([law])
-    return isinstance(law, Normal) and elsewhere.isdisjoint(names) and not slopes.keys().isdisjoint(names)
+    return elsewhere.isdisjoint(names) and not slopes.keys().isdisjoint(names)
 
 
 def _with_plain_parameters(family: Family, effects: tuple[str, ...], inputs: _Inputs) -> Family:

@@ -1,35 +1,34 @@
 """Refusing the derivatives that a step or a kink leaves without meaning."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
 
 import numpy as np
 import sympy
 from sympy import Expr
 
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.fitted.design.doubles import Form, derivative, evaluate
+from marginalize.fitted.design.doubles import Form, derivative, evaluate, sign
 from marginalize.fitted.quantities.estimands import Estimand
-from marginalize.fitted.tables.settings import Setting
-from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol
+from marginalize.fitted.record.record import FitRecord
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.kinks import JUMPS, KINKS, boundaries, gap
-
-if TYPE_CHECKING:
-    from marginalize.fitted.fit import Fit
-
-_STEPS = (sympy.Piecewise, sympy.Abs, sympy.Max, sympy.Min, sympy.sign, sympy.Heaviside)
-_INSTEAD = "so the delta method does not apply: use the method 'simulation' or 'plug-in', or draws"
+from marginalize.symbolic.numbers import Floats
 
 
-def require_slope(form: Form, name: str, setting: Setting) -> None:
+class NoGradient(ModelError):
+    """The delta method does not apply, though draws would."""
+
+
+def require_slope(
+    fit: FitRecord, form: Form, name: str, grid: Callable[[Collection[str]], dict[str, Floats]]
+) -> None:
     """Refuse a slope on a row that sits on a step or a kink. At a spline's knot the two sides agree."""
     for term in sympy.Add.make_args(form.expr):
-        if not any(part.has(symbol(name)) for part in term.atoms(*_STEPS)):
+        if not any(part.has(symbol(name)) for part in term.atoms(*KINKS)):
             continue
-        at: dict[str, Any] = {**setting.fit.estimates, **setting.grid(names_in(term) - form.parameters)}
-        low, high = setting.fit.ranges.get(name, (0, 1))
+        at: dict[str, Any] = {**fit.estimates, **grid(names_in(term) - form.parameters)}
+        low, high = fit.ranges.get(name, (0, 1))
         step = 4 * np.spacing(np.abs(at[name]) + (high - low))
         rate = derivative(term, name)
         sides = [{**at, name: at[name] + shift} for shift in (-step, 0, step)]
@@ -49,7 +48,7 @@ def require_slope(form: Form, name: str, setting: Setting) -> None:
             )
 
 
-def require_gradient(fit: Fit, estimand: Estimand, uncertain: list[str]) -> None:
+def require_gradient(fit: FitRecord, estimand: Estimand, uncertain: list[str]) -> None:
     """Refuse the delta method where an `uncertain` parameter moves a step, or a kink that a row sits on.
 
     Beside a step the derivative is zero, which would treat the step's position as known.
@@ -59,7 +58,7 @@ def require_gradient(fit: Fit, estimand: Estimand, uncertain: list[str]) -> None
         if part is not None and part.has(*JUMPS):
             for name in uncertain:
                 _require_no_step(part, name, fit.model.effects)
-    for _, average in estimand.terms:
+    for average in estimand.averages:
         rows = {name: column[:, None] for name, column in average.rows.items()}
         at = {**fit.estimates, **rows, **average.members}
         for form in average.curve.forms:
@@ -71,18 +70,18 @@ def require_gradient(fit: Fit, estimand: Estimand, uncertain: list[str]) -> None
 
 def _require_no_step(expr: Expr, name: str, effects: tuple[str, ...]) -> None:
     if has_step(expr, name, effects):
-        raise ModelError(f"the quantity has a step that moves with {name}, {_INSTEAD}")
+        raise NoGradient(f"the quantity has a step that moves with {name}")
 
 
+@locked
 def has_step(expr: Expr, name: str, effects: tuple[str, ...]) -> bool:
     """Whether `name` moves a step. One whose position holds an effect is smoothed by the average."""
-    with SYMPY_LOCK:
-        return any(
-            names_in(decider).isdisjoint(effects)
-            and any(isinstance(kink, JUMPS) for kink in kinks)
-            and not _vanishes_with(gap(expr, decider, kinks), decider)
-            for decider, kinks in boundaries(expr, symbol(name)).items()
-        )
+    return any(
+        names_in(decider).isdisjoint(effects)
+        and any(isinstance(kink, JUMPS) for kink in kinks)
+        and not _vanishes_with(gap(expr, decider, kinks), decider)
+        for decider, kinks in boundaries(expr, symbol(name)).items()
+    )
 
 
 def _vanishes_with(height: Expr, decider: Expr) -> bool:
@@ -97,10 +96,9 @@ def _vanishes_with(height: Expr, decider: Expr) -> bool:
     return False
 
 
+@locked
 def _require_off_kinks(expr: Expr, name: str, at: Mapping[str, Any]) -> None:
     rate = derivative(expr, name)
-    with SYMPY_LOCK:
-        found = [(d, gap(rate, d, kinks)) for d, kinks in boundaries(rate, symbol(name)).items()]
-    for decider, height in found:
-        if ((evaluate(decider, at) == 0) & (evaluate(height, at) != 0)).any():
-            raise ModelError(f"on some row the quantity has a kink at the estimate of {name}, {_INSTEAD}")
+    for decider, kinks in boundaries(rate, symbol(name)).items():
+        if ((sign(decider, at) == 0) & (evaluate(gap(rate, decider, kinks), at) != 0)).any():
+            raise NoGradient(f"on some row the quantity has a kink at the estimate of {name}")

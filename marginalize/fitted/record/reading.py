@@ -1,7 +1,9 @@
 """Reading and checking what a user gives for a fit: estimates, their covariance, draws and ranges."""
 
+import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from marginalize.data.columns import columns_of, numbers, size_of
 from marginalize.errors import ModelError, unknown
 from marginalize.fitted.design.doubles import holds, is_semidefinite
-from marginalize.fitted.design.encoding import require_columns
+from marginalize.fitted.design.encoding import as_typed, require_columns
 from marginalize.model import GLMM
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.conditions import Condition
@@ -27,6 +29,14 @@ def number(what: str, value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         pass
     raise ModelError(f"{what} must be a finite number, not {str(value)[:40]!r}")
+
+
+def whole(what: str, value: Any, low: int = 0, high: float = math.inf) -> int:
+    """A whole number, which may come as a float, as every number from R does."""
+    if isinstance(value, Real) and low <= float(value) <= high and float(value) % 1 == 0:
+        return int(value)  # type: ignore[call-overload]
+    reach = f"from {low} up" if math.isinf(high) else f"from {low} to {high:,}"
+    raise ModelError(f"{what} must be a whole number {reach}, not {str(value)[:40]!r}")
 
 
 def read_estimates(given: Any, model: GLMM) -> dict[str, float]:
@@ -50,7 +60,7 @@ def read_covariance(names: Sequence[str], cov: Any, se: Any, corr: Any) -> Float
             matrix = _correlations(names, corr) * np.outer(errors, errors)
         matrix[np.outer(errors, errors) == 0] = 0
     elif cov is not None:
-        matrix = _square(names, cov, "cov")
+        matrix = square(names, cov, "cov")
     else:
         return None
     if (np.abs(matrix) > 1e200).any():
@@ -70,7 +80,7 @@ def read_covariance(names: Sequence[str], cov: Any, se: Any, corr: Any) -> Float
     return matrix
 
 
-def _square(names: Sequence[str], given: Any, what: str) -> Floats:
+def square(names: Sequence[str], given: Any, what: str) -> Floats:
     """A DataFrame is read by its labels, anything else in the order of the estimates."""
     if hasattr(given, "loc") and hasattr(given, "columns") and list(given.columns) != list(range(len(names))):
         if missing := [name for name in names if name not in given.columns or name not in given.index]:
@@ -101,7 +111,7 @@ def _correlations(names: Sequence[str], corr: Any) -> Floats:
             i, j = (names.index(name_of(name)) for name in pair)
             matrix[i, j] = matrix[j, i] = number("a correlation", value)
     else:
-        matrix = _square(names, corr, "corr")
+        matrix = square(names, corr, "corr")
     if not np.allclose(np.diag(matrix), 1) or (np.abs(matrix) > 1 + _ROUNDING).any():
         raise ModelError("corr must have 1 on its diagonal, and entries between -1 and 1")
     return matrix
@@ -109,7 +119,8 @@ def _correlations(names: Sequence[str], corr: Any) -> Floats:
 
 def read_draws(table: Any, model: GLMM, parameters: Collection[str] | None) -> dict[str, Floats]:
     """One column for each parameter. Unless the estimates have told which they are, the table does."""
-    columns = columns_of(table, numeric=model.names if parameters is None else parameters)
+    wanted = model.names if parameters is None else parameters
+    columns = columns_of(_flattened(table, wanted), numeric=wanted)
     if parameters is None:
         parameters = [name for name in columns if name in model.names]
         if not parameters:
@@ -127,6 +138,24 @@ def read_draws(table: Any, model: GLMM, parameters: Collection[str] | None) -> d
     for column in draws.values():
         column.flags.writeable = False
     return draws
+
+
+def _flattened(table: Any, wanted: Collection[str]) -> Any:
+    """Draws from xarray or ArviZ as columns, chain after chain. An entry of a vector is named `beta[x]`."""
+    if hasattr(table, "groups") and hasattr(table, "posterior"):
+        table = table.posterior
+    if not hasattr(table, "data_vars"):
+        return table
+    sampled = [dim for dim in ("chain", "draw", "sample") if dim in table.dims] or list(table.dims)[:1]
+    columns = {}
+    for name, variable in table.data_vars.items():
+        if set(sampled) <= set(variable.dims) and any(str(name) == own.partition("[")[0] for own in wanted):
+            others = [dim for dim in variable.dims if dim not in sampled]
+            entries = list(itertools.product(*(variable[dim].to_numpy().tolist() for dim in others)))
+            values = variable.transpose(*sampled, *others).to_numpy().reshape(-1, len(entries))
+            for entry, column in zip(entries, values.T, strict=True):
+                columns[f"{name}[{', '.join(map(str, entry))}]" if entry else str(name)] = column
+    return columns or dict.fromkeys(table.data_vars, np.nan)
 
 
 def requirements_met(model: GLMM, draws: Mapping[str, Floats]) -> list[tuple[Condition, Any]]:
@@ -155,8 +184,17 @@ def read_levels(given: Any) -> dict[str, tuple[str, ...]]:
         raise ModelError("levels maps each factor to its levels, like {'arm': ['placebo', 'drug']}")
     levels = {}
     for factor, values in (given or {}).items():
-        own = tuple(map(str, columns_of({factor: values})[str(factor)].tolist()))
+        own = tuple(map(as_typed, columns_of({factor: values})[str(factor)].tolist()))
         if not own or len(set(own)) < len(own):
             raise ModelError(f"the levels of {factor} must be one or more different labels")
         levels[name_of(factor)] = own
     return levels
+
+
+def read_categories(given: Iterable[Any], model: GLMM) -> tuple[str, ...]:
+    labels = tuple(map(as_typed, given))
+    if labels and not (
+        model.family.ordered and len(set(labels)) == len(labels) == model.family.mean_range[1] + 1
+    ):
+        raise ModelError("categories must hold a different label for each category of an ordinal response")
+    return labels

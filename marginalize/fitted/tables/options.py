@@ -1,31 +1,60 @@
-"""The keywords that every table of a fit takes."""
+"""The keywords that the tables of a fit share."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Integral
 from typing import Any
 
 from marginalize.errors import ModelError, unknown
-from marginalize.fitted.record.reading import number
+from marginalize.fitted.record.reading import number, whole
 
 TARGETS = ("population", "zero", "conditional")
 METHODS = ("delta", "simulation", "draws", "plug-in")
 BANDS = ("pointwise", "simultaneous")
-MAX_DRAWS = 1_000_000
+KINDS = ("difference", "ratio", "odds_ratio", "log_odds_ratio")
+SIMULATED, MAX_DRAWS = 4000, 1_000_000
 
 
 @dataclass(frozen=True)
 class Options:
+    """`Fit.predict` has their meanings."""
+
     target: str = "population"
-    effects: Any = None  # their values, for the conditional target
-    over: Any = None  # the rows of a population to average over
-    weights: Any = None  # a column of `over`, or one number for each of its rows
-    method: str | None = None  # by default the draws, else the delta method, else plug-in
+    effects: Any = None
+    over: Any = None
+    weights: Any = None
+    by: Any = None
+    contrasts: Any = None
+    kind: str | None = None
+    backtransform: bool = False
+    method: str | None = None
     band: str = "pointwise"
     level: float = 0.95
-    draws: int = 4000  # how many to simulate
+    draws: int = SIMULATED
     seed: int = 0
     units: str | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "Options":
+        """The options among a method's arguments, checked. None stands for the default."""
+        given = {
+            item.name: arguments[item.name] for item in fields(cls) if arguments.get(item.name) is not None
+        }
+        options = cls(**{"target": "conditional" if "effects" in given else "population", **given})
+        choice("target", options.target, TARGETS)
+        choice("band", options.band, BANDS)
+        if options.method is not None:
+            choice("method", options.method, METHODS)
+        if options.effects is not None and options.target != "conditional":
+            raise ModelError(f"effects are for the conditional target, not {options.target!r}")
+        if not 0 < (level := number("level", options.level)) < 1:
+            raise ModelError(f"level must lie between 0 and 1, like 0.95, not {level:g}")
+        if "draws" in given and options.method not in (None, "simulation"):
+            raise ModelError("the number of draws is for the method 'simulation'")
+        kind = options.kind
+        if kind is not None:
+            kind = choice("kind of contrast", str(kind).replace(" ", "_").replace("-", "_"), KINDS)
+        draws = whole("the number of draws to simulate", options.draws, 1, MAX_DRAWS)
+        return replace(options, level=level, kind=kind, draws=draws, seed=whole("seed", options.seed))
 
 
 def choice(kind: str, value: Any, known: Iterable[str]) -> str:
@@ -33,30 +62,3 @@ def choice(kind: str, value: Any, known: Iterable[str]) -> str:
     if not isinstance(value, str) or value not in known:
         raise unknown(kind, value, known)
     return value
-
-
-def read_options(given: Mapping[str, Any]) -> Options:
-    for keyword in given:
-        choice("option", keyword, (item.name for item in fields(Options)))
-    options = Options(**given)
-    if options.effects is not None and "target" not in given:
-        options = replace(options, target="conditional")
-    choice("target", options.target, TARGETS)
-    choice("band", options.band, BANDS)
-    if options.method is not None:
-        choice("method", options.method, METHODS)
-    if options.effects is not None and options.target != "conditional":
-        raise ModelError(f"effects are for the conditional target, not {options.target!r}")
-    if options.weights is not None and options.over is None:
-        raise ModelError("weights need the rows that they weigh, as over")
-    if not 0 < (level := number("level", options.level)) < 1:
-        raise ModelError(f"level must lie between 0 and 1, like 0.95, not {level:g}")
-    if not isinstance(options.draws, Integral) or not 0 < options.draws <= MAX_DRAWS:
-        raise ModelError(
-            f"draws is how many to simulate, from 1 to {MAX_DRAWS:,}; for a table of draws use with_draws"
-        )
-    if "draws" in given and options.method != "simulation":
-        raise ModelError("the number of draws is for the method 'simulation'")
-    if not isinstance(options.seed, Integral) or options.seed < 0:
-        raise ModelError(f"seed must be a whole number that is not negative, not {str(options.seed)[:40]!r}")
-    return replace(options, level=level)

@@ -83,7 +83,7 @@ class ModelFile:
                 raise ModelError("a plain expectation has no other quantities")
             found = expect(self.model.integrand, *self.model.laws, given=self.operations.given)
             return {found.subject.title: found}
-        call, part = _read_quantity(quantity or self.quantity)
+        call, part = read_quantity(quantity or self.quantity)
         method = self._method(call.name)
         parameters = inspect.signature(method).parameters
         args = [self._argument(name, value) for name, value in zip(parameters, call.args, strict=False)]
@@ -104,7 +104,7 @@ class ModelFile:
 
     def tables(self, quantity: str | None = None) -> list[Path]:
         """The files that the quantity reads."""
-        call, _ = _read_quantity(quantity or self.quantity)
+        call, _ = read_quantity(quantity or self.quantity)
         method = self._method(call.name)
         given = dict(zip(inspect.signature(method).parameters, call.args, strict=False), **call.keywords)
         inner = self.tables(str(given.pop("quantity"))) if "quantity" in given else []
@@ -152,7 +152,7 @@ class ModelFile:
         return replace(self, model=model, operations=done.substituted(later))
 
 
-def _read_quantity(text: str) -> tuple[Call, str]:
+def read_quantity(text: str) -> tuple[Call, str]:
     """The call, and any part that is chosen in square brackets."""
     text = text.strip()
     text, _, part = text[:-1].rpartition("[") if text.endswith("]") and "[" in text else (text, "", "")

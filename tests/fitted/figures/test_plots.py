@@ -1,16 +1,12 @@
-"""The picture, and the commands `predict` and `r-exporter`."""
-
-import csv
-import io
+"""Figures draw what the tables hold."""
 
 import numpy as np
 import pytest
 from scipy.special import expit, ndtri
 
 import marginalize as mg
-from marginalize.cli.main import main
 
-pytest.importorskip("pandas")
+pandas = pytest.importorskip("pandas")
 
 
 @pytest.fixture
@@ -40,80 +36,43 @@ def test_a_failed_plot_leaves_no_figure(toenail, pyplot):
     assert not pyplot.get_fignums()
 
 
-def test_text_and_picture(toenail_file, tmp_path, capsys, pyplot):
-    contrast = ["--contrast", "treatment=terbinafine", "--against", "treatment=itraconazole"]
-    assert main(["predict", str(toenail_file), "--at", "time=12", *contrast]) == 0
-    out = capsys.readouterr().out
-    assert "-0.04277" in out and "target: population-averaged" in out
-    plot = ["--plot", "time", "--at", "treatment=terbinafine", "-o", str(tmp_path / "curve.png")]
-    assert main(["predict", str(toenail_file), *plot]) == 0
-    assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
+def labelled(axes, label):
+    return [line for line in axes.lines if line.get_label() == label]
 
 
-def test_rows_from_a_spreadsheet_come_back_as_text(toenail_file, toenail, tmp_path, capsys):
-    (tmp_path / "new.csv").write_text("\ufeffid;Time\r\n007;0,5\r\n=1+1;20\r\n", "utf-8")
-    arguments = [
-        "--rows",
-        str(tmp_path / "new.csv"),
-        "--at",
-        "treatment=terbinafine",
-        "--slope",
-        "time",
-        "--csv",
-    ]
-    assert main(["predict", str(toenail_file), *arguments]) == 0
-    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
-    assert [(row["id"], row["extrapolation"]) for row in rows] == [("007", "False"), ("'=1+1", "True")]
-    want = toenail.slope("time").evaluate(toenail.encode({"time": [0.5, 20], "treatment": "terbinafine"}))
-    np.testing.assert_allclose([float(row["estimate"]) for row in rows], want, rtol=1e-12)
-
-
-def test_a_model_file_with_draws(tmp_path, capsys):
-    model = (
-        'version = 1\npredictor = "a + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(var=v)"\n'
+def test_a_factor_with_observed_means(stored, data_folder, pyplot):
+    fit, data = stored("cbpp-v2"), pandas.read_csv(data_folder / "cbpp.csv")
+    (axes,) = fit.plot("period", data=data).axes
+    table, totals = fit.predict({"period": list("1234")}), data.groupby("period").sum()
+    assert [label.get_text() for label in axes.get_xticklabels()] == list("1234")
+    np.testing.assert_allclose(labelled(axes, "population-averaged")[0].get_ydata(), table["estimate"])
+    np.testing.assert_allclose([bar[1, 1] for bar in axes.collections[0].get_segments()], table["upper"])
+    np.testing.assert_allclose(
+        labelled(axes, "observed means")[0].get_ydata(), totals["incidence"] / totals["size"]
     )
-    (tmp_path / "model.toml").write_text(model)
-    (tmp_path / "draws.csv").write_text("a,v\n" + "".join(f"{k / 40},2\n" for k in range(41)))
-    assert main(["predict", str(tmp_path / "model.toml"), "--draws", str(tmp_path / "draws.csv")]) == 0
-    assert f"{np.exp(1.5):.6g}" in capsys.readouterr().out
 
 
-def test_points_may_be_fractions_and_roots(toenail_file, toenail, capsys):
-    at = ["--at", "time=1/3,sqrt(2)", "--at", "treatment=terbinafine", "--effect", "b_patientID=1/2"]
-    assert main(["predict", str(toenail_file), *at, "--csv"]) == 0
-    got = [float(row["estimate"]) for row in csv.DictReader(io.StringIO(capsys.readouterr().out))]
-    _, a, drug, time, both = toenail.estimates.values()
-    np.testing.assert_allclose(got, expit(a + drug + 0.5 + (time + both) * np.array([1 / 3, 2**0.5])), 1e-13)
-
-
-def test_a_model_files_own_points_and_units(tmp_path, capsys):
-    (tmp_path / "model.toml").write_text(
-        'version = 1\npredictor = "a*x + b"\nlink = "log"\nfamily = "poisson"\nrandom = "b ~ Normal(var=2)"\n'
-        '[values]\na = 0.5\n[at]\nx = [0, 2]\n[units]\nvalue = "visits"\n'
+def test_overlaid_arms_have_their_own_observed_means(toenail, data_folder, pyplot):
+    data = pandas.read_csv(data_folder.parent / "toenail.csv").assign(time=lambda own: own["time"] // 4)
+    (axes,) = toenail.plot("time", by="treatment", overlay=True, data=data).axes
+    want = (data["outcome"] == "moderate or severe").groupby([data["treatment"], data["time"]]).mean()
+    np.testing.assert_allclose(
+        np.hstack([line.get_ydata() for line in labelled(axes, "observed means")]), want
     )
-    assert main(["predict", str(tmp_path / "model.toml"), "--csv"]) == 0
-    rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
-    np.testing.assert_allclose([float(row["estimate"]) for row in rows], np.exp([1, 2]), rtol=1e-13)
-    assert rows[0]["units"] == "visits"
+    assert len(labelled(axes, "treatment = terbinafine")) == 1
 
 
-@pytest.mark.parametrize(
-    ("arguments", "words"),
-    [
-        (["--at", "time=1", "--at", "treatment=x"], "itraconazole, terbinafine"),
-        (["--at", "tme=1"], "did you mean 'time'"),
-        (["--contrast", "time=1"], "both sides"),
-        (["--plot", "time"], ".png"),
-        (["-o", "{fit}"], "is an input"),
-    ],
-)
-def test_mistakes_give_one_line(toenail_file, tmp_path, capsys, arguments, words):
-    (fit := tmp_path / "fit.json").write_bytes(toenail_file.read_bytes())
-    assert main(["predict", str(fit), *(word.format(fit=fit) for word in arguments)]) == 2
-    error = capsys.readouterr().err
-    assert words in error and error.count("\n") == 1
+def test_a_contrast_curve(toenail, pyplot):
+    sides = {"treatment": "terbinafine"}, {"treatment": "itraconazole"}
+    (axes,) = toenail.plot("time", contrast=sides, kind="ratio", span=(0, 12)).axes
+    want = toenail.predict_contrast(*sides, {"time": 12}, kind="ratio").iloc[0]
+    assert axes.lines[0].get_ydata()[-1] == pytest.approx(want["estimate"])
+    assert np.isclose(axes.collections[0].get_paths()[0].vertices, [12, want["upper"]]).all(axis=1).any()
 
 
-def test_the_exporter_is_printed(capsys):
-    assert main(["r-exporter"]) == 0
-    assert "write_fit <- " in capsys.readouterr().out
+def test_several_and_numeric_columns_make_panels_that_clusters_do_not_stretch(pyplot):
+    model = mg.GLMM("a*x + c*z + `f[q]` + b", link="log", family="poisson", random=mg.Normal("b", sd=1))
+    fit = mg.Fit(model, {"a": 1, "c": 0.1}, levels={"f": ["p", "q"]}, ranges={"x": (0, 1), "z": (0, 4)})
+    figure = fit.plot("x", by=["z", "f"], overlay="f", clusters=20)
+    assert [axes.get_title() for axes in figure.axes] == ["z = 0", "z = 2", "z = 4"]
+    assert figure.axes[0].get_ylim()[1] < 1.1 * np.exp(1 + 0.4 + 1 + 0.5)

@@ -1,7 +1,13 @@
 # Fits models, exports them, and records what R itself says about new rows. Arguments: exporter, folder.
 arguments <- commandArgs(TRUE)
-suppressMessages({library(lme4); library(glmmTMB); library(splines)})
+suppressWarnings(suppressMessages({library(lme4); library(glmmTMB); library(splines)}))
 source(arguments[1])
+exporter <- write_fit
+write_fit <- function(fit, ...) {
+  force(fit)
+  withCallingHandlers(exporter(fit, ...), warning = function(w) stop("write_fit warned: ", conditionMessage(w)))
+}
+has <- function(package, version = "0") requireNamespace(package, quietly = TRUE) && packageVersion(package) >= version
 setwd(arguments[2])
 set.seed(1)
 make <- function(n) data.frame(
@@ -28,9 +34,9 @@ average <- function(f, eta, variance) mapply(function(m, s)
   integrate(function(z) f(m + s * z) * dnorm(z), -12, 12, rel.tol = 1e-12)$value, eta, sqrt(variance))
 
 case <- function(name, fit, random = list(~1), eta = predict(fit, new, re.form = NA), inverse = family(fit)$linkinv,
-                 times = 1, se = NA) suppressMessages(suppressWarnings({
+                 times = 1, se = NA, reported = fit) suppressMessages(suppressWarnings({
   write_fit(fit, paste0(name, ".json"))
-  blocks <- if (inherits(fit, "glmmTMB")) VarCorr(fit)$cond else VarCorr(fit)
+  blocks <- if (inherits(fit, "glmmTMB")) VarCorr(reported)$cond else VarCorr(reported)
   variance <- spread(blocks, random)
   want <- data.frame(variance, sigma = sigma(fit), mean = times * average(inverse, eta, variance), se)
   write.csv(format(want, digits = 17), paste0(name, ".csv"), row.names = FALSE, quote = FALSE)
@@ -92,6 +98,60 @@ plain$k <- rpois(300, exp(1.5 + plain$x + rnorm(30, 0, 0.4)[plain$g]))
 case("tmb-poisson", glmmTMB(k ~ x + (1 | g), plain, poisson))
 case("tmb-no-zeros", fit <- glmmTMB(k ~ x + (1 | g), plain, poisson, ziformula = ~1), times = plogis(-fixef(fit)$zi))
 case("tmb-no-dispersion", glmmTMB(k ~ x + (1 | g), plain, nbinom2))
+
+case("tmb-singular-intercept", glmmTMB(noise > 0 ~ x + (1 | g), d, binomial))
+case("minus-one", lmer(y ~ (1 | g) + x + s - 1, d))
+if (has("Hmisc")) {
+  knots <- c(1, 2, 2.5, 3.5)
+  case("restricted-cubics", lmer(y ~ Hmisc::rcspline.eval(x, knots, inclx = TRUE) +
+                                   Hmisc::rcspline.eval(year, c(2000, 2005, 2015), norm = 1) + (1 | g), d))
+}
+if (has("lme4", "2.0")) {
+  case("diag", lmer(y ~ x + diag(x | g) + diag(0 + s | h, hom = TRUE), d), list(~x, ~0 + s))
+  case("cs", lmer(z ~ x + cs(0 + o | g), d, REML = FALSE), list(~0 + o))
+  case("tmb-cs", glmmTMB(z ~ x + cs(0 + o | g), d), list(~0 + o))
+  case("ar1", lmer(z ~ x + ar1(0 + o | g), d, REML = FALSE), list(~0 + o))
+  case("glmer-us", glmer(k ~ x + (x | g), d, poisson), list(~x))
+  case("glmer-us-profiled", glmer(k ~ x + (x | g), d, poisson, nAGQ = 0), list(~x))
+  case("glmer-cs", glmer(k ~ x + cs(x | g), d, poisson), list(~x))
+  case("glmer-cs-no-derivatives", glmer(k ~ x + cs(x | g), d, poisson, control = glmerControl(calc.derivs = FALSE)), list(~x))
+  case("glmer-cs-profiled", glmer(k ~ x + cs(x | g), d, poisson, nAGQ = 0), list(~x))
+  for (scaled in c(TRUE, FALSE)) {
+    fit <- lmer(y ~ year + x * f + (1 | g), d, control = lmerControl(autoscale = scaled))
+    if (scaled) case("autoscale", fit, eta = model.matrix(~year + x * f, new) %*% fixef(fit)) else case("unscaled", fit)
+  }
+}
+if (has("glmmTMB", "1.1.12")) {
+  for (formula in c(z ~ x + ar1(0 + o | g), z ~ x + (x | g))) {
+    fit <- glmmTMB(formula, d, control = glmmTMBControl(full_cor = FALSE))
+    full <- glmmTMB(formula, d)
+    if ("o" %in% all.vars(formula)) case("tmb-ar1-short", fit, list(~0 + o), reported = full)
+    else case("tmb-us-short", fit, list(~x), reported = full)
+  }
+  refused("smooth", glmmTMB(y ~ s(x, k = 4) + (1 | g), d, REML = TRUE))
+}
+
+# Ordinal responses: the fitter's own probability of each row's category, given its cluster's effects.
+if (has("ordinal")) {
+  d$grade <- cut(eta + rlogis(400), c(-Inf, -1, 0.3, 1.5, Inf), c("none", "mild", "bad", "worst"), ordered_result = TRUE)
+  graded <- function(name, fit, labels) {
+    write_fit(fit, paste0(name, ".json"))
+    effects <- setNames(ordinal::ranef(fit)$g[as.character(d$g), , drop = FALSE], labels)
+    write.csv(data.frame(d[c("x", "s", "grade")], effects, fitted = fitted(fit)), paste0(name, ".csv"), row.names = FALSE)
+    write.csv(sqrt(diag(vcov(fit))), paste0(name, "-se.csv"))
+  }
+  graded("clmm", ordinal::clmm(grade ~ log(x) + s + (1 | g), d, link = "cloglog", threshold = "equidistant"), "b_g")
+  graded("clmm-matrix", ordinal::clmm(grade ~ x + offset(x / 5) + (1 | g), d, link = "cloglog", useMatrix = TRUE), "b_g")
+  graded("clmm-slope", ordinal::clmm(grade ~ x + (1 + x | g), d, link = "probit"), c("b_g", "b_g_x"))
+}
+
+# Nesting that the names do not show, a crossed factor, and an effect for each row.
+d$school <- factor((as.integer(d$g) - 1) %/% 4)
+d$row <- factor(seq_len(400))
+suppressMessages(write_fit(glmer(k ~ x + (1 | school) + (1 | g) + (1 | h) + (1 | row), d, poisson, nAGQ = 0), "design.json"))
+write_fit(glmer(factor(b, labels = c("no", "yes")) ~ x + (1 | g), d, binomial), "factor-response.json")
+suppressWarnings(write_fit(glmer(k ~ year + (1 | g), d, poisson), "warned.json"))
+refused("estimated-scale", glmer(w ~ x + (1 | g), d, Gamma("log")))
 
 # The same covariates in another pairing, and clusters with names.
 d$patient <- paste0("patient-", d$g)

@@ -1,6 +1,8 @@
-"""The fit file: version 1 stays readable, and a damaged file gives the package's own error."""
+"""The fit file: every version stays readable, and a damaged file gives the package's own error."""
 
+import contextlib
 import json
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -36,7 +38,7 @@ def test_version_1(toenail):
 @pytest.mark.parametrize(
     ("path", "value", "words"),
     [
-        (("version",), 2, "version 2 of the fit format"),
+        (("version",), 3, "version 3 of the fit format"),
         (("format",), "other", "not a fit file"),
         (("predictors", "mean", 2, "column"), "time*1.000001", "the column time does not reproduce"),
         (("predictors", "mean", 2, "column"), "__import__('os')", r"mean\[2\].column"),
@@ -81,3 +83,57 @@ def test_any_edit_gives_a_table_or_our_error(toenail_file, tmp_path_factory, dat
     except mg.MarginalizeError:
         return
     assert table.select_dtypes(float).notna().all().all()
+
+
+def test_version_2(stored):
+    fit = stored("sleepstudy-v2")
+    assert (fit.response, dict(fit.grouping.factors)) == ("log(Reaction)", {"Subject": ("b_Subject",)})
+    assert fit.estimates["beta_Intercept"] == pytest.approx(5.563793798)
+    assert list(fit.cov_derivatives) == ["sd_Subject", "sigma"]
+    assert stored("wine-v2").categories == ("1", "2", "3", "4", "5")
+
+
+def test_version_1_takes_the_response_and_the_nesting_from_its_formula(toenail_file, toenail, tmp_path):
+    assert toenail.response == 'I(outcome == "moderate or severe")'
+    content = json.loads(toenail_file.read_text())
+    content["effects"].append({**content["effects"][0], "group": "nail:patientID", "names": ["b_nail"]})
+    content["predictors"]["mean"].append({**content["predictors"]["mean"][-1], "multiplier": "b_nail"})
+    (tmp_path / "fit.json").write_text(json.dumps(content))
+    table = mg.read_fit(tmp_path / "fit.json").predict_icc(shared="nail:patientID", scale="latent")
+    assert table["estimate"][0] == pytest.approx(1 / (1 + math.pi**2 / 6 / 4.0004619287903243**2))
+    assert "export the fit again" in table["uncertainty"][0]
+
+
+def test_glmer_with_an_estimated_scale_gives_only_single_clusters(stored):
+    fit, row = stored("glmer-gamma-v1"), {"x": 0}
+    want = pytest.approx(math.exp(fit.estimates["beta_Intercept"]))
+    assert fit.predict(row, target="zero")["estimate"][0] == want
+    assert fit.mean_at_zero().evaluate(row) == want
+    refused = [
+        fit.mean,
+        fit.icc,
+        lambda: fit.simulate(3, row),
+        lambda: fit.predict(row),
+        lambda: fit.predict_icc(row),
+    ]
+    for ask in [*refused, lambda: fit.bootstrap({}, response="y", group="g")]:
+        with pytest.raises(
+            mg.ModelError, match=r'glmmTMB\(y ~ x \+ \(1 \| g\), data, family = Gamma\(link = "log"\)'
+        ):
+            ask()
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"), [("sleepstudy-v2", {"phase": "late"}), ("wine-v2", {"temp": "warm", "contact": "no"})]
+)
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.data())
+def test_any_edit_of_version_2_gives_a_table_or_our_error(data_folder, tmp_path_factory, name, rows, data):
+    original = data_folder / f"{name}.json"
+    new = {"response", "groups", "satterthwaite", "family"}
+    path = data.draw(
+        st.sampled_from([own for own in places(json.loads(original.read_text())) if new & set(own)])
+    )
+    file = edited(original, tmp_path_factory.getbasetemp(), path, data.draw(VALUES))
+    with contextlib.suppress(mg.MarginalizeError):
+        assert mg.read_fit(file).predict(rows).select_dtypes(float).notna().all().all()

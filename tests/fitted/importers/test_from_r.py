@@ -1,6 +1,7 @@
 """Fits from real R, against what R itself says about new rows. One R process makes them all."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -10,32 +11,41 @@ import numpy as np
 import pytest
 
 import marginalize as mg
-from marginalize.fitted.importers.r import exporter_source
 
 pandas = pytest.importorskip("pandas")
+RSCRIPT = os.environ.get("RSCRIPT", "Rscript")
 SCRIPT = Path(__file__).with_name("fits.R")
-CASES = re.findall(r'^case\("([^"]+)"', SCRIPT.read_text(), re.MULTILINE)
+CASES = re.findall(r'\bcase\("([^"]+)"', SCRIPT.read_text())
+ALWAYS = re.findall(r'^\w+\("([^"]+)"', SCRIPT.read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    probe = ["Rscript", "-e", "stopifnot(c('lme4', 'glmmTMB') %in% .packages(TRUE))"]
-    if not shutil.which("Rscript") or subprocess.run(probe, capture_output=True).returncode:
+    probe = [RSCRIPT, "-e", "stopifnot(c('lme4', 'glmmTMB') %in% .packages(TRUE))"]
+    if not shutil.which(RSCRIPT) or subprocess.run(probe, capture_output=True).returncode:
+        assert "RSCRIPT" not in os.environ, "the R that RSCRIPT names lacks lme4 or glmmTMB"
         pytest.skip("needs Rscript with lme4 and glmmTMB")
-    made = tmp_path_factory.mktemp("r")
-    (made / "exporter.R").write_text(exporter_source(), "utf-8")
-    run = subprocess.run(["Rscript", SCRIPT, made / "exporter.R", made], capture_output=True, text=True)
+    own = tmp_path_factory.mktemp("r")
+    (own / "exporter.R").write_text(mg.r_exporter(), "utf-8")
+    run = subprocess.run([RSCRIPT, SCRIPT, own / "exporter.R", own], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
-    return made
+    return own
+
+
+def made(folder, name, suffix):
+    """The script makes the files of indented cases only with packages and versions that have the feature."""
+    if name not in ALWAYS and not (folder / f"{name}{suffix}").exists():
+        pytest.skip("needs a newer fitter, or one more R package")
+    return folder / f"{name}{suffix}"
 
 
 def predicted(folder, name, **options):
-    return mg.read_fit(folder / f"{name}.json").predict(folder / "new.csv", **options)
+    return mg.read_fit(made(folder, name, ".json")).predict(folder / "new.csv", **options)
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_means_agree_with_r(folder, name):
-    fit, want = mg.read_fit(folder / f"{name}.json"), pandas.read_csv(folder / f"{name}.csv")
+    fit, want = mg.read_fit(made(folder, name, ".json")), pandas.read_csv(folder / f"{name}.csv")
     table = fit.predict(folder / "new.csv")
     np.testing.assert_allclose(table["estimate"], want["mean"], rtol=1e-9, atol=1e-11)
     assert ((table["lower"] < table["estimate"]) & (table["estimate"] < table["upper"])).all()
@@ -117,7 +127,8 @@ def test_singular_fits_give_numbers(folder, name, method):
 
 
 def test_fits_without_weights_omit_nothing(folder):
-    assert [name for name in CASES if json.loads((folder / f"{name}.json").read_text())["omits"]] == []
+    files = [file for name in CASES if (file := folder / f"{name}.json").exists()]
+    assert [file.name for file in files if json.loads(file.read_text())["omits"]] == []
 
 
 def test_a_mapped_parameter_is_reported(folder):
@@ -134,10 +145,13 @@ def test_a_mapped_parameter_is_reported(folder):
         ("structure", "toep()"),
         ("class", "got lm"),
         ("changed", "the column log(x)"),
+        ("function", "rules out slopes"),
+        ("smooth", "smooth s(x, k = 4)"),
+        ("estimated-scale", 'glmmTMB(w ~ x + (1 | g), data = d, family = Gamma(link = "log"))'),
     ],
 )
 def test_refusals_name_the_term_and_write_nothing(folder, name, words):
-    assert words in (folder / f"{name}.txt").read_text()
+    assert words in made(folder, name, ".txt").read_text()
     assert not (folder / f"{name}.json").exists()
 
 
@@ -170,3 +184,65 @@ def test_no_slope_at_a_step_or_kink(folder, x):
     assert len(fit.predict_slope("x", {**rows, "x": x + 1e-6})) == 1
     with pytest.raises(mg.ModelError, match=f"step or a kink at x = {x}"):
         fit.predict_slope("x", {**rows, "x": x})
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "tolerance"),
+    [
+        ("glmer-cs", "glmer-us", 0.005),  # with two effects these are one model
+        ("glmer-cs-no-derivatives", "glmer-us", 0.02),
+        ("glmer-cs-profiled", "glmer-us-profiled", 0.005),
+        ("autoscale", "unscaled", 1e-4),
+        ("ar1", "tmb-ar1", 0.02),
+        ("tmb-ar1-short", "tmb-ar1", 1e-6),
+        ("tmb-singular-intercept", "singular", 0.03),
+    ],
+)
+def test_two_ways_to_fit_one_model_give_one_standard_error(folder, name, other, tolerance):
+    ours, theirs = (predicted(folder, own, method="delta")["se"] for own in (name, other))
+    np.testing.assert_allclose(ours, theirs, rtol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"), [("cs", "tmb-cs"), ("ar1", "tmb-ar1"), ("singular", "tmb-singular-intercept")]
+)
+def test_variance_parameters_have_the_uncertainty_that_glmmtmb_finds(folder, name, other):
+    ours, theirs = (predicted(folder, own, quantity="latent_icc")["upper"] for own in (name, other))
+    np.testing.assert_allclose(ours, theirs, rtol=0.1)
+
+
+def test_warnings_of_lme4_reach_every_table(folder):
+    assert "nearly unidentifiable" in predicted(folder, "warned")["uncertainty"][0]
+
+
+def test_the_design_is_recorded(folder):
+    fit = mg.read_fit(folder / "design.json")
+    sd = {name: fit.estimates[f"sd_{name}"] for name in ("school", "g", "h", "row")}
+    mean = np.exp(fit.estimates["beta_Intercept"] + sum(s**2 for s in sd.values()) / 2)
+
+    def icc(*shared):
+        between, whole = (mean**2 * np.expm1(sum(sd[name] ** 2 for name in own)) for own in (shared, sd))
+        return pytest.approx(between / (whole + mean), rel=1e-10)
+
+    for shared, want in [("g", icc("g", "school")), (["h"], icc("h")), (None, icc("school", "g", "h"))]:
+        assert fit.predict_icc({"x": 0}, shared=shared, method="plug-in")["estimate"][0] == want
+        assert fit.icc(shared).evaluate({"x": 0}) == want
+    order = list(fit.predict({"x": 0}, quantity="variance_shares", method="plug-in")["factor"])
+    assert order == ["h", "school", "g", "row", "residual"]
+
+
+def test_a_factor_as_the_response_names_its_success(folder):
+    assert predicted(folder, "factor-response")["response"][0].endswith('== "yes"')
+
+
+@pytest.mark.parametrize("name", ["clmm", "clmm-matrix", "clmm-slope"])
+def test_clmm_gives_its_own_fitted_probabilities(folder, name):
+    fit, want = mg.read_fit(made(folder, name, ".json")), pandas.read_csv(folder / f"{name}.csv")
+    table = fit.predict(want, quantity="probability", target="conditional", method="plug-in")
+    assert fit.categories == ("none", "mild", "bad", "worst")
+    for label in fit.categories:
+        own = table[(table["category"] == label) & (table["grade"] == label)]
+        np.testing.assert_allclose(own["estimate"], own["fitted"], rtol=1e-5)
+    theirs = pandas.read_csv(folder / f"{name}-se.csv")["x"].to_numpy(copy=True)
+    theirs[-1] *= fit.estimates["sd_g"] if name == "clmm" else 1  # that algorithm works in log(sd)
+    np.testing.assert_allclose(np.sqrt(np.diag(fit.cov)), theirs, rtol=1e-8)

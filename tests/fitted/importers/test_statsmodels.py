@@ -113,3 +113,25 @@ def test_polynomial_contrasts():
     result = mixedlm("y ~ C(dose, Poly)*x", data, groups="g").fit()
     table = mg.Fit.from_statsmodels(result).predict(data)
     assert table["estimate"].to_numpy() == pytest.approx(result.model.exog @ np.asarray(result.fe_params))
+
+
+@pytest.mark.parametrize("how", ["fit_map", "fit_vb"])
+@pytest.mark.parametrize("formula", ["hit ~ x", "hit ~ center(x)"])
+def test_scaled_coefficients_are_refused(data, how, formula):
+    result = getattr(sm.BinomialBayesMixedGLM.from_formula(formula, {"g": "0 + C(g)"}, data), how)(
+        scale_fe=True
+    )
+    with pytest.raises(mg.ModelError, match="scale_fe=True"):
+        mg.Fit.from_statsmodels(result)
+
+
+def test_the_design_and_the_degrees_of_freedom(data):
+    result = sm.MixedLM.from_formula(
+        "np.log(y + 200) ~ 1", data, groups="g", re_formula="1", vc_formula={"h": "0 + C(h)"}
+    ).fit()
+    fit = mg.Fit.from_statsmodels(result)
+    assert fit.predict_icc(shared="h")["estimate"][0] == fit.predict_icc()["estimate"][0]
+    assert fit.predict()["df"][0] == pytest.approx(19, rel=0.01)  # a balanced design of 20 groups
+    total = result.cov_re.iloc[0, 0] + result.vcomp[0] + result.scale
+    want = np.exp(result.fe_params.iloc[0] + total / 2) - 200
+    assert fit.predict(backtransform=True)["estimate"][0] == pytest.approx(want)

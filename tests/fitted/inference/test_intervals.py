@@ -141,3 +141,21 @@ def test_a_missing_standard_error_is_not_taken_for_zero():
 def test_bad_fits_are_refused(given, words):
     with pytest.raises(mg.ModelError, match=words):
         mg.Fit(COUNTS, **{"estimates": ESTIMATES, **given}).predict({"x": 0})
+
+
+@pytest.mark.parametrize(
+    ("s", "method"), [(0, "simulation"), (0.01, "simulation"), (0.5, "simulation"), (3, "delta")]
+)
+def test_the_default_is_simulation_near_a_variance_of_zero(s, method):
+    fit = mg.Fit(COUNTS, {"a": 0, "c": 0, "s": s}, np.diag([1e-6, 0, 1]))
+    row = fit.predict({"x": 0}).iloc[0]
+    assert ("simulation in place of the delta method" in row["uncertainty"]) == (method == "simulation")
+    if method == "simulation":
+        top = stats.truncnorm.ppf(0.975, -s, np.inf, loc=s)
+        np.testing.assert_allclose(np.log(row["upper"]), top**2 / 2, rtol=0.1)
+        assert row["lower"] <= row["estimate"]
+
+
+def test_without_correlations_a_failed_linearisation_gives_no_interval():
+    table = mg.Fit(COUNTS, {"a": 0, "c": 0, "s": 0.01}, se={"a": 0.01, "c": 0, "s": 1}).predict({"x": 0})
+    assert "lower" not in table and "far from linear" in table["uncertainty"][0]

@@ -13,8 +13,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, ndtr
 
 import marginalize as mg
-from marginalize import families
-from marginalize.fitted.likelihood import fit_model
+from marginalize import families, fit_model
 
 DATA = Path(__file__).parents[2] / "data" / "fitted"
 GROUPS, SIZE = 16, 6
@@ -208,7 +207,11 @@ def test_the_balanced_one_way_layout_in_any_units(seed, spread, power):
 def test_a_variance_at_zero(keyword):
     found = fit(np.arange(len(G)) % 3 == 0, "logit", "bernoulli", "a + b", mg.Normal("b", **{keyword: "s"}))
     assert found.estimates == {"a": pytest.approx(-np.log(2)), "s": 0}
-    assert found.cov == pytest.approx(np.array([[4.5 / len(G), 0], [0, 0]]), rel=1e-6)
+    # With every group's mean the same, the log likelihood falls as s^2 p q n/2 in the sd, as it does in a.
+    se = np.sqrt(4.5 / len(G))
+    assert found.cov[0] == pytest.approx([se**2, 0], rel=1e-6)
+    upper = found.predict_icc(scale="latent", draws=40_000)["upper"][0]
+    assert upper == pytest.approx(1 / (1 + np.pi**2 / 3 / (2.24 * se) ** 2), rel=0.04)
     assert "boundary" in found.notes[0]
 
 
@@ -310,3 +313,33 @@ def test_rounding_far_out_in_a_dispersion_is_not_taken_for_a_peak(family, seed):
 def test_bad_input(changes, message):
     with pytest.raises(mg.ModelError, match=message):
         fit(**{"y": NOISE > 0, "link": "logit", "family": "bernoulli"} | changes)
+
+
+CURVES = {
+    "a*sin(w*t) + b": ({"a": 3, "w": 2.3}, lambda t, a, w: a * np.sin(w * t)),
+    "(a + b)/(1 + exp((m - t)/k))": (
+        {"a": 30, "m": 7, "k": 0.8},
+        lambda t, a, m, k: a / (1 + np.exp((m - t) / k)),
+    ),
+    "a*exp(-(t - m)^2/k^2) + b": (
+        {"a": 6, "m": 8, "k": 1},
+        lambda t, a, m, k: a * np.exp(-((t - m) ** 2) / k**2),
+    ),
+    "a*(exp(-k*t) - exp(-m*t)) + b": (
+        {"a": 20, "k": 0.2, "m": 2},
+        lambda t, a, k, m: a * (np.exp(-k * t) - np.exp(-m * t)),
+    ),
+}
+
+
+@pytest.mark.parametrize("predictor", CURVES)
+def test_several_starts_find_the_maximum_near_the_truth(predictor):
+    truth, curve = CURVES[predictor]
+    t = np.random.default_rng(1).uniform(0, 10, len(G))
+    mean = curve(t, **truth)
+    data = {"t": t, "id": G, "y": mean + U[0] * (mean / 30 if "(a + b)" in predictor else 1) + 0.4 * NOISE}
+    model = mg.GLMM(predictor, link="identity", family="gaussian", random=INTERCEPT)
+    found, guided = (fit_model(model, data, response="y", group="id", start=start) for start in (None, truth))
+    assert found.loglik == pytest.approx(guided.loglik, abs=1e-4)
+    assert found.estimates["sd"] == pytest.approx(0.4, rel=0.25)
+    assert "sin" not in predictor or "lower maxima" in found.notes[0]

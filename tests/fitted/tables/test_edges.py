@@ -48,10 +48,11 @@ def test_a_smooth_knot_has_a_slope():
 def test_the_delta_method_refuses_a_step_that_moves(term):
     fit, rows = fit_of(f"c*{term} + b"), {"x": 3.05}
     with pytest.raises(mg.ModelError, match="step that moves with tau"):
-        fit.predict(rows)
+        fit.predict(rows, method="delta")
     on = ndtr(0.5)
     se = np.sqrt(on * (0.25 + 0.01) - (on * 0.5) ** 2)
-    assert fit.predict(rows, method="simulation")["se"][0] == pytest.approx(se, rel=0.05)
+    assert fit.predict(rows)["se"][0] == pytest.approx(se, rel=0.05)
+    assert "simulation in place of the delta method" in fit.predict(rows)["uncertainty"][0]
     assert fit_of(f"c*{term} + b", known=["tau"]).predict(rows)["se"][0] == pytest.approx(0.1)
 
 
@@ -60,9 +61,9 @@ def test_a_broken_stick_has_a_gradient_off_its_knot(term):
     fit = fit_of(f"c*{term} + b")
     assert fit.predict({"x": 5})["se"][0] == pytest.approx(0.1 * np.hypot(2, 0.5))
     with pytest.raises(mg.ModelError, match="kink at the estimate of tau"):
-        fit.predict({"x": [5, 3]})
+        fit.predict({"x": [5, 3]}, method="delta")
     with pytest.raises(mg.ModelError, match="step that moves with tau"):
-        fit.predict_slope("x", {"x": 3.05})
+        fit.predict_slope("x", {"x": 3.05}, method="delta")
 
 
 def test_an_icc_that_levels_off_stays_in_doubles(monkeypatch):
@@ -84,7 +85,8 @@ def test_an_icc_due_to_a_variance_of_zero():
     laws = [mg.Normal("b", sd="s"), mg.Normal("e", sd="t")]
     family = mg.families.TruncatedNegativeBinomial(2)
     model = mg.GLMM("a + b", link="log", family=family, zero="e", random=laws)
-    table = mg.Fit(model, {"a": 0.5, "s": 0.7, "t": 0}, 0.01 * np.eye(3)).predict_icc(shared="e")
+    fit = mg.Fit(model, {"a": 0.5, "s": 0.7, "t": 0}, 0.01 * np.eye(3))
+    table = fit.predict_icc(shared="e", method="delta")
     assert table.loc[0, ["estimate", "se", "lower", "upper"]].tolist() == pytest.approx([0, 0, 0, 1])
 
 

@@ -189,7 +189,9 @@ def test_tables_say_what_they_are(toenail):
     table = toenail.predict(rows, units="risk")
     assert table["extrapolation"].to_dict() == {"p": False, "q": False, "r": True}
     assert list(table["se (given)"]) == ["mine"] * 3
-    assert repr(table).startswith("quantity: mean\ntarget: population-averaged\npopulation: each row")
+    assert repr(table).startswith(
+        'response: I(outcome == "moderate or severe")\nquantity: mean\ntarget: population-averaged'
+    )
     assert "units: risk<br>uncertainty: 95% pointwise" in table._repr_html_()
     plug_in = toenail.predict(DRUG, over=rows, weights=[1, 1, 0], target="zero", method="plug-in").iloc[0]
     assert (plug_in["target"], plug_in["population"]) == ("at b = 0", "average over 3 rows, weighted")
@@ -255,7 +257,7 @@ def test_intervals_hold_the_estimate_and_stay_in_range(eta, sd, se):
         (lambda f: f.predict(over=PEOPLE, weights=[1, -1, 1, 1]), "negative"),
         (lambda f: f.predict(ROWS, weights=[1, 1, 1]), "as over"),
         (lambda f: f.predict(ROWS, level=95), "like 0.95"),
-        (lambda f: f.predict(ROWS, metod="delta"), "did you mean 'method'"),
+        (lambda f: f.predict(ROWS, method="detla"), "did you mean 'delta'"),
         (lambda f: f.predict(ROWS, method="draws"), "no draws"),
         (lambda f: f.predict(ROWS, target="conditional"), "effects b0, b1, e"),
         (lambda f: f.predict(ROWS, effects={"b": 1}), "unknown effect"),

@@ -4,6 +4,30 @@ agrees <- function(got, want) {
   length(got) %in% c(1, length(want)) && isTRUE(all(abs(got - want) <= 1e-10 * max(abs(want))))
 }
 
+# The terms lhs | group of a formula, inside any covariance structure. A double bar may stand for several.
+bars_in <- function(expr) {
+  if (head_of(expr) == "|") return(list(expr))
+  if (head_of(expr) == "||") {
+    apart <- lapply(attr(terms(eval(call("~", expr[[2]]))), "term.labels"), function(label) call("+", 0, str2lang(label)))
+    return(lapply(c(expr[[2]], 1, apart), function(lhs) call("|", lhs, expr[[3]])))
+  }
+  if (is.call(expr) && !head_of(expr) %in% c("I", "ifelse", "offset")) do.call(c, lapply(as.list(expr)[-1], bars_in))
+}
+
+# The fixed part of a formula. The fitters' own helpers for this have moved between packages.
+without_bars <- function(formula) {
+  fixed <- function(expr) {
+    if (!length(bars_in(expr))) return(expr)
+    if (head_of(expr) == "(") return(fixed(expr[[2]]))
+    if (!head_of(expr) %in% c("+", "-")) return(NULL)
+    parts <- Filter(Negate(is.null), lapply(as.list(expr)[-1], fixed))
+    if (length(parts)) as.call(c(expr[[1]], parts))
+  }
+  right <- fixed(formula[[length(formula)]])
+  formula[[length(formula)]] <- if (is.null(right)) 1 else right
+  formula
+}
+
 # Every column of model.matrix(formula), as an expression, under R's own name for it.
 design_columns <- function(formula, contrasts, source) {
   terms <- delete.response(terms(formula, data = source$frame))
@@ -63,6 +87,7 @@ new_symbol <- function(source, ...) {
 # The fixed part of a predictor: its coefficients' names, and its terms with the offset.
 fixed_part <- function(prefix, formula, X, contrasts, offset, offset_argument, source) {
   X <- as.matrix(X)
+  formula <- without_bars(formula)
   columns <- design_columns(formula, contrasts, source)
   # By position among equal names: factor a with level b1 and factor ab with level 1 both give ab1.
   kept <- match(make.unique(as.character(colnames(X))), make.unique(as.character(names(columns))))
@@ -86,6 +111,7 @@ fixed_part <- function(prefix, formula, X, contrasts, offset, offset_argument, s
 # The terms of one block of effects. `Z` holds the block's columns: for each cluster, one for each effect.
 random_part <- function(prefix, group, labels, Z, bars, source) {
   size <- length(labels)
+  if (size > 40) refuse("the ", size, " effects of one term of ", group, " pass the limit of 40")
   fitted <- lapply(seq_len(size), function(j) Matrix::rowSums(Z[, seq(j, ncol(Z), size), drop = FALSE]))
   candidates <- lapply(bars, function(bar) design_columns(eval(call("~", bar[[2]]), source$scope), NULL, source))
   matches <- function(columns) {
@@ -98,38 +124,4 @@ random_part <- function(prefix, group, labels, Z, bars, source) {
   term <- function(j) design_term(paste(labels[j], "|", group), names[j], columns[[j]], fitted[[j]], source)
   terms <- lapply(seq_len(size), term)
   list(names = names, terms = terms)
-}
-
-# A covariance matrix as L L', where the entries of L are the parameters, column by column. Their signs are
-# free, so a normal distribution for them never leaves the parameter space.
-cholesky_block <- function(effects, source) {
-  size <- length(effects)
-  stem <- sub("^b_", "", effects[1])
-  cells <- which(lower.tri(diag(size), diag = TRUE), arr.ind = TRUE)
-  names <- apply(cells, 1, function(cell) new_symbol(source, if (size == 1) c("sd", stem) else c("chol", stem, cell)))
-  L <- matrix("", size, size)
-  L[cells] <- names
-  entry <- function(i, j) sum_of(lapply(seq_len(min(i, j)), function(k) call("*", as.name(L[i, k]), as.name(L[j, k]))))
-  list(names = names, entry = entry)
-}
-
-# A block of the file, with the covariance that the fitter reports for the reader to check.
-effects_block <- function(group, effects, entry, reported) {
-  size <- length(effects)
-  text <- Vectorize(function(i, j) formula_text(entry(max(i, j), min(i, j))))
-  list(group = group, names = I(effects), covariance = outer(1:size, 1:size, text), check = matrix(reported, size, size))
-}
-
-# Twice the inverse Hessian of a deviance. A singular covariance matrix of effects can leave it flat along some
-# parameters; those marked `boundary` are then held fixed. NA where the fit is at no minimum.
-inverse_information <- function(hessian, boundary) {
-  covariance <- 0 * diag(length(boundary))
-  for (free in list(rep(TRUE, length(boundary)), !boundary)) {
-    root <- tryCatch(chol(hessian[free, free, drop = FALSE]), error = function(error) NULL)
-    if (!is.null(root) && all(is.finite(root))) {
-      covariance[free, free] <- 2 * chol2inv(root)
-      return(covariance)
-    }
-  }
-  NA * covariance
 }

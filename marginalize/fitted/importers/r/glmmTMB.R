@@ -16,19 +16,24 @@ tmb_block <- function(structure, effects, source) {
     }
     return(block)
   }
-  stems <- sub("^b_", "", effects)
-  shared <- structure %in% shared_sd
-  sds <- vapply(if (shared) stems[1] else stems, function(stem) new_symbol(source, "sd", stem), "", USE.NAMES = FALSE)
-  raw <- if (!structure %in% c("diag", "homdiag")) new_symbol(source, "theta", stems[1])
   floor <- 1 / (size - 1)
-  correlation <- function(lag) switch(
-    structure, diag = , homdiag = 0,
-    cs = , homcs = bquote(plogis(.(as.name(raw))) * .(1 + floor) - .(floor)),
-    ar1 = bquote(.(as.name(raw))^.(lag) / sqrt(1 + .(as.name(raw))^2)^.(lag))
+  correlation <- if (size > 1) switch(
+    structure,
+    cs = , homcs = function(theta, lag) bquote(plogis(.(theta)) * .(1 + floor) - .(floor)),
+    ar1 = , hetar1 = function(theta, lag) bquote(.(theta)^.(lag) / sqrt(1 + .(theta)^2)^.(lag))
   )
-  sd <- lapply(rep_len(sds, size), as.name)
-  list(names = c(sds, raw), entry = function(i, j) product_of(list(sd[[i]], sd[[j]], if (i == j) 1 else correlation(i - j))),
-       from_theta = function(theta) c(exp(theta[seq_along(sds)]), theta[-seq_along(sds)]))
+  block <- structured_block(effects, structure %in% shared_sd, "theta", correlation, source)
+  block$from_theta <- function(theta) c(exp(theta[seq_len(block$sds)]), theta[-seq_len(block$sds)])
+  block
+}
+
+# The covariance matrix of each block. With full_cor = FALSE, glmmTMB reports only the standard deviations.
+tmb_reported <- function(fit, component) {
+  Map(function(G, shape) {
+    size <- shape$blockSize
+    if (length(G) == size^2 && !anyNA(G)) return(matrix(G, size))
+    ifelse(diag(size) == 1, rep_len(attr(G, "stddev"), size)^2, NA)
+  }, glmmTMB::VarCorr(fit)[[component]], fit$modelInfo$reStruc[[paste0(component, "ReStruc")]])
 }
 
 # The complex step gives the derivative of an analytic function to rounding error.
@@ -36,16 +41,29 @@ jacobian_of <- function(f, at) {
   vapply(seq_along(at), function(i) Im(f(at + 1e-30i * (seq_along(at) == i))) / 1e-30, at)
 }
 
-# The entries of theta that have run off towards infinity, or have lost their meaning: a standard deviation near
-# zero, and the correlations of a singular block.
+# Marks the entries of theta that have run off towards infinity, or have lost their meaning: "sd" for a standard
+# deviation near zero, and "correlation" for those of a singular block.
 tmb_boundary <- function(fit, component) {
   shapes <- fit$modelInfo$reStruc[[paste0(component, "ReStruc")]]
-  as.logical(unlist(Map(function(G, shape) {
-    zero <- attr(G, "stddev") < 1e-3
+  as.character(unlist(Map(function(G, shape) {
+    zero <- diag(G) < 1e-6
     if (names(shape$blockCode) %in% shared_sd) zero <- zero[1]
-    singular <- any(zero) || rcond(attr(G, "correlation")) < 1e-4
-    c(zero, rep(singular, shape$blockNumTheta))[seq_len(shape$blockNumTheta)]
-  }, glmmTMB::VarCorr(fit)[[component]], shapes)))
+    singular <- any(zero) || (!anyNA(G) && rcond(cov2cor(G)) < 1e-4)
+    c(ifelse(zero, "sd", ""), rep(if (singular) "correlation" else "", shape$blockNumTheta))[seq_len(shape$blockNumTheta)]
+  }, tmb_reported(fit, component), shapes)))
+}
+
+# Near zero the Hessian in log(sd) says nothing of how large the sd may be. So this finds the sd at which the log
+# likelihood has fallen by 2, which is two standard errors away, and gives the variance of log(sd) that matches.
+vanished_variance <- function(fit, name, index) {
+  par <- fit$fit$par
+  place <- which(names(par) == name)[index]
+  # Evaluating the objective moves the state that predict() starts from.
+  state <- mget(c("last.par", "last.par.best", "value.best"), fit$obj$env)
+  on.exit(list2env(state, fit$obj$env))
+  fall <- function(log_sd) as.numeric(fit$obj$fn(replace(par, place, log_sd))) - fit$fit$objective - 2
+  root <- tryCatch(uniroot(fall, c(-6, -2), extendInt = "upX", tol = 0.01, maxiter = 30)$root, error = function(error) NA)
+  (exp(root - par[[place]]) / 2)^2
 }
 
 # With no extra zeros, or no overdispersion, a coefficient of that part runs off to infinity and has no normal
@@ -70,20 +88,23 @@ tmb_covariance <- function(fit, values) {
     estimated <- as.matrix(Matrix::solve(precision, unit))[kept, , drop = FALSE]
     rownames(estimated) <- rownames(precision)[kept]
   }
-  position <- unlist(lapply(names(values), function(name) {
-    map <- fit$obj$env$map[[name]]
-    which(rownames(estimated) == name)[if (is.null(map)) seq_along(values[[name]]) else as.integer(map)]
+  part <- rep(names(values), lengths(values))
+  index <- unlist(lapply(names(values), function(name) {
+    if (is.null(map <- fit$obj$env$map[[name]])) seq_along(values[[name]]) else as.integer(map)
   }))
+  position <- mapply(function(name, index) which(rownames(estimated) == name)[index], part, index)
+  boundary <- character(size)
+  boundary[part == "theta"] <- tmb_boundary(fit, "cond")
+  boundary[part == "thetazi"] <- tmb_boundary(fit, "zi")
+  vanished <- which(boundary == "sd" & !is.na(position))
   free <- !is.na(position)
-  kept <- !seq_len(nrow(estimated)) %in% position[adrift(values, diag(estimated)[position])]
+  kept <- !seq_len(nrow(estimated)) %in% position[c(vanished, adrift(values, diag(estimated)[position]))]
   if (!isTRUE(fit$sdr$pdHess) || !all(kept)) {
-    boundary <- lapply(values, function(value) logical(length(value)))
-    boundary$theta[] <- tmb_boundary(fit, "cond")
-    boundary$thetazi[] <- tmb_boundary(fit, "zi")
     hessian <- tryCatch(2 * solve(estimated, tol = 0), error = function(error) NA * estimated)
     estimated[] <- 0
-    estimated[kept, kept] <- inverse_information(hessian[kept, kept, drop = FALSE], which(kept) %in% position[unlist(boundary)])
+    estimated[kept, kept] <- inverse_information(hessian[kept, kept, drop = FALSE], which(kept) %in% position[boundary != ""], 0)
   }
+  for (i in vanished) estimated[position[i], position[i]] <- vanished_variance(fit, part[i], index[i])
   covariance <- 0 * diag(size)
   covariance[free, free] <- estimated[position[free], position[free]]
   covariance
@@ -103,6 +124,9 @@ describe_glmmTMB <- function(fit, source) {
   if (!name %in% names(tmb_families)) refuse("the family ", name, " is not supported")
   info <- fit$modelInfo
   data <- fit$obj$env$data
+  for (smooth in do.call(c, lapply(info$allForm[c("formula", "ziformula", "dispformula")], smooths_in))) {
+    refuse("the penalised smooth ", shown(smooth), " is not supported: use ns() or bs()")
+  }
   values <- fit$obj$env$parList(fit$fit$par, fit$fit$parfull)
   if (length(values$thetadisp)) refuse("random effects in the dispersion model are not supported")
   if (name == "t" && glmmTMB::family_params(fit) <= 1) refuse("the family t has no mean, as its df is at most 1")
@@ -117,7 +141,7 @@ describe_glmmTMB <- function(fit, source) {
   fixed <- function(prefix, formula, X, sparse, offset, coefficients) {
     if (!length(X)) X <- sparse
     contrasts <- if (is.null(attr(X, "contrasts"))) info$contrasts else attr(X, "contrasts")
-    part <- fixed_part(prefix, lme4::nobars(formula), X, contrasts, offset, NULL, source)
+    part <- fixed_part(prefix, formula, X, contrasts, offset, NULL, source)
     symbols[[coefficients]] <<- part$names
     part$terms
   }
@@ -129,7 +153,7 @@ describe_glmmTMB <- function(fit, source) {
       shape <- info$reStruc[[paste0(component, "ReStruc")]][[k]]
       group <- names(labels)[k]
       structure <- names(shape$blockCode)
-      if (!structure %in% c("us", "diag", "homdiag", "cs", "homcs", "ar1")) {
+      if (!structure %in% c("us", "diag", "homdiag", "cs", "homcs", "ar1", "hetar1")) {
         refuse("the covariance structure ", structure, "() of ", group, " is not supported")
       }
       columns <- column + seq_len(shape$blockReps * shape$blockSize)
@@ -139,8 +163,8 @@ describe_glmmTMB <- function(fit, source) {
       place <- places[[theta]][own]
       jacobian[place, place] <<- jacobian_of(block$from_theta, values[[theta]][own])
       values[[theta]][own] <<- block$from_theta(values[[theta]][own])
-      symbols[[theta]][own] <<- block$names
-      reported <- glmmTMB::VarCorr(fit)[[component]][[k]]
+      symbols[[theta]][own[seq_along(block$names)]] <<- block$names
+      reported <- tmb_reported(fit, component)[[k]]
       effects <<- c(effects, list(effects_block(group, part$names, block$entry, reported)))
       terms <- c(terms, part$terms)
       column <- max(columns)
@@ -173,16 +197,17 @@ describe_glmmTMB <- function(fit, source) {
   named <- unlist(symbols) != ""
   omits <- c(if (any(data$size > 1)) "trials", if (any(data$weights != 1)) "prior weights",
              if (name == "betabinomial") "the overdispersion between trials")
-  list(family = family, omits = omits, predictors = predictors, effects = effects,
+  list(family = family, link = family(fit), omits = omits, predictors = predictors, effects = effects,
+       factors = c(as.list(info$reTrms$cond$flist), as.list(info$reTrms$zi$flist)),
+       method = if (isTRUE(info$REML)) "restricted maximum likelihood" else likelihood_method(1),
        estimates = setNames(unlist(values), unlist(symbols))[named],
-       covariance = (jacobian %*% covariance %*% t(jacobian))[named, named, drop = FALSE],
-       converged = fit$fit$convergence == 0)
+       covariance = carried(covariance, jacobian)[named, named, drop = FALSE],
+       notes = if (fit$fit$convergence != 0) not_converged)
 }
 
-# The terms lhs | group of a formula, inside any covariance structure.
-bars_in <- function(expr) {
-  if (head_of(expr) %in% c("|", "||")) return(c(list(expr), lme4::findbars(call("~", call("(", expr)))))
-  if (is.call(expr) && head_of(expr) != "I") do.call(c, lapply(as.list(expr)[-1], bars_in))
+smooths_in <- function(expr) {
+  if (head_of(expr) %in% c("s", "t2", "te", "ti")) return(list(expr))
+  if (is.call(expr)) do.call(c, lapply(as.list(expr)[-1], smooths_in))
 }
 
 # sigma() is exp(rate * the dispersion predictor), with a rate that depends on the family and has changed

@@ -30,6 +30,8 @@ json <- function(x, indent = "") {
   }
   if (is.character(x)) {
     items <- json_string(x)
+  } else if (is.logical(x) && !anyNA(x)) {
+    items <- tolower(x)
   } else {
     items <- rep("null", length(x))
     items[is.finite(x)] <- number_text(x[is.finite(x)])

@@ -5,8 +5,8 @@ new_source <- function(fit, data, rows) {
   source <- new.env()
   source$frame <- model.frame(fit)
   source$scope <- environment(formula(fit))
-  source$groups <- unique(vapply(c(bars_in(formula(fit)), if (is.list(fit)) bars_in(fit$modelInfo$allForm$ziformula)),
-                                 function(bar) shown(bar[[3]]), ""))
+  bars <- c(bars_in(formula(fit)), if (is.list(fit)) bars_in(fit$modelInfo$allForm$ziformula))
+  source$groups <- unique(unlist(lapply(bars, function(bar) all.vars(bar[[3]]))))
   source$data <- data
   source$size <- length(rows)
   source$used <- match(rownames(source$frame), rows)
@@ -82,8 +82,7 @@ tabulated <- function(expr, names, source) {
   # The table lists every level. Where those are people or clusters, it would say something about each of them.
   renames <- length(all.vars(expr)) == 1 && NROW(unique(value)) == nrow(cells)
   for (name in names[!renames & (names %in% source$groups | lengths(symbols) > 50)]) {
-    refuse("the term ", shown(expr), " would put every label of ", name, " in the file; ",
-           "compute it as a column of the data and fit again")
+    refuse("the term ", shown(expr), " would put every label of ", name, " in the file; ", as_a_column)
   }
   indicator <- function(i) product_of(Map(function(own, cell) own[[cell]], symbols, cells[i, ]))
   list(cells = lapply(seq_len(nrow(cells)), indicator), value = value)
@@ -93,9 +92,12 @@ only_factors <- function(names, source) {
   length(names) && all(vapply(names, function(name) is_categorical(value_of(as.name(name), source)), NA))
 }
 
-cannot <- function(expr) {
-  refuse("the term ", shown(expr), " cannot be reproduced; compute it as a column of the data and fit again")
-}
+as_a_column <- paste(
+  "compute it as a column of the data and fit again. That column then no longer follows the covariates that it was",
+  "made from, which rules out slopes, contrasts and curves in those"
+)
+
+cannot <- function(expr) refuse("the term ", shown(expr), " cannot be reproduced; ", as_a_column)
 
 arguments_of <- function(expr, source) as.list(match.call(value_of(expr[[1]], source), expr))[-1]
 
@@ -131,9 +133,12 @@ numeric_columns <- function(expr, source) {
   if (name %in% elementwise && is.null(names(expr)) && !(name %in% c("plogis", "qlogis", "pnorm") && length(expr) > 2)) {
     return(list(as.call(c(as.name(name), lapply(as.list(expr)[-1], one)))))
   }
-  if (!name %in% c("scale", "poly", "bs", "ns")) cannot(expr)
-  x <- one(arguments_of(expr, source)$x)
-  found <- switch(name, scale = scaled(x, value), poly = polynomials(x, value), spline_basis(x, value))
+  if (!name %in% c("scale", "poly", "bs", "ns", "rcspline.eval")) cannot(expr)
+  given <- arguments_of(expr, source)
+  x <- one(given$x)
+  found <- switch(name, scale = scaled(x, value), poly = polynomials(x, value),
+                  rcspline.eval = restricted_cubics(x, attr(value, "knots"), lapply(given, value_of, source)),
+                  spline_basis(x, value))
   if (length(found) == NCOL(value)) found else cannot(expr)
 }
 
@@ -184,6 +189,20 @@ spline_basis <- function(x, basis) {
   })
 }
 
+# Hmisc's restricted cubic splines: truncated cubes, combined so that they are linear beyond the last knot.
+restricted_cubics <- function(x, knots, given) {
+  if (isTRUE(given$pc) || identical(given$type, "integral")) return(list())
+  knots <- unname(knots)
+  last <- length(knots)
+  gap <- knots[last] - knots[last - 1]
+  unit <- c(1, gap^3, diff(range(knots))^2)[1 + if (is.null(given$norm)) 2 else given$norm]
+  cubes <- lapply(knots, function(knot) call("^", call("pmax", shifted(x, knot), 0), 3))
+  c(if (isTRUE(given$inclx)) list(x), lapply(seq_len(last - 2), function(j) {
+    weights <- c(1, (knots[j] - knots[last]) / gap, (knots[last - 1] - knots[j]) / gap)
+    combination(weights / unit, cubes[c(j, last - 1, last)])
+  }))
+}
+
 # The indicator of each of `levels` of a variable that the model treats as a factor.
 level_indicators <- function(expr, levels, source) {
   value <- value_of(expr, source)
@@ -205,7 +224,7 @@ level_indicators <- function(expr, levels, source) {
   }
   table <- tabulated(expr, columns, source)
   if (!all(as.character(table$value) %in% levels)) {
-    refuse("the term ", shown(expr), " has combinations of levels that the fit never saw; make it a column of the data")
+    refuse("the term ", shown(expr), " has combinations of levels that the fit never saw; ", as_a_column)
   }
   lapply(levels, function(level) sum_of(table$cells[as.character(table$value) == level]))
 }

@@ -1,5 +1,21 @@
 # ---- The file ----
 
+not_converged <- "the fitter did not converge"
+
+likelihood_method <- function(nodes) {
+  if (nodes == 0) return("Laplace's approximation with the coefficients profiled out")
+  if (nodes == 1) return("maximum likelihood with Laplace's approximation")
+  sprintf("maximum likelihood with %d-point %sGauss-Hermite quadrature", abs(as.integer(nodes)), if (nodes > 0) "adaptive " else "")
+}
+
+# The left side of the formula. Where that is a factor of a binomial model, the text says which levels are successes.
+response_text <- function(fit, family) {
+  left <- formula(fit)[[2]]
+  value <- model.frame(fit)[[1]]
+  if (!family %in% c("binomial", "betabinomial") || !is.factor(value)) return(shown(left))
+  shown(if (nlevels(value) == 2) call("==", left, levels(value)[2]) else call("!=", left, levels(value)[1]))
+}
+
 # Rows made up from each covariate's range or levels alone, so that the file holds no row of the data.
 # Square roots of the primes give strides that combine the covariates independently, without using R's seed.
 made_up_rows <- function(covariates, size = 2000) {
@@ -30,10 +46,10 @@ check_rows <- function(made, terms) {
 }
 
 export <- function(fit, path, data = NULL, units = NULL) {
-  package <- if (inherits(fit, "glmmTMB")) "glmmTMB" else if (isS4(fit) && methods::is(fit, "merMod")) "lme4"
-  if (is.null(package)) refuse("expected a fit from lme4 or glmmTMB, got ", class(fit)[1])
+  package <- if (isS4(fit) && methods::is(fit, "merMod")) "lme4" else switch(class(fit)[1], glmmTMB = "glmmTMB", clmm = "ordinal")
+  if (is.null(package)) refuse("expected a fit from lme4, glmmTMB or ordinal::clmm, got ", class(fit)[1])
   loadNamespace(package)
-  describe <- if (package == "lme4") describe_lme4 else describe_glmmTMB
+  describe <- switch(package, lme4 = describe_lme4, glmmTMB = describe_glmmTMB, ordinal = describe_ordinal)
   source <- NULL
   from <- function(found) describe(fit, source <<- found)
   # Where the data are gone or have changed, the fit's own frame may hold enough. Every row is checked either way.
@@ -54,19 +70,21 @@ export <- function(fit, path, data = NULL, units = NULL) {
   at <- c(0.25, 0.5, 1.5)
   text <- json(list(
     format = "marginalize fit",
-    version = 1,
-    source = sprintf("%s %s: %s", package, utils::packageVersion(package), shown(formula(fit))),
+    version = 2,
+    source = sprintf("%s %s, %s: %s", package, utils::packageVersion(package), model$method, shown(formula(fit))),
+    response = response_text(fit, model$family$name),
     units = units,
-    notes = I(as.character(c(model$notes, if (!isTRUE(model$converged)) "the fitter did not converge"))),
+    notes = I(as.character(model$notes)),
     family = model$family,
     omits = I(as.character(model$omits)),
-    link = list(name = family(fit)$link, at = I(at), check = I(family(fit)$linkinv(at))),
+    link = list(name = model$link$link, at = I(at), check = I(model$link$linkinv(at))),
     covariates = unname(Map(covariate, names(source$covariates), source$covariates)),
     restrictions = unname(Map(restriction, names(source$restrictions), source$restrictions)),
     predictors = lapply(model$predictors, lapply, written),
     effects = model$effects,
+    groups = describe_groups(model$factors),
     parameters = list(names = I(names(model$estimates)), estimates = I(unname(model$estimates)),
-                      covariance = model$covariance)
+                      covariance = model$covariance, satterthwaite = model$satterthwaite)
   ))
   # Renamed into place, so that a failure leaves an earlier file whole.
   draft <- tempfile("fit", dirname(path))
