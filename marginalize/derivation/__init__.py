@@ -1,15 +1,7 @@
 """Joins the parts: `expect` derives, and a `Derivation` hands its result to the back ends."""
 
-from marginalize.derivation.core import (
-    Derivation,
-    combine,
-    derive,
-    described,
-    expect,
-    integrate,
-    public,
-    state,
-)
+from marginalize.derivation.core import Derivation, combine, described, public, state
+from marginalize.derivation.expecting import derive, expect, integrate
 from marginalize.derivation.solved import Provisos
 
 __all__ = [

@@ -121,7 +121,7 @@ def _vouched(
         # What the fast path can compute exists. The other points are left to `reference`.
         pending = np.union1d(pending, solved.memo(need, partial(_rough, need))(arrays, inexact)[1])
     if solved.rests_on_doubles:
-        from marginalize.derivation.uniqueness import doubtful
+        from marginalize.derivation.roots.uniqueness import doubtful
 
         pending = np.union1d(pending, doubtful(solved.conditions, arrays, inexact))
     return values, pending

@@ -1,6 +1,7 @@
 """An expectation given an event or a likelihood: E[f w]/E[w]."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any
 
 import sympy
@@ -94,7 +95,7 @@ def _room(event: Boolean, laws: tuple[Law, ...]) -> Iterator[Condition]:
                 slope = part.gts.diff(effect) - part.lts.diff(effect) if form else S.Zero
                 if form and slope.is_Rational and slope != 0 and form.slopes.count(0) == len(form.slopes) - 1:
                     (lows if slope > 0 else highs).append(-form.intercept / slope)
-            if len(lows + highs) > 2:
+            if pairs := list(product(lows, highs))[1:]:  # the first is the support
                 # A law of no spread can sit on a closed interval of no length.
                 order = sympy.Le if event.has(sympy.Le, sympy.Ge) else sympy.Lt
-                yield from (Condition(order(low, high), IMPOSSIBLE) for low in lows for high in highs)
+                yield from (Condition(order(low, high), IMPOSSIBLE) for low, high in pairs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Number
@@ -13,21 +13,17 @@ import sympy
 from sympy import Expr, Symbol
 
 from marginalize import codegen
-from marginalize import rules as engine
 from marginalize.derivation import arrays, estimates, references, reports, vectors, verification
 from marginalize.derivation.combining import combined
-from marginalize.derivation.conditioning import conditional, read_weight
-from marginalize.derivation.references import read_point
+from marginalize.derivation.roots.posing import solution
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.series import expansion
-from marginalize.derivation.solved import Provisos, Solved, posed
-from marginalize.derivation.solving import solution
+from marginalize.derivation.solved import Solved
 from marginalize.errors import ModelError, unknown
-from marginalize.precise import Formula, Reference
+from marginalize.precise import Reference
 from marginalize.render.needs import with_needs
 from marginalize.render.reports import console, formats
-from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, power, substitute, symbol
-from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.building import locked, names_in, power, substitute, symbol
 from marginalize.symbolic.expressions import (
     declared_symbols,
     is_sequence,
@@ -36,10 +32,7 @@ from marginalize.symbolic.expressions import (
     to_expr,
     written_names,
 )
-from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.arrays import read_values
-from marginalize.symbolic.laws.vector import with_vectors
-from marginalize.symbolic.nodes.expectation import Expectation, independent_laws, inner_requirements
 from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Record, Subject
@@ -344,57 +337,6 @@ def described(derivation: Derivation, subject: Subject) -> Derivation:
     return public(replace(derivation._solved, subject=subject))
 
 
-@locked
-def derive(
-    problem: Expr,
-    subject: Subject | None = None,
-    *,
-    requirements: Iterable[Condition] = (),
-    names: Iterable[str] = (),
-    declared: Mapping[str, Symbol] | None = None,
-    rules: Iterable[engine.UserRule] = (),
-    provisos: Provisos | None = None,
-) -> Derivation:
-    """The derivation of any expression in the nodes, in the symbols of `to_expr`.
-
-    The laws' own requirements are added to `requirements`, and the problem's free names to `names`.
-    """
-    subject, provisos = subject or Subject(), provisos or Provisos()
-    return public(posed(problem, subject, requirements, names, declared, rules, provisos).solved())
-
-
-@locked
-def expect(expr: Any, *laws: Law, given: Any = None, rules: Iterable[engine.UserRule] = ()) -> Derivation:
-    """The derivation of E[expr] over independent laws. Your own `rules` are tried first.
-
-    `given` is an event, such as "b > c", or a likelihood w. The result is then E[expr w]/E[w].
-
-    >>> import marginalize as mg
-    >>> mg.expect("w", mg.Gamma("w", shape="k", scale=1), given="exp(-w*t)").expr
-    k/(t + 1)
-    """
-    integrand, weight = to_expr(expr), None if given is None else read_weight(given)
-    written = written_names(expr, given)
-    uses = [integrand] if weight is None else [integrand, weight]
-    laws = with_vectors(independent_laws(laws, *map(symbol, written)), *uses)
-    problem, subject, provisos = Expectation(integrand, *laws), Subject(laws=laws), Provisos()
-    requirements = list(inner_requirements(problem)) if laws else []
-    if weight is not None:
-        requirements += inner_requirements(Expectation(weight, *laws)) if laws else []
-        problem, signs, provisos = conditional(integrand, weight, laws)
-        vectors.at_point(posed(sympy.S.Zero, subject, signs), {}, read_point)  # those that need no point
-        requirements, subject = requirements + signs, replace(subject, quantity="conditional expectation")
-    return derive(
-        problem,
-        subject,
-        requirements=requirements,
-        names=written.difference(effect.name for law in laws for effect in law.effects),
-        declared=declared_symbols(expr, given, *laws),
-        rules=rules,
-        provisos=provisos,
-    )
-
-
 def combine(formula: Any, /, **parts: Any) -> Derivation:
     """Any function of derivations, with the steps and conditions of all of them.
 
@@ -432,11 +374,3 @@ def _combine(formula: Expr, parts: Mapping[str, Any]) -> Derivation:
     formula = substitute(formula, {**values, **{name: symbol(own) for name, own in hidden.items()}})
     found = combined(formula, {own: state(parts[name]) for name, own in hidden.items()})
     return public(replace(found, declared={**declared_symbols(*plain.values()), **found.declared}))
-
-
-def integrate(node: Expectation, digits: int) -> Reference:
-    """The value of an expectation with nothing free, straight from quadrature."""
-    with SYMPY_LOCK:
-        # The rules take a density's total to be 1, which is what E[1] is asked to find out.
-        reduced = node if node.integrand == 1 else engine.solve(node, (), closing=False).result
-    return Formula(reduced).reference({}, digits)

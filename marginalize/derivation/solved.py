@@ -9,8 +9,8 @@ import sympy
 from sympy import Basic, Expr, Symbol
 
 from marginalize import rules as engine
-from marginalize.derivation.roots import with_roots
-from marginalize.derivation.signs import decided_kinks
+from marginalize.derivation.roots.forms import with_roots
+from marginalize.derivation.signs import decided_kinks, simplified
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
@@ -289,6 +289,10 @@ def posed(
     free = names_in(*parts)
     of_symbols = declared_requirements(declared, free, subject.laws)
     of_laws = [own for part in parts for own in _law_requirements(part)]
+    # A root's own limits often meet them, which spares finding it once more.
+    of_laws = [
+        own for own in of_laws if not (own.holds.has(Root) and simplified(own.holds, {}) is sympy.true)
+    ]
     requirements = tuple(requirements)
     of_vectors = shape_requirements(*parts, *(own.holds for own in requirements))
     required = undecided([*requirements, *of_laws, *of_symbols, *of_vectors])

@@ -33,7 +33,7 @@ class _OneRoot:
         self._count = lru_cache(maxsize=16)(self._counted)
 
     def _counted(self, *values: Fraction) -> int:
-        from marginalize.derivation.uniqueness import Count, counter
+        from marginalize.derivation.roots.uniqueness import Count, counter
 
         point = dict(zip(self._names, values, strict=True))
         if any(value and not 1e-300 < abs(value) < 1e300 for value in values):
@@ -42,7 +42,7 @@ class _OneRoot:
         return int(counter(self._root)(arrays, [name for name, x in point.items() if float(x) != x])[0])
 
     def holds(self, point: Exact) -> bool:
-        from marginalize.derivation.uniqueness import Count
+        from marginalize.derivation.roots.uniqueness import Count
 
         count, name = self._count(*(point[name] for name in self._names)), self._root.range_in_words
         if count == Count.NONE:

@@ -86,7 +86,7 @@ def _range(expr: Basic, known: Ranges) -> Interval:
         ends = {name: map(model_number, (c.min(), c.max())) for name, c in expr.columns.items()}
         return _range(expr.body, {**known, **{name: Interval.closed(*own) for name, own in ends.items()}})
     if isinstance(expr, Root):
-        return Interval.closed(*expr.limits) if all(end.is_number for end in expr.limits) else REALS
+        return Interval(*expr.limits, *expr.open_ends) if all(end.is_number for end in expr.limits) else REALS
     if isinstance(expr, sympy.Piecewise):
         if expr.args[-1].cond is not S.true:
             raise _Unknown

@@ -101,3 +101,8 @@ def test_verify_notices_a_wrong_coefficient():
 def test_the_order_is_checked(order):
     with pytest.raises(mg.ModelError, match="whole number"):
         LOGIT.series("v", order)
+
+
+def test_an_sd_written_as_a_root_makes_a_variance_of_its_name():
+    mean = mg.expect("expit(eta + b)", mg.Normal("b", sd="sqrt(v)"))
+    assert mean.series("v", 2).expr == LOGIT.series("v", 2).expr

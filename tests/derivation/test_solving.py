@@ -133,3 +133,10 @@ def test_a_root_of_a_random_cubic_is_returned_only_if_it_is_the_only_one():
         else:
             with pytest.raises(mg.ModelError, match="several" if roots else "no value"):
                 found.evaluate({"p": p, "q": q, "y": y})
+
+
+def test_a_root_can_be_solved_in_turn():
+    intercept = LOGIT.solve("a", "p")
+    assert intercept.solve("p", -1).evaluate({"s": 2}) == pytest.approx(logit_moment(-1, 2), rel=1e-10)
+    found = intercept.solve("s", -1, between=(0, 9)).evaluate({"p": 0.3})
+    assert found == pytest.approx(root(lambda s: logit_moment(-1, s) - 0.3, 0, 3), rel=1e-10)

@@ -1,6 +1,7 @@
 """The coefficients of a series: polynomials in the functions that they hold, so that like terms cancel."""
 
 from collections.abc import Collection
+from math import prod
 from typing import Any
 
 import sympy
@@ -111,10 +112,19 @@ class Coefficients:
         return form.xreplace({dummy: part for part, dummy in self._dummies.items()})
 
     def is_zero(self, value: Coefficient) -> bool:
-        used = (form for powers in value for form, n in zip(self._forms, powers, strict=False) if n)
-        return not value or (
-            len(value) > 1 and not all(f.is_Symbol for f in used) and self._factored(value) == 0
-        )
+        """Sums and roots among the generators can hide a zero. One value that is not zero rules that out."""
+        used = {i for powers in value for i, n in enumerate(powers) if n}
+        if len(value) < 2 or all(self._forms[i].is_Symbol for i in used):
+            return not value
+        point = {
+            dummy: sympy.Rational(2 + i, 7 + 2 * i) ** 2 for i, dummy in enumerate(self._dummies.values())
+        }
+        at = {i: self._forms[i].xreplace(point) for i in used}
+        if all(own.is_Rational and own != 0 for own in at.values()):
+            exact = {i: sympy.QQ(own.p, own.q) for i, own in at.items()}
+            if sum(number * prod(exact[i] ** powers[i] for i in used) for powers, number in value.items()):
+                return False
+        return bool(self._factored(value) == 0)
 
     def plain(self, value: Coefficient) -> Expr:
         return self._restored(self._form(value))

@@ -13,7 +13,7 @@ from sympy import Expr, Ne, S, Symbol
 from sympy.logic.boolalg import Boolean
 
 from marginalize import rules as engine
-from marginalize.derivation.inversion import inside
+from marginalize.derivation.roots.inversion import inside
 from marginalize.derivation.series.coefficients import Coefficient, Coefficients
 from marginalize.derivation.series.truncated import NoSeries, Series, TooShort
 from marginalize.derivation.signs import sign_of, simplified

@@ -11,7 +11,7 @@ import sympy
 from sympy import Expr, Ne, S
 
 from marginalize import rules as engine
-from marginalize.derivation.roots import with_roots
+from marginalize.derivation.roots.forms import with_roots
 from marginalize.derivation.series.coefficients import Coefficient
 from marginalize.derivation.series.expanding import Expander
 from marginalize.derivation.series.truncated import NoSeries, Series, TooShort

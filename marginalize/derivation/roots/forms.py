@@ -9,7 +9,7 @@ from sympy import Basic, Expr, Ne, S
 from sympy.logic.boolalg import Boolean
 
 from marginalize import rules as engine
-from marginalize.derivation.inversion import Inversion, inside
+from marginalize.derivation.roots.inversion import Inversion, inside
 from marginalize.derivation.signs import Sign, sign_of, simplified
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import names_in, substitute, symbol, unsigned

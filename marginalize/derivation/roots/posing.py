@@ -7,13 +7,15 @@ import sympy
 from sympy import Expr, S
 from sympy.logic.boolalg import Boolean
 
+from marginalize.derivation.combining import domain_of
+from marginalize.derivation.roots.inversion import inside
 from marginalize.derivation.signs import sign_of, simplified
-from marginalize.derivation.solved import Provisos, Solved, posed
+from marginalize.derivation.solved import Provisos, Solved, partial_operations, posed
 from marginalize.errors import ModelError, UndefinedError
-from marginalize.symbolic.building import apply, names_in, symbol, unsigned
+from marginalize.symbolic.building import apply, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, PositiveSemidefinite
 from marginalize.symbolic.intervals import REALS, Interval
-from marginalize.symbolic.nodes.root import Root
+from marginalize.symbolic.nodes.root import Root, RootCondition
 from marginalize.symbolic.nodes.scopes import lifted
 from marginalize.symbolic.polynomials import polynomial
 from marginalize.symbolic.ranges import Ranges, required_ranges, value_range
@@ -32,9 +34,12 @@ def solution(gap: Solved, name: str, between: tuple[Expr, Expr], quantity: str) 
         raise ModelError(f"the equation does not depend on {name}")
     if name in names_in(*between):
         raise ModelError(f"the limits for {name} must not hold {name} itself")
+    gap = _unnested(gap, name)
     bound, free = sympy.sift(gap.requirements, lambda own: name in names_in(own.holds), binary=True)
     known = required_ranges(free)
-    statements = [unsigned(own.holds) for own in (*bound, *gap.conditions) if own.existence]
+    needed = (own for own in gap.conditions if own.existence or isinstance(own, RootCondition))
+    statements = [unsigned(own.holds) for own in (*bound, *needed)]
+    statements += [own.holds for operation in partial_operations(gap.problem) for own in domain_of(operation)]
     limits = [_Limit(side, end, False) for side, end in zip((-1, 1), between, strict=True)]
     found = {
         part: list(_limits(part, name, known)) for own in statements for part in sympy.And.make_args(own)
@@ -73,6 +78,17 @@ def solution(gap: Solved, name: str, between: tuple[Expr, Expr], quantity: str) 
     return solved
 
 
+def _unnested(gap: Solved, name: str) -> Solved:
+    """A root equals a level where the level solves its equation, which spares a search within a search."""
+    rest, inner = gap.problem.as_independent(symbol(name), as_Add=True)
+    if not isinstance(inner, Root) or name in names_in(*inner.limits):
+        return gap
+    reason = f"the level is no value of {inner.range_in_words}"
+    within = [Condition(own, reason) for own in inside(-rest, Interval(*inner.limits, *inner.open_ends))]
+    problem = substitute(inner.body, {inner.variable.name: -rest})
+    return replace(gap, problem=problem, requirements=(*gap.requirements, *within))
+
+
 def _at_root(gap: Solved, root: Root) -> Provisos:
     """What the quantity rests on, at the root. Whatever the equation still shows needs no second look."""
     provisos = gap.provisos
@@ -85,7 +101,7 @@ def _at_root(gap: Solved, root: Root) -> Provisos:
     return replace(
         provisos,
         premises=tuple(own for own in hidden(provisos.premises) if not _is_harmless(own)),
-        operations=hidden(provisos.operations),
+        operations=provisos.operations if gap.needs else hidden(provisos.operations),
         masses=tuple(own for own in provisos.masses if root.variable not in own.free_symbols),
     ).mapped(root.over)
 

@@ -1,9 +1,11 @@
 """Bounds on one side of an equation, and on its slope, over intervals of the unknown."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import DiracDelta, Expr
 
 from marginalize import rules as engine
@@ -22,6 +24,10 @@ def widened(low: Floats, high: Floats) -> Bounds:
     """By more than the rounding of the few operations that gave the ends."""
     slack = 2.0**-50 * np.fmax(*(np.where(np.isinf(end), 0, abs(end)) for end in (low, high)))
     return low - slack, high + slack
+
+
+def take(boxes: Boxes, index: NDArray[Any]) -> Boxes:
+    return {name: (low[index], high[index]) for name, (low, high) in boxes.items()}
 
 
 def _meet(first: Bounds, second: Bounds) -> Bounds:
@@ -60,9 +66,17 @@ class _Integral:
         self.value, self._slope = map(Value, self._forms[:2])
 
     def over(self, cell: Boxes, middle: Boxes, centre: Bounds, radius: Floats) -> tuple[Bounds, Bounds]:
-        value, slope, curvature = (enclose(form, cell) for form in self._forms)
-        slope = _meet(slope, _spread(self._slope(middle), curvature, radius))
-        return _meet(value, _spread(centre, slope, radius)), slope
+        def bounded(form: Expr, found: Bounds) -> Bounds:
+            """Direct bounds are slow, and better only over a wide cell."""
+            if len(wide := np.flatnonzero(~(np.isfinite(found[0] + found[1]) & (radius < 1)))):
+                found[0][wide], found[1][wide] = _meet(
+                    (found[0][wide], found[1][wide]), enclose(form, take(cell, wide))
+                )
+            return found
+
+        node, first, second = self._forms
+        slope = bounded(first, _spread(self._slope(middle), enclose(second, cell), radius))
+        return bounded(node, _spread(centre, slope, radius)), slope
 
 
 def _without_deltas(slope: Expr) -> Expr:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marginalize.derivation.cells import Bounds, Boxes, Side, Value
+from marginalize.derivation.roots.cells import Bounds, Boxes, Side, Value, take
 from marginalize.symbolic.building import locked, names_in, symbol, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.nodes.binding import Node
@@ -59,6 +59,8 @@ class Counter:
         self._side, self._level = Side(side, name), Value(-constant)
         self._limits = [float(end) if end.is_infinite else Value(unsigned(end)) for end in root.limits]
         self._budget = _MAX_CELLS_OF_INTEGRALS if side.has(Node) else _MAX_CELLS
+        if any(name in names_in(inner) for inner in side.atoms(Root)):
+            self._budget = 0  # nothing bounds a root's curvature
         self._shared = sorted(names_in(side, *root.limits) - {name})
 
     @np.errstate(all="ignore")
@@ -80,7 +82,7 @@ class Counter:
                 points[first[start : start + _EQUATIONS]],
                 equation // _EQUATIONS == start // _EQUATIONS,
             )
-            others = _take({name: boxes[name] for name in self._shared}, chosen)
+            others = take({name: boxes[name] for name in self._shared}, chosen)
             counts[points[own]] = self._count(others, equation[own] - start, levels[:, points[own]])
         return counts
 
@@ -111,7 +113,7 @@ class Counter:
         is_settled, spent, done = ends[0] < ends[1], np.zeros(size, int), []
         equation, low, high = _first_cells(*ends)
         for left in reversed(range(_ROUNDS)):
-            value, slope, centre = self._side.over(low, high, _take(others, equation))
+            value, slope, centre = self._side.over(low, high, take(others, equation))
             direction = (slope[0] > 0).astype(int) - (slope[1] < 0)
             is_open = (direction == 0) & ~((value[0] > highest[equation]) | (value[1] < lowest[equation]))
             cut = _cut(low, high)
@@ -140,16 +142,12 @@ class Counter:
             return first, np.empty(0), np.empty(0)
 
         def at(cell: Integers, places: Floats) -> Bounds:
-            low, high = self._side.at(places[cell], _take(others, cells.equation[cell]))
+            low, high = self._side.at(places[cell], take(others, cells.equation[cell]))
             is_known = np.isfinite(places[cell]) & np.isfinite(low) & np.isfinite(high)
             return np.where(is_known, low, cells.least[cell]), np.where(is_known, high, cells.most[cell])
 
         start, end, rises = at(first, cells.low), at(last, cells.high), cells.direction[first] > 0
         return cells.equation[first], np.where(rises, start[0], end[0]), np.where(rises, end[1], start[1])
-
-
-def _take(boxes: Boxes, index: Integers) -> Boxes:
-    return {name: (low[index], high[index]) for name, (low, high) in boxes.items()}
 
 
 def _first_cells(low: Floats, high: Floats) -> tuple[Integers, Floats, Floats]:
