@@ -17,6 +17,9 @@ def configure(parser: ArgumentParser) -> None:
     options.add_points(parser)
     options.add_digits(parser, 10)
     parser.add_argument("--width", type=float, metavar="EMS", help="where lines break")
+    parser.add_argument("--columns", type=int, default=1, choices=(1, 2), help="of a document")
+    parser.add_argument("--label", help="number the results, with labels that start with this")
+    parser.add_argument("--brief", action="store_true", help="one line for each rule, with no argument")
     parser.add_argument("--no-check", action="store_true", help="leave out a document's numerical check")
     derive.add_presentation(parser)
 
@@ -28,7 +31,9 @@ def run(args: Namespace) -> int:
     if args.form == "methods":
         text = derivation.methods(symbols=symbols, latex=True)
     elif args.form != "document":
-        text = derivation.latex(args.form, symbols=symbols, width=args.width)
+        text = derivation.latex(
+            args.form, symbols=symbols, width=args.width, label=args.label, brief=args.brief
+        )
     else:
         described = options.described(args)
         asked = options.assignments(args.at, "--at time=0,12")
@@ -45,6 +50,9 @@ def run(args: Namespace) -> int:
             check=not args.no_check,
             digits=args.digits,
             width=args.width,
+            columns=args.columns,
+            label=args.label,
+            brief=args.brief,
         )
     options.emit(args, text)
     return 0

@@ -8,6 +8,7 @@ from marginalize.derivation import reports
 from marginalize.derivation.core import Derivation, state
 from marginalize.derivation.solved import Solved
 from marginalize.errors import ModelError
+from marginalize.render.reports.formats import Options
 from marginalize.symbolic.building import locked
 from marginalize.symbolic.points import Point
 
@@ -22,6 +23,9 @@ def appendix(
     check: Point | bool = True,
     digits: int = 10,
     width: float | None = None,
+    columns: int = 1,
+    label: str | None = None,
+    brief: bool = False,
     index: str | None = None,
 ) -> str:
     """A LaTeX document of one or more derivations. Text among them introduces the derivation that follows.
@@ -31,15 +35,17 @@ def appendix(
     `at` gives the rows of the table of values: a list of points, or one mapping in which some values are
     lists. Each result is checked by a second computation at the first of them, or at the point `check`.
     `units` maps names to text, and "value" to the unit of the quantity. Numbers have `digits` significant
-    digits. `symbols` maps names to their LaTeX, and the text is `width` ems wide. `index="ij"` adds
-    subscripts for cluster i and observation j.
+    digits. `symbols` maps names to their LaTeX, and the text is set in 1 or 2 `columns` of `width` ems.
+    Results are numbered, and their labels start with `label`. With `brief`, a rule gets one line in place of
+    its argument. `index="ij"` gives a vector model's cluster and observation those subscripts.
 
     >>> import marginalize as mg
     >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
     >>> "1.6487" in mg.appendix(("mean", mean), at={"v": 1}, digits=5)
     True
     """
-    return reports.document(*_parts(parts), symbols, title, units, at, check, digits, width, index)
+    options = Options(symbols, width, label, columns, index, reports.argue(brief))
+    return reports.document(*_parts(parts), options, title, units, at, check, digits)
 
 
 def _parts(parts: Iterable[Any]) -> tuple[list[Solved], list[tuple[str, ...]]]:

@@ -98,7 +98,7 @@ class Derivation(Record):
     def diff(self, name: str | Symbol) -> Derivation:
         """The derivative in a covariate or a parameter, taken under any open expectation."""
         name = self._own(name)
-        quantity = f"derivative in {name} of the {self.subject.quantity}"
+        quantity = f"derivative in {name} of the {self.subject.plain_title}"
         return public(
             vectors.differentiated(
                 self._solved,
@@ -247,13 +247,17 @@ class Derivation(Record):
         check: Point | bool = True,
         digits: int = 10,
         width: float | None = None,
+        columns: int = 1,
+        label: str | None = None,
+        brief: bool = False,
         index: str | None = None,
     ) -> str:
         r"""LaTeX that needs only amsmath and amssymb.
 
         `form` is "steps", "formula", "inline" (bare maths, for your own environment) or "document". `symbols`
-        maps names to their LaTeX, also the response Y, and lines break at `width` ems. `index="ij"` adds
-        subscripts for cluster i and observation j. For the other options, see `appendix`.
+        maps names to their LaTeX, also the response Y, and lines break at `width` ems. With a `label` the
+        result is a numbered equation. With `brief`, a rule gets one line in place of its argument.
+        `index="ij"` adds subscripts for cluster i and observation j. For the other options, see `appendix`.
 
         >>> import marginalize as mg
         >>> print(mg.expect("b**2", mg.Normal("b", sd="s")).latex("inline", symbols={"s": r"\tau"}))
@@ -261,20 +265,25 @@ class Derivation(Record):
         """
         if form not in formats.FORMS:
             raise unknown("form", form, formats.FORMS)
+        options = formats.Options(symbols, width, label, columns, index, reports.argue(brief))
         if form == "document":
-            return reports.document(
-                [state(self)], [()], symbols, title, units, at, check, digits, width, index
-            )
+            return reports.document([state(self)], [()], options, title, units, at, check, digits)
         if title is not None or units or at is not None:
             raise ModelError(f"title, units and at belong to latex('document'), not to the form {form!r}")
-        return formats.fragment(self._record, self.names, form, symbols, width, index)
+        return formats.fragment(self._record, self.names, form, options)
 
     @locked
     def markdown(
-        self, *, symbols: Mapping[Any, str] | None = None, title: str | None = None, index: str | None = None
+        self,
+        *,
+        symbols: Mapping[Any, str] | None = None,
+        title: str | None = None,
+        brief: bool = False,
+        index: str | None = None,
     ) -> str:
-        """The model, the steps and the conditions as Markdown, under `title`. The rest is as in `latex`."""
-        return formats.markdown(self._record, self.names, symbols, title, index)
+        """The model, the steps and the conditions as Markdown, under `title`. For the rest, see `latex`."""
+        options = formats.Options(symbols, index=index, argue=reports.argue(brief))
+        return formats.markdown(self._record, self.names, title, options)
 
     @locked
     def methods(self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False) -> str:
@@ -282,7 +291,7 @@ class Derivation(Record):
 
         With `latex` its maths is LaTeX, in which `symbols` sets that of any name.
         """
-        return formats.methods(self._record, self.names, symbols, latex)
+        return formats.methods(self._record, self.names, latex, formats.Options(symbols))
 
     @property
     def _record(self) -> Record:

@@ -6,6 +6,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+from marginalize import rules
 from marginalize.derivation.references import reference
 from marginalize.derivation.solved import Solved
 from marginalize.derivation.vectors import at_point, twin
@@ -14,6 +15,7 @@ from marginalize.precise.result import decimal
 from marginalize.render.latex.laws import integrals_in
 from marginalize.render.needs import with_needs
 from marginalize.render.reports import documents, formats
+from marginalize.render.reports.context import Argue
 from marginalize.render.reports.numerics import QUANTITY, Check, Entry, ExactPoint
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 from marginalize.symbolic.laws.arrays import read_array
@@ -27,17 +29,20 @@ _SMALLEST = 1e-300  # doubles lose digits not far below
 _DOUBLE_DIGITS = 12  # that `evaluate` vouches for
 
 
+def argue(brief: bool) -> Argue | None:
+    """How a report gets each step's argument, unless it is to be brief."""
+    return None if brief else rules.argued
+
+
 def document(
     derivations: Sequence[Solved],
     remarks: Sequence[tuple[str, ...]],
-    symbols: Mapping[Any, str] | None,
+    options: formats.Options,
     title: str | None,
     units: Mapping[Any, str] | None,
     at: Point | Sequence[Point] | None,
     check: Point | bool,
     digits: int,
-    width: float | None,
-    index: str | None,
 ) -> str:
     """`remarks` holds the paragraphs before each derivation. For the options, see `appendix`."""
     if not isinstance(digits, Integral) or not 1 <= digits <= MAX_DIGITS:
@@ -56,7 +61,7 @@ def document(
     else:
         checked = points[:1] * check
     records = [with_needs(derivation, derivation.needs) for derivation in derivations]
-    writers = formats.document_writers(records, names, symbols, width, index)
+    writers = formats.document_writers(records, names, options)
     given_units = formats.read_texts(units, names | {QUANTITY}, "unit")
     entries = [
         Entry(
@@ -67,7 +72,7 @@ def document(
         )
         for derivation, writer, own in zip(derivations, writers, remarks, strict=True)
     ]
-    return documents.document(entries, points, formats.read_title(title), given_units)
+    return documents.document(entries, points, formats.read_title(title), given_units, options.columns)
 
 
 def _points(at: Any, names: frozenset[str], ranks: Ranks) -> list[ExactPoint]:

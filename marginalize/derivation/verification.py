@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import mpmath
@@ -15,16 +16,21 @@ from marginalize import rules
 from marginalize.derivation import estimates, references
 from marginalize.derivation.solved import Solved
 from marginalize.derivation.statements import Test
-from marginalize.errors import AccuracyError, DivergentError, ModelError
+from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError
 from marginalize.precise import Formula
 from marginalize.precise.result import decimal
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.laws import Mixture
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.shown import as_expectations
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point, require_names
-from marginalize.symbolic.record import Step
+from marginalize.symbolic.record import ArgumentLine, Step
 
 _STANDARD_ERRORS = 8  # a sampled side differs by more than this by chance less than once in a million
+
+_Value = tuple[Any, Fraction, str]  # the value, how far off it may be, and the method
+_Values = Callable[[Expr, Step], _Value]
 
 
 @dataclass(frozen=True)
@@ -36,17 +42,21 @@ class StepCheck:
     how: str
     before: Any = None
     after: Any = None
+    line: ArgumentLine | None = None  # of the step's argument, where that stands in place of its left side
 
     def __str__(self) -> str:
+        what = self.step.rule
+        if self.line is not None:
+            what += f", line {self.step.argument.index(self.line) + 1} of its argument"
         if self.agrees is None:
-            return f"{self.step.rule}: not checked ({self.how})"
+            return f"{what}: not checked ({self.how})"
         before, after = (decimal(mpmath.mpmathify(value), 15) for value in (self.before, self.after))
-        return f"{self.step.rule}: {before} {'=' if self.agrees else 'IS NOT'} {after} ({self.how})"
+        return f"{what}: {before} {'=' if self.agrees else 'IS NOT'} {after} ({self.how})"
 
 
 @dataclass(frozen=True)
 class Verification:
-    """True only if every step was checked and its sides agree."""
+    """True only if every step, and every line of its argument, was checked and found to hold."""
 
     checks: tuple[StepCheck, ...]
 
@@ -67,22 +77,65 @@ def verify(solved: Solved, at: Point | None, digits: int) -> Verification:
     solved, point = references.read_point(solved, at)
     steps = [step for step in solved.steps if step.before != step.after]
     require_names(point, names_in(*(step.before for step in steps)))
-    return Verification(tuple(_check(step, point, references.read_digits(digits)) for step in steps))
+    digits, checks = references.read_digits(digits), []
+    values = cache(lambda side, step: _side(side, step, point, digits))
+    for step in steps:
+        with SYMPY_LOCK:
+            step = rules.argued(step, solved.names)
+        checks.append(_check(step, point, digits, values))
+        if checks[-1].agrees is not None:
+            checks += filter(
+                None, (_check_line(step, line, digits, point, values) for line in step.argument[:-1])
+            )
+    return Verification(tuple(checks))
 
 
-def _check(step: Step, point: Mapping[str, Fraction], digits: int) -> StepCheck:
+def _check(step: Step, point: Mapping[str, Fraction], digits: int, values: _Values) -> StepCheck:
     try:
         if any(Test(condition).failure(point) is not None for condition in step.conditions):
             return StepCheck(step, None, "its condition fails at this point")
         if step.remainder is not None:
             return _check_series(step, point)
-        sides = [_side(side, step, point, digits) for side in (step.before, step.after)]
+        return _compared(step, step.before, values(step.before, step), values(step.after, step), digits)
     except (AccuracyError, DivergentError, ModelError) as error:
         return StepCheck(step, None, str(error))
-    (before, error_before, how), (after, error_after, also) = sides
+
+
+def _check_line(
+    step: Step, line: ArgumentLine, digits: int, point: Mapping[str, Fraction], values: _Values
+) -> StepCheck | None:
+    """A line against the step's result. One with no value here, as if it divides by sd = 0, is left out."""
+    with SYMPY_LOCK:
+        side = as_expectations(line.value)
+    try:
+        require_names(point, names_in(side))
+    except ModelError as error:
+        return StepCheck(step, None, str(error), line=line)
+    try:
+        with SYMPY_LOCK:
+            substitute(side, {name: sympy.Rational(value) for name, value in point.items()})
+    except UndefinedError:
+        return None
+    try:
+        with SYMPY_LOCK:
+            side = rules.solve(side, (), closing=False).result
+        # Quadrature is slow along a step that cuts across several laws, or across three effects.
+        is_hard = rules.dimension(side) > 2 or any(node.laws[1:] for node in side.atoms(Expectation))
+        try:
+            found = _sampled(side, point) if is_hard else values(side, step)
+        except AccuracyError:
+            found = _sampled(side, point)
+    except (AccuracyError, DivergentError, ModelError) as error:
+        return StepCheck(step, None, str(error), line=line)
+    return replace(_compared(step, side, found, values(step.after, step), digits), line=line)
+
+
+def _compared(step: Step, left: Expr, first: _Value, second: _Value, digits: int) -> StepCheck:
+    (before, error_before, how), (after, error_after, also) = first, second
     gap, scale = abs(point_number(before) - point_number(after)), abs(point_number(after))
     # A difference quotient misses by about its width, also where the true value is zero.
-    floor = Fraction(int(step.before.has(DiracDelta, sympy.Derivative)), 10 ** (digits + 5))
+    is_quotient = any(side.has(DiracDelta, sympy.Derivative) for side in (left, step.after))
+    floor = Fraction(int(is_quotient), 10 ** (digits + 5))
     agrees = gap <= error_before + error_after + scale / 10**digits + floor
     return StepCheck(step, agrees, max(how, also), before, after)
 
@@ -105,8 +158,7 @@ def _check_series(step: Step, point: Mapping[str, Fraction]) -> StepCheck:
     )
 
 
-def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) -> tuple[Any, Fraction, str]:
-    """The value, how far off it may be, and the method."""
+def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) -> _Value:
     with SYMPY_LOCK:
         side = _as_differences(side, sympy.Rational(1, 10 ** (digits + 10)))
         if step.rule not in rules.REDUCING_RULES:
@@ -119,6 +171,10 @@ def _side(side: Expr, step: Step, point: Mapping[str, Fraction], digits: int) ->
             # An exact zero has no significant digits to find, but its distance from 1 has.
             found = Formula(side + 1).reference(point, digits + 10)
             return mpmath.fsub(found.value, 1, exact=True), point_number(found.error), "quadrature"
+    return _sampled(side, point)
+
+
+def _sampled(side: Expr, point: Mapping[str, Fraction]) -> _Value:
     sampled = estimates.sample(side, point)
     slack = _STANDARD_ERRORS * sampled.standard_error + 1e-12 * abs(sampled.value)
     return sampled.value, Fraction(slack), "sampling"

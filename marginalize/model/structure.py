@@ -221,7 +221,14 @@ class Structure:
             self.random,
             (*fixed, *definitions),
             (*self._parts, *notes),
+            linked=self._linked,
         )
+
+    @cached_property
+    def _linked(self) -> str:
+        if self.given.mean == self.given.linked.mu:
+            return "mean"
+        return "success probability" if isinstance(self.family, families.Binomial) else "parameter"
 
     def _nameable(self, part: Expr) -> Expr:
         """The fixed part, less the terms such as a log exposure, which an exponential turns into factors."""
@@ -244,7 +251,7 @@ class Structure:
     @cached_property
     def _parts(self) -> list[str]:
         """Sentences for what the link's name and the predictor do not say."""
-        parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu"))))]
+        parts = [ModelNote.of(self.family.convention(symbol(self.unused_name("mu_b"))))]
         if not self.link.is_standard:
             # The link's own argument is no name of the model, so no value may take its place.
             formula = self.link.inverse(symbol(argument := self.unused_name("eta")))

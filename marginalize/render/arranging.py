@@ -22,6 +22,12 @@ from marginalize.symbolic.vectors.shapes import directions_in
 Power = tuple[Expr, Expr]  # a base and its exponent
 
 
+class O(sympy.Function):  # noqa: E742
+    """The remainder of a series."""
+
+    latex_name = "O"
+
+
 @dataclass(frozen=True)
 class Style:
     """What the order and the numbers of a formula depend on, beside the formula."""
@@ -196,6 +202,8 @@ def _factor_key(power: Power, style: Style) -> tuple[Any, ...]:
         tests = [name in style.effects, style.is_covariate(name), name in style.named or _is_predictor(name)]
         rank = 9 if name in style.integrals else 2 + tests.index(True) if any(tests) else 1
         rank = 5 if exponent == S.Half else rank
+        # Before a bracket, the correlation of 1 + (n - 1) rho would read as a function.
+        rank = 6 if name in style.named and split(name)[0] == "rho" else rank
     elif not base.free_symbols and not base.is_Add and not base.atoms(sympy.Function, Node):
         rank = 1 if exponent == S.Half else 0
     elif isinstance(base, Product):
@@ -262,6 +270,12 @@ def _product_key(term: Expr, style: Style) -> tuple[Any, ...]:
 def terms(expr: Expr, style: Style) -> list[Expr]:
     """The terms in order. A predictor starts with its intercept, and any other sum with a plus if it can."""
     ordered = sorted(Add.make_args(expr), key=lambda term: _term_key(term, style))
+    for remainder in (term for term in ordered if isinstance(term, O)):
+        name = remainder.args[0].as_base_exp()[0]
+        return [
+            *sorted((t for t in ordered if t != remainder), key=lambda t: t.as_coeff_exponent(name)[1]),
+            remainder,
+        ]
     numbers = [term.as_coeff_Mul()[0] for term in ordered]
     is_predictor = ordered[0].is_Rational and (
         style.typed.issuperset(ordered)

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import fields, replace
 
-from sympy import Expr
+from sympy import Expr, Ne
 from sympy.logic.boolalg import Boolean
 
 from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.record import Record
 
 
@@ -14,9 +15,14 @@ class Exists(Boolean):
     """The statement that its argument has a value."""
 
 
+def _statement(need: Expr) -> Boolean:
+    is_quotient = need.is_Pow and need.exp.is_Integer and not need.has(Node)
+    return Ne(need.base, 0, evaluate=False) if is_quotient and need.exp < 0 else Exists(need)
+
+
 def with_needs(record: Record, needs: Iterable[Expr]) -> Record:
     """A cancelled or differentiated part must still exist, though the result no longer shows it."""
     hidden = [need for need in needs if not record.result.has(need)]
-    added = (Condition(Exists(need), "a part of it has no value") for need in hidden)
+    added = (Condition(_statement(need), "a part of it has no value") for need in hidden)
     plain = Record(*(getattr(record, field.name) for field in fields(Record)))
     return replace(plain, conditions=(*record.conditions, *added))

@@ -1,5 +1,6 @@
 """The rule engine: rewrites expectations into closed forms, or into open ones of the lowest dimension."""
 
+from marginalize.rules.arguments import argued
 from marginalize.rules.catalogue import REDUCING_RULES
 from marginalize.rules.corners import corners, may_break
 from marginalize.rules.engine import Solution, as_derivative, resting_on, solve
@@ -11,6 +12,7 @@ __all__ = [
     "Rewrite",
     "Solution",
     "UserRule",
+    "argued",
     "as_derivative",
     "containers",
     "corners",

@@ -86,7 +86,9 @@ def _solve_container(
     for step in own.steps:
         if (after := node.with_body(step.result)) != state:
             conditions = lifted(node, step.conditions)
-            steps.append(replace(step, before=state, after=after, result=after, conditions=conditions))
+            steps.append(
+                replace(step, before=state, after=after, result=after, conditions=conditions, argument=())
+            )
             state = after
     needs = tuple(map(node.over, own.needs))
     return Solution(node.with_body(own.result), tuple(steps), lifted(node, own.conditions), needs)

@@ -79,12 +79,15 @@ class Subject:
     definitions: tuple[Definition, ...] = ()
     notes: tuple[str, ...] = ()
     restatement: Restatement | None = None
+    linked: str = "parameter"  # what the link is of, such as the mean
     remainder: Expr | None = None  # of a series: the power whose order its error has
     symbol: str | None = None  # a plain name, like "mu", that stands for the quantity in formulas
 
     @property
     def plain_title(self) -> str:
         """The quantity, and whose it is."""
+        if self.target and self.target in self.quantity:
+            return self.quantity
         if self.target is Target.POPULATION:
             return f"{self.target} {self.quantity}"
         return f"{self.quantity} {self.target}" if self.target else self.quantity
@@ -120,9 +123,7 @@ class Step:
     conditions: tuple[Condition, ...] = ()
     definitions: tuple[Definition, ...] = ()
     bookkeeping: bool = False  # a reader can follow without it
-    argument: tuple[
-        ArgumentLine, ...
-    ] = ()  # from `before` to `after`; the built-in rules' are made on demand
+    argument: tuple[ArgumentLine, ...] = ()  # the way to `after`; see `rules.argued`
     remainder: Expr | None = None  # where `after` is a series: the power whose order its error has
 
     def substituted(self, values: Mapping[str, Expr]) -> "Step":

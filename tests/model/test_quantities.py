@@ -238,7 +238,7 @@ def test_a_name_that_cancels_is_still_accepted():
 def test_sentences_follow_the_values_that_are_put_in():
     model = mg.GLMM("x + b", link="log", family="nbinom2", zero="g + x", random=mg.Normal("b", sd=1))
     text = str(model.probability("k").subs({"size": 2, "g": 3, "k": 4}))
-    assert all(words in text for words in ("Y = 4", "with size 2", "mu^2/2", "expit(3 + x)"))
+    assert all(words in text for words in ("Y = 4", "with size 2", "mu_b^2/2", "expit(3 + x)"))
     assert "slope of the mean in x" in str(model.slope("x").subs({"x": 1}))
     own = mg.GLMM("mu + b", link="log", family=mg.families.Custom("phi*mu"), random=mg.Normal("b", sd=1))
     assert "of mean mu and variance 3*mu" in str(own.variance().subs({"mu": 1, "phi": 3}))

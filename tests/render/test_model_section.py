@@ -17,6 +17,6 @@ def test_the_model_section_says_all_that_defines_the_model():
 
 def test_a_bound_that_another_implies_is_left_out():
     model = mg.GLMM("b", link="log", family=mg.families.Gamma(2), random=mg.Laplace("b", scale="s"))
-    assert model.icc().markdown().count("< 1") == 1
+    assert model.icc().latex("document").count("< 1") == 1
     trials = mg.GLMM("b", link="logit", family=mg.families.Binomial("n"), random=mg.Normal("b", sd=1))
     assert r"We assume that $n \ge 1$ and $n$ is a whole number." in trials.probability(0).markdown()

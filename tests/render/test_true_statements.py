@@ -44,12 +44,12 @@ def test_every_line_of_a_chain_has_one_value(name):
 
 
 def test_only_the_predictors_variance_is_that_of_the_random_part():
-    variance, covariance = (QUANTITIES[name]().markdown() for name in ("variance", "covariance"))
+    variance, covariance = (QUANTITIES[name]().latex("document") for name in ("variance", "covariance"))
     assert variance.count("the variance of the random part") == 1 and "4 g_{00}" not in variance
-    assert "the variance of $2 b_{0} + b_{1} t$" in covariance
+    assert "the covariance of the two predictors" in covariance and "4 g_{00}" not in covariance
     laws = [mg.Normal("b", var="p"), mg.Normal("c", var="q")]
     icc = mg.GLMM("b + c", link="log", family="poisson", random=laws).icc("b")
-    assert "the variance of $2 b + c + c'$" in icc.markdown()
+    assert icc.latex("document").count("the variance of the random part") == 1
 
 
 def test_what_has_cancelled_must_still_exist():

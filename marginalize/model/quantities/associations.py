@@ -24,6 +24,7 @@ from marginalize.model.families import Gaussian
 from marginalize.model.links import UNIT, Linked
 from marginalize.model.quantities.contrasts import Pair
 from marginalize.model.quantities.means import population_mean
+from marginalize.model.quantities.names import with_covariance
 from marginalize.model.quantities.variances import (
     VARIANCE,
     between,
@@ -69,7 +70,8 @@ def covariance(
     # Responses that share nothing have the covariance 0, but only if they have means.
     means = pair.both(population_mean(model)) if problem == 0 else ()
     parts = {"c": problem, **dict(zip(("first", "second"), means, strict=False))}
-    return pair.combine("c", parts, model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes))
+    subject = model.subject("covariance", r"\operatorname{Cov}(Y_1, Y_2)", notes=notes)
+    return pair.combine("c", parts, with_covariance(model, subject, *pair.both(model.predictor)))
 
 
 def correlation(
@@ -80,6 +82,7 @@ def correlation(
     subject = model.subject(
         "correlation", r"\operatorname{Corr}(Y_1, Y_2)", notes=[*notes, *of_the_count(model)]
     )
+    subject = with_covariance(model, subject, *pair.both(model.predictor))
     formula = "c/v1" if one == other else "c/sqrt(v1*v2)"
     return pair.combine(formula, {"c": problem, "v1": one, "v2": other}, subject, model.variance_requirements)
 

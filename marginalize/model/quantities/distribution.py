@@ -116,7 +116,7 @@ def _cumulative(model: Structure, k: Expr) -> Expr:
 def out_of_range(model: Structure) -> Derivation:
     subject = model.subject(
         "probability that the link leaves the family's range",
-        r"\Pr(\mu \text{ out of range})",
+        r"\Pr(\mu_b \text{ out of range})",
         target=Target.POPULATION,
     )
     chance, required = model.range_check.chance, model.requirements

@@ -10,6 +10,7 @@ from marginalize.model.effects import averaged, read_effects
 from marginalize.model.families.categories import Trials
 from marginalize.model.families.counts import Truncated
 from marginalize.model.quantities.means import population_mean, unit_means
+from marginalize.model.quantities.names import with_mean, with_trials
 from marginalize.model.structure import Structure
 from marginalize.model.wording import listed
 from marginalize.render.phrases import Phrase
@@ -33,7 +34,7 @@ def _total(model: Structure) -> tuple[Expr, str]:
     given, family = model.given, model.family
     if family.is_binary:
         mean, complement = unit_means(model)
-        return mean * complement, "A binary response with mean `p` has variance `p*(1 - p)`."
+        return mean * complement, "The variance of a binary response is its mean times 1 less its mean."
     if model.zero is not None or isinstance(family, Truncated):
         # Here the mean's square would stand within and between clusters with opposite signs.
         square = given.kept * (family.variance(given.linked) + family.mean(given.linked) ** 2)
@@ -48,9 +49,8 @@ def total(model: Structure) -> Expr:
 
 
 def share_of_variance(model: Structure, part: Expr, subject: Subject) -> Derivation:
-    return model.combine(
-        "part/total", {"part": part, "total": total(model)}, subject, model.variance_requirements
-    )
+    parts = {"part": part, "total": total(model)}
+    return model.combine("part/total", parts, with_mean(model, subject), model.variance_requirements)
 
 
 def of_the_count(model: Structure) -> list[str]:
@@ -74,14 +74,13 @@ def due_to(model: Structure, shared: tuple[str, ...]) -> str:
 
 def variance(model: Structure) -> Derivation:
     problem, note = _total(model)
-    return model.derive(
-        problem, model.subject("marginal variance", VARIANCE, notes=[note]), model.variance_requirements
-    )
+    subject = with_trials(model, model.subject("marginal variance", VARIANCE, notes=[note]), problem)
+    return model.derive(problem, subject, model.variance_requirements)
 
 
 def within_variance(model: Structure) -> Derivation:
     notation = r"\mathrm{E}[\operatorname{Var}(Y \mid b)]"
-    subject = model.subject("mean variance within clusters", notation)
+    subject = with_mean(model, model.subject("mean variance within clusters", notation))
     return model.derive(within(model), subject, model.variance_requirements)
 
 
@@ -92,7 +91,7 @@ def between_variance(model: Structure, effects: Any = None) -> Derivation:
     subject = model.subject(f"variance of the cluster means{due_to(model, shared)}", notation)
     if not shared:
         return model.combine("0", {"mean": population_mean(model)}, subject)
-    return model.derive(between(model, shared), subject)
+    return model.derive(between(model, shared), with_mean(model, subject))
 
 
 def icc(model: Structure, effects: Any = None) -> Derivation:
@@ -101,4 +100,7 @@ def icc(model: Structure, effects: Any = None) -> Derivation:
     whose = " of the count" if of_the_count(model) else ""
     quantity = f"intraclass correlation{whose} on the response scale{due_to(model, shared)}"
     subject = model.subject(quantity, r"\mathrm{ICC}", notes=[note, *of_the_count(model)])
-    return share_of_variance(model, between(model, shared), subject)
+    part = between(model, shared)
+    if shared == model.effects and (whole := total(model)) != 0:
+        subject = with_trials(model, subject, part / whole, is_share=True)
+    return share_of_variance(model, part, subject)

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 
 from marginalize.render.latex.lines import break_lines, unbroken
+from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
 
 _LEFT_SHARE = 0.27  # of the line: a wider left side gets a row of its own
 _INDENT = 3.0  # ems: \qquad, and the space that an operator gains at the start of a row
+_REFERENCE = r"\$(\\eqref\{[^{}]*\})\$"
+_NUMBER = 3.0  # ems: an equation's number, and the space before it
 
 
 def room(line: float) -> float:
@@ -25,6 +28,11 @@ class Row:
     left: str
     right: str
     reason: str = ""
+    label: str = ""  # if it has a number
+
+
+def reference(label: str) -> Box:
+    return Box(rf"\eqref{{{label}}}")
 
 
 def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
@@ -47,12 +55,21 @@ def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
             start = ""
         first, *others = break_lines(row.right, rest - width(indent), rest - _INDENT)
         lines += [f"{start}&{indent}{first}", *(rf"&\qquad {other}" for other in others)]
+        if row.label:
+            # The number takes the margin, so the reason follows the equation or gets the next row.
+            used = width(lines[-1].partition("&")[2]) + width(row.reason) + 1
+            is_beside = bool(row.reason) and used <= rest - _NUMBER
+            lines[-1] += rf" \quad {_cell(unbroken(row.reason))}" * is_beside + rf" \label{{{row.label}}}"
+            lines += ["&"] * bool(row.reason and not is_beside)
+            row = replace(row, reason="") if is_beside else row
         if row.reason:
             space = line - 2 if tags else line / 2
             parts = break_lines(row.reason, space, space)
             first, *others = (_tag(part) if tags else f"&& {_cell(part)}" for part in parts)
             lines[-1] += f" {first}"
             lines += [f"& {other}" for other in others]
+    if any(row.label for row in rows):
+        return [own + r" \notag" * (not re.search(r"\\(tag\*|label)\{", own)) for own in lines]
     return lines
 
 
@@ -68,7 +85,7 @@ def _runs(latex: str) -> Iterator[tuple[bool, str]]:
 
 def _tag(latex: str) -> str:
     text = "".join(run if is_word else f"${run}$" for is_word, run in _runs(latex))
-    return rf"\tag*{{{text.strip()}}}"
+    return rf"\tag*{{{re.sub(_REFERENCE, lambda found: found[1], text).strip()}}}"
 
 
 def _cell(latex: str) -> str:

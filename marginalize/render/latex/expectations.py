@@ -2,27 +2,64 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sympy import Expr
 
-from marginalize.render.arranging import Style, sides
+from marginalize.render.arranging import Style, in_order, sides
 from marginalize.render.latex import laws
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.pieces import BRACKETS, FRACTION, Box, bracketed, joined, row
 from marginalize.render.latex.widths import width
+from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.nodes.row_table import RowTable
+from marginalize.symbolic.nodes.shown import AtMost, Integral, events_of
 
 if TYPE_CHECKING:
     from marginalize.render.latex.maths import Printer
 
 
 def expectation(printer: Printer, node: Expectation) -> Box:
+    if events := events_of(node):
+        return _probability(printer, node, events)
     return _integral(printer, node) if printer.integrals else _operator(printer, node)
+
+
+def _probability(printer: Printer, node: Expectation, events: Sequence[AtMost]) -> Box:
+    """Given any effects that the node does not average over."""
+    listed = joined(
+        joined((printer.box(side, True) for side in own.args), rf" {SPACE}\le ") for own in in_order(events)
+    )
+    if held := in_order(own for own in node.free_symbols if own.name in printer.style.effects):
+        listed = row(listed, rf" {SPACE}\mid ", joined(map(printer.box, held)))
+    return row(r"\Pr", bracketed(listed))
+
+
+def integral(printer: Printer, node: Integral) -> Box:
+    return row(
+        _sign(printer, [_limits(printer, node.limits)]),
+        _factor(printer, node.body),
+        _differential(printer, node.law),
+    )
+
+
+def _limits(printer: Printer, ends: tuple[Expr, Expr]) -> str:
+    return rf"\int_{{{printer.script(ends[0])}}}^{{{printer.script(ends[1])}}}"
+
+
+def _sign(printer: Printer, signs: Sequence[str]) -> Box:
+    return Box(LAST_RESORT.join(signs) + " ", 1 if printer.inline else FRACTION)
+
+
+def _differential(printer: Printer, law: Law) -> Box:
+    variable = printer.box(law.effects[0])
+    is_word = variable.latex.startswith(r"\mathrm")
+    return row(rf"{LAST_RESORT}\,\mathrm{{d}}", bracketed(variable) if is_word else variable)
 
 
 def average_sign(style: Style, table: RowTable) -> str:
@@ -76,14 +113,10 @@ def _integral(printer: Printer, node: Expectation) -> Box:
             signs.append(rf"\int_{{\mathbb{{R}}^{{{len(law.effects)}}}}}" if law.effects[1:] else r"\int")
             differentials.append(row(rf"{SPACE}\,\mathrm{{d}}F", bracketed(variables)))
             continue
-        signs.append(rf"\int_{{{printer.script(law.support[0])}}}^{{{printer.script(law.support[1])}}}")
+        signs.append(_limits(printer, law.support))
         weights.append(row(rf"{PRODUCT}\,", _factor(printer, density)))
-        is_word = variables.latex.startswith(r"\mathrm")
-        differentials.append(
-            row(rf"{LAST_RESORT}\,\mathrm{{d}}", bracketed(variables) if is_word else variables)
-        )
-    sign = Box(LAST_RESORT.join(signs) + " ", 1 if printer.inline else FRACTION)
-    return row(sign, _factor(printer, node.integrand), *weights, *reversed(differentials))
+        differentials.append(_differential(printer, law))
+    return row(_sign(printer, signs), _factor(printer, node.integrand), *weights, *reversed(differentials))
 
 
 def _factor(printer: Printer, expr: Expr) -> Box:

@@ -20,7 +20,7 @@ from marginalize.render.arranging import (
     written,
 )
 from marginalize.render.latex import laws, vectors
-from marginalize.render.latex.expectations import expectation, root, row_average
+from marginalize.render.latex.expectations import expectation, integral, root, row_average
 from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
 from marginalize.render.latex.names import literal, symbolic
 from marginalize.render.latex.pieces import FRACTION, SIZES, Box, bracketed, digits, joined, over, row
@@ -34,6 +34,7 @@ from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import OnlyRoot, Root
 from marginalize.symbolic.nodes.row_average import EveryRow, RowAverage
+from marginalize.symbolic.nodes.shown import Integral
 from marginalize.symbolic.vectors.products import Listed, Product
 from marginalize.symbolic.vectors.shapes import IsCovariance
 
@@ -66,6 +67,7 @@ _FUNCTIONS = {
     "besselk": "K",
 }
 _RELATIONS = {"==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge", "<": "<", ">": ">"}
+_SHORT_DIVISOR = 5.0  # ems
 _MAX_COLUMNS = 10  # amsmath's limit for a matrix
 
 
@@ -122,6 +124,8 @@ class Printer:
             return self._array(Tuple(*(Tuple(*own.args) if node.is_matrix else own for own in node.args)))
         if isinstance(node, Expectation):
             return expectation(self, node)
+        if isinstance(node, Integral):
+            return integral(self, node)
         if isinstance(node, RowAverage):
             return row_average(self, node)
         if isinstance(node, Root):
@@ -158,7 +162,9 @@ class Printer:
         below = bracketed(below) if len(bottom) > 1 else below
         whole = row(above, below)
         slash = rf"\{SIZES[whole.height]}/" if whole.height > 1 else "/"
-        return row(above, SPACE * (not self.fits(whole)) + slash, below)
+        # A short divisor is not left alone on a line.
+        may_break = not self.fits(whole) and width(below.latex) > _SHORT_DIVISOR
+        return row(above, SPACE * may_break + slash, below)
 
     def _fraction(self, top: Sequence[Power], bottom: Sequence[Power]) -> Box | None:
         """A built-up fraction, if one fits. Functions and tall factors follow a plain denominator."""
@@ -168,11 +174,11 @@ class Printer:
             follows = [
                 base.has(Node)
                 or (is_number and base.is_Function)
-                or self._power((base, power)).height >= FRACTION
+                or ((is_number or not base.is_Add) and self._power((base, power)).height >= FRACTION)
                 for base, power in top
             ]
-            counts = [[*follows, True].index(True), [*(base.is_Atom for base, _ in top), False].index(False)]
-        for count in counts:
+            counts = [[*follows, True].index(True)]
+        for count in (*counts, [*(base.is_Atom for base, _ in top), False].index(False)):
             fraction = over(self._side(top[:count]), self._side(bottom))
             if self.fits(fraction):
                 return row(fraction, rf"{PRODUCT}\,", self._product(top[count:])) if top[count:] else fraction

@@ -88,6 +88,8 @@ def _atom(token: str, tokens: Iterator[str], font: str, script: bool) -> float:
         return _SCRIPT * _run(tokens, font, True) if "small" in token else _run(tokens, font, script) + 2.0
     if token in (r"\frac", r"\tfrac", r"\binom"):
         return max(argument(), argument()) + (1.5 if token == r"\binom" else 0.24)
+    if token == r"\eqref":
+        return min(argument(), 1.8)
     if token == r"\sqrt":
         return argument() + 1.0
     if token in (r"\boldsymbol", r"\tilde"):

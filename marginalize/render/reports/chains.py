@@ -7,7 +7,7 @@ any order. Here every expectation of the problem gets its own chain, and one lin
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from sympy import Basic, Derivative, Expr, preorder_traversal
+from sympy import Basic, Derivative, Expr, S, preorder_traversal
 
 from marginalize.render.arranging import Style, in_order, size, terms
 from marginalize.render.latex.laws import is_stated
@@ -23,6 +23,21 @@ class Line:
     reasons: tuple[str, ...] = ()
     variables: tuple[Definition, ...] = ()  # the new effects, in terms of the old ones
     is_verdict: bool = False  # it changes nothing, and says why an integral is left
+    is_argument: bool = False  # it stands between the two sides of a step
+    steps: tuple[Step, ...] = ()  # which turn `before` into it
+    before: Expr = S.Zero
+    skipped: tuple[str, ...] = ()  # the reasons of the bookkeeping that changed a law in `before`
+    like: str | None = None  # cites where its rule was argued
+    cited: tuple[str, ...] = ()  # the results that it uses
+
+
+@dataclass(frozen=True)
+class Chain:
+    """`left` equals each of the lines. Where `left` is None it is the quantity itself."""
+
+    left: Expr | None
+    lines: tuple[Line, ...]
+    label: str = ""  # of its last line, if that has a number
 
 
 @dataclass(frozen=True)
@@ -69,7 +84,7 @@ def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> 
     ends = [*(steps[i].before.expr for i in cuts), result]
     found = [_stage(problem, steps[: cuts[0]] if cuts else steps, ends[0], style)]
     for cut, stop, end in zip(cuts, [*cuts[1:], len(steps)], ends[1:], strict=False):
-        step, replay = steps[cut], _Replay(steps[cut + 1 : stop])
+        step, replay = steps[cut], Replay(steps[cut + 1 : stop])
         lines = replay.lines(Line(step.after, (step.reason,)))
         found.append(Stage(step.before, (), _ending(lines, end, replay.unused()), step.before.variables[0]))
     return found
@@ -77,7 +92,7 @@ def stages(problem: Expr, steps: Sequence[Step], result: Expr, style: Style) -> 
 
 def _with_derivatives(problem: Expr, steps: Sequence[Step], result: Expr) -> Stage:
     """A part for each expectation and derivative that the steps start from, and then the whole."""
-    replay, parts = _Replay(steps), []
+    replay, parts = Replay(steps), []
     for step in steps:
         if isinstance(step.before, Node | Derivative) and step.before not in replay.met:
             parts.append(replay.lines(Line(step.before)))
@@ -86,14 +101,16 @@ def _with_derivatives(problem: Expr, steps: Sequence[Step], result: Expr) -> Sta
 
 
 def _stage(start: Expr, steps: Sequence[Step], end: Expr, style: Style) -> Stage:
-    expectations, replay = sorted(outermost(start, style), key=size), _Replay(steps)
+    expectations, replay = sorted(outermost(start, style), key=size), Replay(steps)
     if len(expectations) < 2:
         return Stage(start, (), _ending(replay.lines(Line(start)), end, replay.unused()))
     parts = tuple(replay.lines(Line(node)) for node in expectations)
     return Stage(start, parts, _ending([Line(start)], end, replay.unused()))
 
 
-class _Replay:
+class Replay:
+    """The steps, to be applied to any part of the problem."""
+
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         self.on: dict[Expr, list[int]] = {}  # the places of the steps that act on each expression
@@ -113,14 +130,17 @@ class _Replay:
             spent.update(places)
             taken = [self.steps[place] for place in places]
             self.met.update(step.before for step in taken)
-            value = value.xreplace({step.before: step.after for step in taken})
+            before, value = value, value.xreplace({step.before: step.after for step in taken})
             if taken[0].bookkeeping:
                 relabelled |= {law: step.reason for step in taken for law in _changed_laws(step)}
                 continue
+            skipped = tuple(reason for law, reason in relabelled.items() if before.has(law))
             hidden = [relabelled.pop(law) for law in list(relabelled) if value.has(law)]
             reasons = dict.fromkeys([*hidden, *(step.reason for step in taken)])
             variables = dict.fromkeys(d for step in taken for d in step.definitions if is_variable(d, step))
-            lines.append(Line(value, tuple(reasons), tuple(variables), taken[0].before == taken[0].after))
+            is_verdict = taken[0].before == taken[0].after
+            line = Line(value, tuple(reasons), tuple(variables), is_verdict)
+            lines.append(replace(line, steps=tuple(taken), before=before, skipped=skipped))
         return _ending(lines, value, ())
 
     def _next(self, value: Expr, spent: set[int]) -> list[int]:

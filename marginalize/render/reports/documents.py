@@ -3,19 +3,19 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from sympy import Expr
-
 from marginalize.render.latex.displays import Row
 from marginalize.render.latex.escaping import missing_glyphs
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.phrases import ModelNote
 from marginalize.render.reports import equations, prose
 from marginalize.render.reports.assumptions import assumptions
-from marginalize.render.reports.naming import Named
+from marginalize.render.reports.context import Named
 from marginalize.render.reports.numerics import Entry, ExactPoint, checks, identity, values
 from marginalize.render.reports.symbols import LINKED
 from marginalize.render.reports.writers import Latex
-from marginalize.symbolic.building import symbol
+from marginalize.symbolic.building import names_in, symbol
+
+_GUTTER = 2  # ems between two columns
 
 
 @dataclass
@@ -24,8 +24,7 @@ class _Said:
 
     model: Hashable = None
     sentences: set[str] = field(default_factory=set)
-    names: dict[str, Expr] = field(default_factory=dict)
-    derived: set[Expr] = field(default_factory=set)
+    heads: set[str] = field(default_factory=set)
 
     def once(self, sentence: str) -> str:
         is_new = sentence not in self.sentences
@@ -33,13 +32,10 @@ class _Said:
         return sentence if is_new else ""
 
     def new(self, definitions: Sequence[Named]) -> list[Named]:
-        fresh = [d for d in equations.one_each(definitions) if self.names.get(d.head) != d.shape]
-        if any(definition.head in self.names for definition in fresh):
-            # What was derived in terms of the old meaning cannot be quoted, and h has to be stated again.
-            self.derived.clear()
-            self.names.clear()
-            fresh = equations.one_each(definitions)
-        self.names.update((definition.head, definition.shape) for definition in fresh)
+        fresh = []
+        for own in definitions:
+            fresh += [own] * (own.head not in self.heads)
+            self.heads.add(own.head)
         return fresh
 
 
@@ -81,12 +77,12 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
     if subject.predictor is not None and subject.family and subject.link and _is_equation(writer):
         linked = Row(f"g({writer.printer(symbol(LINKED))})", f"= {writer.printer(subject.predictor)}")
         rows, link = [linked, *rows], f"{writer.phrase(subject.link)} link {writer.inline('g')}"
-        opening = f"{prose.response(writer)}, with the {link}:"
+        what = f"{subject.linked} {writer.maths(symbol(LINKED))}"
+        opening = f"{prose.response(writer)}, and its {what} has the {link}:"
     elif subject.predictor is not None:
         predictor = outline.named(subject.predictor)
         definitions = outline.named.used_in([predictor])
-        said.new(definitions)
-        rows = equations.defined(writer, definitions) + rows
+        rows = equations.defined(writer, said.new(definitions)) + rows
         opening = f"{prose.model(writer)} {writer.maths(predictor)}{', where' if rows else '.'}"
     stated = [writer.phrase(note) for note in subject.notes if isinstance(note, ModelNote)]
     said.sentences.update(stated)
@@ -124,14 +120,20 @@ def _target(writer: Latex, said: _Said, is_headed: bool) -> Iterator[str]:
 
 def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
     outline = writer.outline
-    if definitions := said.new(outline.named.used_in(outline.in_steps)):
+    if definitions := said.new(equations.one_each(writer, outline.named.used_in(outline.in_steps))):
         meant = [f"{writer.maths(d.symbol)} be {writer.phrase(d.meaning)}" for d in definitions if d.meaning]
         rest = ", and write" if len(meant) < len(definitions) else ":"
         yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
         yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
-    yield "Then" if definitions else "We have"
+    shown = names_in(*outline.in_steps)
+    given = outline.parts.given if outline.parts else []
+    heads = {own.head for own in given if own.symbol.name in shown}
+    parts = said.new([own for own in given if own.head in heads and own.meaning])
+    if meant := [f"{writer.maths(own.symbol)} for {writer.phrase(own.meaning)}" for own in parts]:
+        yield f"Write {prose.listed(meant)}."
+    yield "Then" if definitions or parts else "We have"
     names = equations.solved(writer, outline.unknowns) + equations.defined(writer, outline.integrals_in_steps)
-    yield writer.display(equations.punctuated(equations.where(equations.steps(writer, said.derived), names)))
+    yield writer.display(equations.punctuated(equations.where(equations.steps(writer), names)))
     densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]
     yield prose.glossary(writer, outline.in_steps + [pdf for pdf in densities if pdf is not None], said.once)
     if None in densities:
@@ -161,16 +163,21 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
 
 
 def document(
-    entries: Sequence[Entry], points: Sequence[ExactPoint], title: str | None, units: Mapping[str, str]
+    entries: Sequence[Entry],
+    points: Sequence[ExactPoint],
+    title: str | None,
+    units: Mapping[str, str],
+    columns: int = 1,
 ) -> str:
     """A file for pdfLaTeX that needs only amsmath and amssymb."""
     writer = entries[0].writer
     blocks = [*body(entries, title, units), *checks(entries), *values(entries, points, units)]
     text = "\n\n".join(blocks)
     preamble = [
-        r"\documentclass{article}",
+        r"\documentclass{article}" if columns == 1 else r"\documentclass[twocolumn]{article}",
         r"\usepackage{amsmath,amssymb}",
-        rf"\setlength{{\textwidth}}{{{writer.line:g}em}}",
+        rf"\setlength{{\textwidth}}{{{columns * (writer.line + _GUTTER) - _GUTTER:g}em}}",
+        *[rf"\setlength{{\columnsep}}{{{_GUTTER}em}}", r"\raggedbottom"] * (columns > 1),
         r"\setlength{\oddsidemargin}{\dimexpr(\paperwidth-\textwidth)/2-1in\relax}",
         r"\addtolength{\topmargin}{-0.6in}",
         r"\addtolength{\textheight}{1.2in}",

@@ -8,20 +8,20 @@ from operator import itemgetter
 from sympy import Expr
 
 from marginalize.render.arranging import in_order
-from marginalize.render.latex.displays import Row
+from marginalize.render.latex.displays import Row, reference
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.latex.lines import SPACE
 from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
-from marginalize.render.reports.chains import Line
-from marginalize.render.reports.naming import Named
-from marginalize.render.reports.outline import Chain
+from marginalize.render.reports.chains import Chain, Line
+from marginalize.render.reports.context import Named
 from marginalize.render.reports.recognising import Recogniser
 from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
-from marginalize.symbolic.building import symbol, unsigned
+from marginalize.symbolic.building import symbol
 from marginalize.symbolic.laws import Density, Law, Normal
-from marginalize.symbolic.nodes.expectation import Expectation
+
+Remark = str | Box | tuple[str | Box, ...]  # a clause beside a line
 
 
 def left_side(writer: Latex) -> str:
@@ -30,16 +30,11 @@ def left_side(writer: Latex) -> str:
     return writer.notation(notation) if notation else writer.printer(writer.outline.problem)
 
 
-def steps(writer: Latex, known: set[Expr] | None = None) -> list[Row]:
-    """Each chain of equalities, with its reasons. `known` gathers what a document has derived by now."""
+def steps(writer: Latex) -> list[Row]:
+    """Each chain of equalities, with its reasons."""
     rows = []
     introduced: set[Hashable] = set()
     for chain in writer.outline.chains:
-        first, last = chain.lines[0], chain.lines[-1]
-        if known is not None and isinstance(first.value, Expectation) and not last.value.has(Expectation):
-            if first.value in known and chain.left is not None:
-                chain = replace(chain, lines=(first, Line(last.value, ("as above",))))
-            known.add(first.value)
         shown = list(_lines(writer, chain, introduced))
         shown = [(latex, [r for _, why in run for r in why]) for latex, run in groupby(shown, itemgetter(0))]
         if chain.left is not None:
@@ -48,18 +43,27 @@ def steps(writer: Latex, known: set[Expr] | None = None) -> list[Row]:
                 shown = [(both, shown[0][1] + shown[1][1])]
         else:
             left = left_side(writer) if writer.outline.subject.notation or not shown[1:] else shown.pop(0)[0]
-        if writer.outline.unknowns and shown[0][0] == left:
-            shown.pop(0)
-            rows += [] if shown else _alone(writer, left)
-        for latex, why in shown:
-            rows.append(Row(left, f"= {latex}", _remark(writer, why)))
+        if shown[0][0] == left:
+            _, why = shown.pop(0)
+            rows += [] if shown else _alone(writer, left, _remark(writer, why), chain.label)
+        for place, (latex, why) in enumerate(shown, 1):
+            rows.append(Row(left, f"= {latex}", _remark(writer, why), chain.label * (place == len(shown))))
             left = ""
     return rows
 
 
-def _remark(writer: Latex, reasons: Iterable[str | Box]) -> str:
-    pieces = [part for reason in dict.fromkeys(reasons) for part in ("; ", reason)][1:]
+def _remark(writer: Latex, reasons: Iterable[Remark]) -> str:
+    clauses = (reason if isinstance(reason, tuple) else (reason,) for reason in dict.fromkeys(reasons))
+    pieces = [part for clause in clauses for part in ("; ", *clause)][1:]
     return writer.remark(["(", *pieces, ")"]) if pieces else ""
+
+
+def _cited(words: str, labels: Sequence[str]) -> tuple[str | Box, ...]:
+    """The words and the numbers of the equations, or "as above" where they have none."""
+    if not all(labels):
+        return ("as above",)
+    joints = [words, *[", "] * (len(labels) - 2), *[" and "] * (len(labels) > 1)]
+    return tuple(part for joint, own in zip(joints, labels, strict=True) for part in (joint, reference(own)))
 
 
 def solved(writer: Latex, unknowns: Iterable[Unknown]) -> list[Row]:
@@ -81,26 +85,32 @@ def solved(writer: Latex, unknowns: Iterable[Unknown]) -> list[Row]:
     return rows
 
 
-def _lines(writer: Latex, chain: Chain, introduced: set[Hashable]) -> Iterator[tuple[str, list[str | Box]]]:
+def _lines(writer: Latex, chain: Chain, introduced: set[Hashable]) -> Iterator[tuple[str, list[Remark]]]:
     """Each line's LaTeX and reasons. Why an effect has its law, or an integral is left, is said once."""
-    printer = writer.printer  # a new effect's name is local to its chain
+    printer = writer.printer  # a new effect is introduced in each chain that has it
     for line in chain.lines:
         new = _new_laws(line.value, printer.stated)
         printer = replace(printer, stated=printer.stated.union(new))
         is_said = (line.variables or line.is_verdict) and line.reasons in introduced
-        reasons = () if is_said or (line.is_verdict and writer.outline.divergence) else line.reasons
+        is_moot = line.is_verdict and writer.outline.divergence
+        reasons: list[Remark] = [] if is_said or is_moot else [*line.reasons]
         introduced.add(line.reasons)
+        if line.like is not None and reasons:
+            reasons[-1] = (line.reasons[-1], ", ", *_cited("as for ", [line.like]))
+        reasons += [_cited("by ", line.cited)] if line.cited else []
+        effects: list[Remark] = [*_introduced(writer, line, new)]
         value = writer.outline.result if line.is_verdict and chain.left is None else line.value
-        yield replace(printer, integrals=line.is_verdict)(value), [*reasons, *_introduced(writer, line, new)]
+        latex = replace(printer, integrals=line.is_verdict)(value)
+        yield latex, effects + reasons if line.is_argument else reasons + effects
 
 
 def _introduced(writer: Latex, line: Line, new: Sequence[Law]) -> list[Box]:
     """What the line's new effects are, and their laws."""
     names = [variable.name for variable in line.variables]
     equations = {
-        variable.name: f"{writer.flat(symbol(variable.name))} = {writer.flat(unsigned(variable.value))}"
-        for variable in line.variables
-        if names.count(variable.name) == 1
+        own.name: f"{writer.flat(symbol(own.name))} = {writer.flat(writer.outline.named(own.value))}"
+        for own in line.variables
+        if names.count(own.name) == 1
     }
     stated = []
     for law in new:
@@ -119,29 +129,30 @@ def _new_laws(value: Expr, stated: frozenset[Law]) -> list[Law]:
 
 
 def result(writer: Latex) -> list[Row]:
-    printer = replace(writer.printer, integrals=True)
+    printer, label = replace(writer.printer, integrals=True), writer.outline.context.new_label()
     left, right = left_side(writer), printer(writer.outline.result)
-    return _alone(writer, left) if writer.outline.roots and left == right else [Row(left, f"= {right}")]
+    return _alone(writer, left, "", label) if left == right else [Row(left, f"= {right}", label=label)]
 
 
-def _alone(writer: Latex, latex: str) -> list[Row]:
-    """A function of roots, which no step changes. A bare root needs only its equation."""
-    return [] if writer.outline.result.is_Symbol else [Row(latex, "")]
+def _alone(writer: Latex, latex: str, reason: str, label: str) -> list[Row]:
+    """What no step changes is no equation. A bare root needs only the equation that it solves."""
+    is_root = writer.outline.result in (own.symbol for own in writer.outline.unknowns)
+    return [] if is_root else [Row(latex, "", reason, label)]
 
 
-def one_each(definitions: Iterable[Named]) -> list[Named]:
-    """eta(x1) and eta(x2) need one definition between them."""
+def one_each(writer: Latex, definitions: Iterable[Named]) -> list[Named]:
+    """eta(x1) and eta(x2) need one definition between them, which is that of eta(x) where there is one."""
+    definitions = list(definitions)
+    heads = {own.head for own in definitions}
     first: dict[str, Named] = {}
-    return [
-        definition
-        for definition in definitions
-        if first.setdefault(definition.head, definition) is definition
-    ]
+    for own in writer.outline.named.definitions:
+        first.setdefault(own.head, own)
+    return [*(own for own in definitions if own.head not in first), *(first[h] for h in first if h in heads)]
 
 
 def defined(writer: Latex, definitions: Iterable[Named]) -> list[Row]:
     printer = replace(writer.printer, integrals=True)
-    return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in one_each(definitions)]
+    return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in one_each(writer, definitions)]
 
 
 def laws(writer: Latex) -> list[Row]:

@@ -1,70 +1,113 @@
 """A record in each form that needs no numbers, with the checks of a user's options."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from marginalize.errors import ModelError
 from marginalize.render.latex.vectors import RESPONSE, read_index
 from marginalize.render.reports import documents, fragments, prose
+from marginalize.render.reports.context import PROBABILITY, Argue, Context
 from marginalize.render.reports.numerics import Entry
-from marginalize.render.reports.outline import Outline
-from marginalize.render.reports.writers import Latex, Markdown, Plain
+from marginalize.render.reports.outline import Outline, symbol_names
+from marginalize.render.reports.writers import Latex, Markdown, Notebook, Plain
 from marginalize.symbolic.points import by_name
 from marginalize.symbolic.record import Record
-
-Symbols = Mapping[Any, str] | None
 
 FRAGMENTS = {"steps": fragments.steps, "formula": fragments.formula, "inline": fragments.inline}
 FORMS = (*FRAGMENTS, "document")
 
 # In ems. A fragment fits LaTeX's article class at every font size; the narrowest is 390 pt at 12 pt.
-_FRAGMENT_WIDTH, _DOCUMENT_WIDTH, _SCREEN_WIDTH = 32.5, 45.0, 50.0
+_FRAGMENT_WIDTH, _DOCUMENT_WIDTH, _COLUMN_WIDTH, _SCREEN_WIDTH = 32.5, 45.0, 25.0, 50.0
 _WIDTHS = (20, 56)  # from a journal's column to the whole page
+_OWN_NAMES = (
+    "eta",
+    "v",
+    "mu",
+    PROBABILITY,
+    "rho",
+)  # which one `symbols` may set for all of a model's quantities
 
 
-def fragment(
-    record: Record, names: Collection[str], form: str, symbols: Symbols, width: Any, index: Any
-) -> str:
+@dataclass(frozen=True)
+class Options:
+    """How a report is set, as the user gave it. See `appendix`."""
+
+    symbols: Mapping[Any, str] | None = None
+    width: Any = None
+    label: Any = None
+    columns: Any = 1
+    index: str | None = None
+    argue: Argue | None = None  # with none, each rule gets one line
+
+
+def fragment(record: Record, names: Collection[str], form: str, options: Options) -> str:
     """`names` are those that `symbols` may set beside the record's own, such as one that cancelled."""
-    return FRAGMENTS[form](*_writers(Latex, [record], names, symbols, _width(width, _FRAGMENT_WIDTH), index))
+    if form == "inline" and options.label is not None:
+        raise ModelError("the inline form has no environment to take a label")
+    width = _width(options, _FRAGMENT_WIDTH)
+    return FRAGMENTS[form](*_writers(Latex, [record], names, options, width, form == "steps"))
 
 
-def markdown(record: Record, names: Collection[str], symbols: Symbols, title: Any, index: Any) -> str:
-    entry = Entry(_writers(Markdown, [record], names, symbols, _SCREEN_WIDTH, index)[0])
+def markdown(record: Record, names: Collection[str], title: Any, options: Options) -> str:
+    entry = Entry(_writers(Markdown, [record], names, options, _SCREEN_WIDTH, True)[0])
     return "\n\n".join(documents.body([entry], read_title(title), {})) + "\n"
 
 
-def methods(record: Record, names: Collection[str], symbols: Symbols, latex: bool) -> str:
+def methods(record: Record, names: Collection[str], latex: bool, options: Options) -> str:
     if latex:
-        return prose.methods(*_writers(Latex, [record], names, symbols, _FRAGMENT_WIDTH))
-    if symbols:
+        return prose.methods(*_writers(Latex, [record], names, options, _FRAGMENT_WIDTH))
+    if options.symbols:
         raise ModelError("symbols are LaTeX, so they need latex=True")
     return prose.methods(Plain(Outline(record)))
 
 
 def notebook(record: Record) -> str:
-    return fragments.notebook(*_writers(Markdown, [record], (), None, _SCREEN_WIDTH))
+    return fragments.notebook(*_writers(Notebook, [record], (), Options(), _SCREEN_WIDTH))
 
 
-def document_writers(
-    records: Sequence[Record], names: Collection[str], symbols: Symbols, width: Any, index: Any
-) -> list[Latex]:
-    return _writers(Latex, records, names, symbols, _width(width, _DOCUMENT_WIDTH), index)
+def document_writers(records: Sequence[Record], names: Collection[str], options: Options) -> list[Latex]:
+    options = replace(options, label="eq" if options.label is None else options.label)
+    return _writers(Latex, records, names, options, _width(options, _DOCUMENT_WIDTH), True)
 
 
 def _writers(
     kind: type[Latex],
     records: Sequence[Record],
     names: Collection[str],
-    symbols: Symbols,
+    options: Options,
     width: float,
-    index: Any = None,
+    shows_steps: bool = False,
 ) -> list[Latex]:
-    outlines = list(map(Outline, records))
+    taken = {name for record in records for name in symbol_names(record)}
+    wanted = frozenset(map(str, options.symbols)) if isinstance(options.symbols, Mapping) else frozenset()
+
+    def outlined(*reserved: str) -> list[Outline]:
+        context = Context(
+            {*taken, *reserved}, wanted, len(records) > 1, shows_steps, options.argue, _label(options.label)
+        )
+        found = []
+        for record in records:
+            found.append(Outline(record, context))
+            found[-1].settle()
+        return found
+
+    outlines = outlined()
+    if PROBABILITY in outlines[0].context.taken and any(own.shows_pi for own in outlines):
+        outlines = outlined(PROBABILITY)
     known = {RESPONSE, *names, *(name for outline in outlines for name in outline.symbols)}
-    table = {name: code.strip().strip("$") for name, code in read_texts(symbols, known, "LaTeX").items()}
-    return [kind(outline, table, width, read_index(index)) for outline in outlines]
+    known.update(_OWN_NAMES if any(record.subject.predictor is not None for record in records) else ())
+    texts = read_texts(options.symbols, known, "LaTeX")
+    table = {name: code.strip().strip("$") for name, code in texts.items()}
+    return [kind(outline, table, width, read_index(options.index)) for outline in outlines]
+
+
+def _label(label: Any) -> str | None:
+    if label is not None and not (isinstance(label, str) and re.fullmatch(r"[A-Za-z0-9:._-]+", label)):
+        raise ModelError(f"a label is made of letters, digits and the signs : . _ -, not {label!r}")
+    return label
 
 
 def read_texts(given: Mapping[Any, str] | None, names: Collection[str], what: str) -> dict[str, str]:
@@ -85,7 +128,12 @@ def read_title(title: Any) -> str | None:
     return title
 
 
-def _width(width: Any, default: float) -> float:
-    if width is not None and not (isinstance(width, Real) and _WIDTHS[0] <= float(width) <= _WIDTHS[1]):
-        raise ModelError(f"width is in ems, from {_WIDTHS[0]} to {_WIDTHS[1]}, not {width!r}")
-    return default if width is None else float(width)
+def _width(options: Options, default: float) -> float:
+    """That of one column."""
+    width, columns = options.width, options.columns
+    if columns not in (1, 2):
+        raise ModelError(f"columns must be 1 or 2, not {columns!r}")
+    least, most = _WIDTHS[0], _WIDTHS[1] // columns
+    if width is not None and not (isinstance(width, Real) and least <= float(width) <= most):
+        raise ModelError(f"width is in ems, from {least} to {most}, not {width!r}")
+    return float(width) if width is not None else default if columns == 1 else _COLUMN_WIDTH

@@ -7,7 +7,7 @@ from sympy import Basic
 from marginalize.render.latex.displays import Row
 from marginalize.render.latex.lines import unbroken
 from marginalize.render.reports import equations, prose
-from marginalize.render.reports.naming import Named
+from marginalize.render.reports.context import Named
 from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
 from marginalize.symbolic.building import unsigned
@@ -18,7 +18,16 @@ def inline(writer: Latex) -> str:
     printer = replace(writer.printer, integrals=True, room=float("inf"))
     roots = [rf"{row.left}{row.right}" for row in equations.solved(writer, writer.outline.used)]
     where = r",\ \text{where } " + r",\ ".join(roots) if roots else ""
-    return unbroken(printer(unsigned(writer.outline.record.result)) + where)
+    caveat = rf" \quad {text}" if (text := _caveat(writer)) else ""
+    return unbroken(printer(unsigned(writer.outline.record.result)) + where + caveat)
+
+
+def _caveat(writer: Latex) -> str:
+    """An approximation says so wherever it is shown, unless its remainder does."""
+    subject = writer.outline.subject
+    if not subject.approximation or subject.remainder is not None:
+        return ""
+    return writer.remark([f"({subject.approximation} approximation)"])
 
 
 def formula(writer: Latex) -> str:
@@ -51,10 +60,14 @@ def _with_names(
     )
     if with_laws or (outline.is_open and any(law.pdf is None for law in outline.laws)):
         names += equations.laws(writer)
-    return writer.display(equations.punctuated([*equations.where(rows, names), *equations.provisos(writer)]))
+    *rows, last = equations.punctuated([*equations.where(rows, names), *equations.provisos(writer)])
+    caveat = _caveat(writer)
+    if last.reason and caveat:
+        return writer.display([*rows, last, Row("", "", caveat)])
+    return writer.display([*rows, replace(last, reason=last.reason or caveat)])
 
 
 def notebook(writer: Latex) -> str:
     title = writer.remark([prose.capitalised(writer.outline.subject.title)])
-    body = formula(writer).removeprefix("$$\n").removesuffix("\n$$")
+    body = formula(writer)
     return f"$$\n\\begin{{gathered}}\n{unbroken(title)} \\\\\n{body}\n\\end{{gathered}}\n$$"

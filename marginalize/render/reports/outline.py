@@ -2,17 +2,29 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import sympy
 from sympy import Basic, Derivative, Expr, Symbol
 
-from marginalize.render.arranging import Style, is_stronger, style_of
-from marginalize.render.latex.laws import integrals_in
+from marginalize.render.arranging import Style, is_stronger, size, style_of
+from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.phrases import maths
-from marginalize.render.reports.chains import Line, Stage, is_one_derivative, is_variable, outermost, stages
-from marginalize.render.reports.naming import Named, Naming
+from marginalize.render.reports.chains import (
+    Chain,
+    Line,
+    Stage,
+    is_one_derivative,
+    is_variable,
+    outermost,
+    stages,
+)
+from marginalize.render.reports.context import Context, Named
+from marginalize.render.reports.naming import Naming
+from marginalize.render.reports.parts import Parts, is_part
+from marginalize.render.reports.remainders import with_remainder
+from marginalize.render.reports.telling import Teller
 from marginalize.render.reports.unknowns import Equation, Unknown, with_unknowns
 from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import Condition
@@ -22,27 +34,35 @@ from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition, Record, Step
 from marginalize.symbolic.vectors.shapes import ranks_in
 
+_RANDOM_PART = "the random part"
 
-@dataclass(frozen=True)
-class Chain:
-    """`left` equals each of the lines. Where `left` is None it is the quantity itself."""
 
-    left: Expr | None
-    lines: tuple[Line, ...]
+def symbol_names(record: Record) -> set[str]:
+    """The names that mean something in the record, but for the effects that its steps bring in."""
+    parts = [*_stated(record), *(condition.holds for condition in record.requirements)]
+    found = {own.name for part in parts for own in part.atoms(Symbol)}
+    found.update(filter(None, [record.subject.symbol]))
+    of_steps = {own.name for step in record.steps for own in step.after.atoms(Symbol)}
+    return found | (of_steps - {d.name for s in record.steps for d in s.definitions if is_variable(d, s)})
+
+
+def _stated(record: Record) -> list[Basic]:
+    predictor = [] if record.subject.predictor is None else [record.subject.predictor]
+    return [record.problem, *record.subject.laws, *predictor]
 
 
 class Outline:
-    """A record with its named quantities put in."""
+    """A record with its named quantities put in. The quantities of one report share a `context`."""
 
-    def __init__(self, record: Record) -> None:
-        record, self._unknowns = with_unknowns(record)
-        self.record, self.subject = record, record.subject
+    def __init__(self, record: Record, context: Context | None = None) -> None:
+        record, self._unknowns = with_unknowns(with_remainder(record))
+        self.record, self.subject, self.context = record, record.subject, context or Context()
         self.steps = [
             replace(s, before=unsigned(s.before), after=unsigned(s.after), result=unsigned(s.result))
             for s in record.steps
         ]
         predictor = [] if self.subject.predictor is None else [self.subject.predictor]
-        parts = [record.problem, record.result, *self.subject.laws, *predictor]
+        parts = [record.result, *_stated(record)]
         parts += [part for step in self.steps for part in (step.before, step.after)]
         parts += [part for own in self._unknowns for part in (*own.limits, *_sides(own.equations))]
         self.names = {own.name for part in parts for own in part.atoms(Symbol)}
@@ -50,19 +70,58 @@ class Outline:
         # One by one, as a setting may have given a name of the model's another use.
         shaped = [record.problem, *self.subject.laws, *predictor, *(c.holds for c in record.requirements)]
         self.ranks = {n: rank for part in shaped if has_vectors(part) for n, rank in ranks_in(part).items()}
-        style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
-        of_steps = [
-            self._explained(d, step)
-            for step in self.steps
-            for d in step.definitions
-            if not is_variable(d, step)
-        ]
-        self.named = Naming([*self.subject.definitions, *of_steps], record.result, self.names, style)
-        self.integrals = self.named.integrals
-        self.style: Style = replace(
-            style,
-            named=frozenset(definition.symbol.name for definition in self.named.definitions),
-            integrals=frozenset(integral.symbol.name for integral in self.integrals),
+        self.names.update(filter(None, [self.subject.symbol]))
+        self.context.taken |= symbol_names(record) | {own.symbol.name for own in self._unknowns}
+        self._style = style_of([unsigned(part) for part in parts], self.laws, *predictor)
+        given = [own for own in self.subject.definitions if not is_part(own, record)]
+        found = [self._explained(d, s) for s in self.steps for d in s.definitions if not is_variable(d, s)]
+        # The first variance to be named is v, which is the predictor's if the steps meet that.
+        found.sort(key=lambda own: (_RANDOM_PART not in own.meaning, size(own.value)))
+        self.named = Naming(given, found, record.result, self.context, self._style)
+
+    def settle(self) -> None:
+        """Give every name now, before the next quantity of the report takes its own."""
+        _ = self.style
+
+    @property
+    def shows_pi(self) -> bool:
+        """Whether the constant may be printed."""
+        densities = [density(law) for law in self.laws]
+        shown = [self.record.result, *(self.in_steps if self.context.shows_steps else ())]
+        return any(own is not None and own.has(sympy.pi) for own in (*shown, *densities))
+
+    @cached_property
+    def parts(self) -> Parts | None:
+        """The quantity in its named parts, if it has any."""
+        if self.subject.remainder or any(isinstance(step.before, Derivative) for step in self.steps):
+            return None
+        if not any(is_part(own, self.record) for own in self.subject.definitions):
+            return None
+        found = Parts(self.record, self.steps, self.named, self._style)
+        return found if found.chains else None
+
+    @cached_property
+    def integrals(self) -> list[Named]:
+        """The parts of the result that are stated apart from it."""
+        if self.parts:
+            return self.parts.used_in(self.parts.result)
+        return self.named.integrals(self.record.result)
+
+    @cached_property
+    def definitions(self) -> list[Named]:
+        return [*self.named.definitions, *(self.parts.given if self.parts else ())]
+
+    @cached_property
+    def style(self) -> Style:
+        named = frozenset(definition.symbol.name for definition in self.definitions)
+        shown = (
+            [line.value for chain in self.chains for line in chain.lines] if self.context.shows_steps else []
+        )
+        return replace(
+            self._style,
+            effects=self._style.effects | style_of(shown).effects,
+            named=named,
+            integrals=frozenset(integral.symbol.name for integral in self.integrals) - named,
         )
 
     def _explained(self, definition: Definition, step: Step) -> Definition:
@@ -71,7 +130,7 @@ class Outline:
         for variable in (own for own in step.definitions if is_variable(own, step)):
             form, effects = unsigned(variable.value), names_in(*(e for law in self.laws for e in law.effects))
             is_whole = predictor is not None and not names_in(sympy.expand_mul(predictor - form)) & effects
-            meaning = meaning.replace(f"`{variable.name}`", "the random part" if is_whole else maths(form))
+            meaning = meaning.replace(f"`{variable.name}`", _RANDOM_PART if is_whole else maths(form))
         return replace(definition, meaning=meaning)
 
     @cached_property
@@ -90,10 +149,12 @@ class Outline:
     @property
     def symbols(self) -> set[str]:
         """Every name whose LaTeX a user may set."""
-        return self.names | self.style.named
+        return self.names | self.style.named | self.style.effects
 
     @cached_property
     def result(self) -> Expr:
+        if self.parts:
+            return self.named(self.parts.result)
         return self.named(self.record.result).xreplace({i.value: i.symbol for i in self.integrals})
 
     @cached_property
@@ -106,7 +167,7 @@ class Outline:
                 start = first.before.expr
             else:
                 start = first.before if first.after == first.result else first.result
-        return stages(unsigned(start), self.steps, unsigned(self.record.result), self.style)
+        return stages(unsigned(start), self.steps, unsigned(self.record.result), self._style)
 
     @cached_property
     def problem(self) -> Expr:
@@ -123,8 +184,23 @@ class Outline:
 
     @cached_property
     def chains(self) -> list[Chain]:
+        chains = self.parts.chains if self.parts else self._by_stages()
+        if self.context.shows_steps:
+            signed = {(own.rule, own.before): s for own, s in zip(self.steps, self.record.steps, strict=True)}
+            chains = Teller(self.named, signed, self.subject.quantity)(chains)
+        return [
+            replace(
+                chain,
+                left=None if chain.left is None else self.named(chain.left),
+                lines=tuple(replace(line, value=self.named(line.value)) for line in chain.lines),
+            )
+            for chain in chains
+        ]
+
+    def _by_stages(self) -> list[Chain]:
         first, *derivatives = self._stages
-        symbols = self.named.fresh("m", len(first.parts) + bool(derivatives))
+        starts = [lines[0].value for lines in first.parts] + [first.start] * bool(derivatives)
+        symbols = [own.symbol for own in self.context.numbered("m", starts, self.context.is_shared)]
         parts = {lines[0].value: name for name, lines in zip(symbols, first.parts, strict=False)}
         chains = [Chain(parts[lines[0].value], lines) for lines in first.parts]
         left = symbols[-1] if derivatives else None
@@ -141,10 +217,7 @@ class Outline:
             left = Derivative(left, stage.by)
             is_last = stage is derivatives[-1]
             chains.append(Chain(None, (Line(left), *stage.lines)) if is_last else Chain(left, stage.lines))
-        return [
-            Chain(chain.left, tuple(replace(line, value=self.named(line.value)) for line in chain.lines))
-            for chain in chains
-        ]
+        return chains
 
     @property
     def integrals_in_steps(self) -> list[Named]:
@@ -154,6 +227,7 @@ class Outline:
     def in_steps(self) -> list[Basic]:
         """Every expression that the steps show."""
         lines = [line.value for chain in self.chains for line in chain.lines]
+        lines += [chain.left for chain in self.chains if chain.left is not None]
         equations = _sides(equation for own in self.unknowns for equation in own.equations)
         return [*lines, *equations, *(c.holds for c in self.conditions)]
 
@@ -167,7 +241,8 @@ class Outline:
     def in_formula(self) -> list[Basic]:
         """The result, the equations of its roots, and its conditions."""
         equations = _sides(own.equations[-1] for own in self.roots)
-        return [self.named(self.record.result), *equations, *(c.holds for c in self.conditions)]
+        shown = [self.result, *(own.value for own in self.integrals)]
+        return [*shown, *equations, *(c.holds for c in self.conditions)]
 
     @cached_property
     def unknowns(self) -> list[Unknown]:

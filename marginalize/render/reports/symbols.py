@@ -5,15 +5,15 @@ from collections.abc import Mapping
 
 from sympy import Symbol
 
-from marginalize.render.latex.names import PRIME, is_greek, split, symbol_table
+from marginalize.render.latex.names import PRIME, is_greek, split, symbol_table, symbolic
 from marginalize.render.latex.vectors import RESPONSE, Subscripts, decorated, labels_of
 from marginalize.render.latex.widths import width
-from marginalize.render.reports.naming import Named
+from marginalize.render.reports.context import PROBABILITY, Named
 from marginalize.render.reports.outline import Outline
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.vectors.products import products_in
 
-LINKED = "mu"  # the inverse link of the predictor
+LINKED = "mu_b"  # the inverse link of the predictor: mu itself is the marginal mean
 _ARGUMENTS_ROOM = 6.0  # ems: eta stands alone where its arguments are wider
 
 
@@ -27,20 +27,21 @@ def latex_names(outline: Outline, symbols: Mapping[str, str], index: str) -> dic
     table = decorated(table, symbols, arrays, covariates, effects, subscripts)
     if RESPONSE not in outline.symbols:
         table |= subscripts.responses(symbols.get(RESPONSE, RESPONSE))
-    if index and LINKED not in outline.symbols:
-        table[LINKED] = subscripts.covariate(r"\mu")
-    heads, plain = Counter(definition.head for definition in outline.named.definitions), dict(table)
-    for definition in outline.named.definitions:
-        head, varying = plain[definition.head], names_in(definition.value) & covariates
+    if LINKED not in outline.symbols:
+        table[LINKED] = subscripts.covariate(r"\tilde{\mu}")
+    heads, plain = Counter(definition.head for definition in outline.context.named.values()), dict(table)
+    for definition in outline.definitions:
+        stock = r"\pi" if definition.head == PROBABILITY else symbolic(definition.head)
+        head, varying = symbols.get(definition.head, stock), names_in(definition.value) & covariates
         if (index or varying & arrays) and (label := _label(definition, outline, covariates)) is not None:
             is_own = definition.head in symbols and "_" in head
             labelled = f"{head}_{{{label}}}" if label and "_" not in head else head
             table[definition.symbol.name] = subscripts.covariate(labelled) if varying and not is_own else head
             continue
-        listed = ", ".join(plain[argument.name] for argument in definition.arguments)
+        listed = ", ".join(plain.get(own.name) or symbolic(own.name) for own in definition.arguments)
         is_wanted = definition.head not in symbols and listed and width(listed) < _ARGUMENTS_ROOM
-        if is_wanted or heads[definition.head] > 1:
-            table[definition.symbol.name] = f"{head}({listed})"
+        has_arguments = listed and (is_wanted or heads[definition.head] > 1)
+        table[definition.symbol.name] = f"{head}({listed})" if has_arguments else head
     return table
 
 
@@ -65,5 +66,5 @@ def _label(definition: Named, outline: Outline, covariates: set[str]) -> str | N
         }
         return "".join(sorted(found))
 
-    labels = [label(own) for own in outline.named.definitions if own.head == definition.head]
+    labels = [label(own) for own in outline.definitions if own.head == definition.head]
     return label(definition) if len(set(labels)) == len(labels) and len(label(definition)) < 2 else None

@@ -15,6 +15,7 @@ from marginalize.render.latex.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOW
 from marginalize.render.latex.maths import Printer
 from marginalize.render.latex.names import PRIME, literal, symbolic
 from marginalize.render.latex.pieces import Box
+from marginalize.render.latex.portable import portable
 from marginalize.render.latex.widths import width
 from marginalize.render.plain_text import formula
 from marginalize.render.reports.outline import Outline
@@ -32,6 +33,7 @@ _STOCK = re.compile(
 )  # the response and the effects in a notation
 _SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
 _ALLOW = r"\allowbreak "
+_LONG_DISPLAY = 10  # rows
 _LONG_WORD = 24  # characters
 
 
@@ -169,11 +171,20 @@ class Latex(Plain):
         return "".join(parts)
 
     def display(self, rows: Sequence[Row]) -> str:
-        body = " \\\\\n".join(f"  {line}" for line in aligned(rows, self.line, self.has_tags))
-        return self._environment(body)
+        first, *others = aligned(rows, self.line, self.has_tags)
+        return self._environment(
+            f"  {first}" + "".join(f" {self._end(own, len(others))}\n  {own}" for own in others)
+        )
+
+    def _end(self, following: str, rows: int) -> str:
+        """Of a row. A long display may break over pages, but not before a reason or within a formula."""
+        if not self.has_tags or rows < _LONG_DISPLAY:
+            return "\\\\"
+        return "\\\\*" if following.startswith(("& ", r"&\qquad")) else r"\displaybreak[0]\\"
 
     def _environment(self, body: str) -> str:
-        return f"\\begin{{align*}}\n{body}\n\\end{{align*}}"
+        name = "align" if r"\label{" in body else "align*"
+        return f"\\begin{{{name}}}\n{body}\n\\end{{{name}}}"
 
     def heading(self, title: str, level: int) -> str:
         """`title` is already in this format."""
@@ -194,13 +205,27 @@ class Markdown(Latex):
         return escaping.in_markdown(text)
 
     def inline(self, latex: str) -> str:
-        return f"${unbroken(latex)}$"
+        return portable(unbroken(latex), is_display=False)
 
     def _environment(self, body: str) -> str:
-        return f"$$\n\\begin{{aligned}}\n{body}\n\\end{{aligned}}\n$$"
+        # A display is a paragraph of its own.
+        return f"\n{portable(_aligned(body), is_display=True)}\n"
 
     def heading(self, title: str, level: int) -> str:
         return f"{'#' * (level + 1)} {title}"
 
     def paragraph(self, *parts: str) -> str:
-        return re.sub(r"(?<=\\end\{aligned\}\n\$\$)\n|\n(?=\$\$\n\\begin)", "\n\n", super().paragraph(*parts))
+        return super().paragraph(*parts).strip("\n")
+
+
+class Notebook(Latex):
+    """For maths that goes straight to MathJax or KaTeX."""
+
+    has_tags = False
+
+    def _environment(self, body: str) -> str:
+        return _aligned(body)
+
+
+def _aligned(body: str) -> str:
+    return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"

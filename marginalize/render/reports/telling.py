@@ -1,0 +1,140 @@
+"""Chains as a document tells them: each rule is argued once, and each expectation derived once."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from sympy import Expr, Symbol
+
+from marginalize.render.arranging import size
+from marginalize.render.reports.chains import Chain, Line
+from marginalize.render.reports.naming import Naming
+from marginalize.symbolic.building import symbol, unsigned
+from marginalize.symbolic.nodes.binding import Node
+from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.record import Definition, Step
+
+_MAX_SURROUNDINGS = 24  # the size of what may stand around an expectation through the lines of its argument
+
+
+class Teller:
+    """For one quantity, called `title`. `signed` has each step as the rules made it, by its unsigned side."""
+
+    def __init__(self, naming: Naming, signed: Mapping[tuple[str, Expr], Step], title: str) -> None:
+        self.naming, self.context, self.signed = naming, naming.context, signed
+        self.slug = "-".join(re.findall("[A-Za-z0-9]+", title)) if self.context.is_shared else ""
+
+    def __call__(self, chains: Sequence[Chain]) -> list[Chain]:
+        *kept, whole = self._new(chains)
+        forms = [own.value for chain in (*kept, whole) for line in chain.lines for own in _renamed(line)]
+        new = [form for form in dict.fromkeys(map(unsigned, forms)) if form not in self.context.effects]
+        names = self.context.fresh("u", len(new), numbered=bool(self.context.effects))
+        self.context.effects.update(zip(new, names, strict=True))
+        return [own for chain in (*kept, whole) for own in self._argued(chain)]
+
+    def _new(self, chains: Sequence[Chain]) -> Iterator[Chain]:
+        """The chains that have something to say, with their labels. The last cites those that have not."""
+        context, cited = self.context, []
+        heads = {own.symbol: own.head for own in context.named.values()}
+        here: set[str] = set()
+        for chain in chains:
+            first, last = chain.lines[0], chain.lines[-1]
+            head, shape = heads.get(chain.left), self.naming.shape(first.value)[0]
+            if head in context.stated:
+                cited += [] if head in here else [context.stated[head]]
+                continue
+            if head and shape in context.derived:
+                label, value = context.derived[shape], first.value if last.value.has(Node) else last.value
+                chain = Chain(chain.left, (first, Line(value, cited=(label,))))
+            else:
+                name = ":".join(filter(None, (self.slug, _slug(head or ""))))
+                label = context.new_label(name) if chain.left is None or head else ""
+                chain = replace(chain, label=label)
+                if isinstance(first.value, Expectation):
+                    context.derived.setdefault(shape, label)
+            if head:
+                context.stated[head] = label
+                here.add(head)
+            if chain.left is None and cited:
+                last = replace(last, cited=tuple(dict.fromkeys(cited)))
+                chain = replace(chain, lines=(*chain.lines[:-1], last))
+            yield chain
+
+    def _argued(self, chain: Chain) -> Iterator[Chain]:
+        """The chain with its arguments, after any that are set apart from it."""
+        lines: list[Line] = []
+        names: dict[Symbol, Symbol] = {}
+        is_plain = all(len(_renamed(line)) == len(line.variables) for line in chain.lines)
+        for line in chain.lines:
+            if is_plain:
+                names |= {symbol(o.name): self.context.effects[unsigned(o.value)] for o in line.variables}
+            own = [line]
+            if found := self._argument(line, chain.label):
+                step, argument = found
+                if size(line.before) - size(step.before) > _MAX_SURROUNDINGS:
+                    yield Chain(step.before.xreplace(names), tuple(_with_names(o, names) for o in argument))
+                else:
+                    own = _within(line, step, argument)
+            elif line.steps and (key := _key(line.steps[0])) in self.context.argued:
+                earlier = self.context.argued[key]
+                own = [replace(line, like=earlier if earlier != chain.label else "")]
+            lines += [_with_names(each, names) for each in own]
+        yield replace(chain, lines=tuple(lines))
+
+    def _argument(self, line: Line, label: str) -> tuple[Step, list[Line]] | None:
+        """The first of the line's steps that has an argument which the reader has not seen."""
+        context = self.context
+        for step in line.steps:
+            if context.argue is None or _key(step) in context.argued:
+                continue
+            if found := context.argue(self.signed[step.rule, step.before], context.taken).argument:
+                context.argued[_key(step)] = label
+                context.taken.update(own.name for each in found for own in each.variables)
+                lines = [
+                    Line(
+                        unsigned(own.value), (own.reason,) * bool(own.reason), own.variables, is_argument=True
+                    )
+                    for own in found
+                ]
+                return step, lines
+        return None
+
+
+def _key(step: Step) -> tuple[str, str]:
+    return step.rule, step.reason
+
+
+def _slug(name: str) -> str:
+    return "".join(re.findall("[A-Za-z0-9]", name)) or "part" * bool(name)
+
+
+def _renamed(line: Line) -> list[Definition]:
+    """The line's new effects, unless two of them have one name."""
+    names = [own.name for own in line.variables]
+    return list(line.variables) if len(set(names)) == len(names) else []
+
+
+def _within(line: Line, step: Step, argument: Sequence[Line]) -> list[Line]:
+    """The argument in its place in the line. The line's other uses of the rule come with its end."""
+    *inner, last = (replace(own, value=line.before.xreplace({step.before: own.value})) for own in argument)
+    others = [reason for reason in line.reasons if reason not in (step.reason, *line.skipped)]
+    others += ["likewise for the rest"] * (sum(own.reason == step.reason for own in line.steps) > 1)
+    if inner:
+        inner[0] = replace(inner[0], reasons=line.skipped + inner[0].reasons)
+    return [*inner, replace(line, reasons=(*last.reasons, *others))]
+
+
+def _with_names(line: Line, names: Mapping[Symbol, Symbol]) -> Line:
+    """The line with its new effects under the names that they have throughout the report."""
+    texts = {old.name: new.name for old, new in names.items() if old != new}
+    if not texts:
+        return line
+    return replace(
+        line,
+        value=line.value.xreplace(names),
+        reasons=tuple(re.sub(r"\w+", lambda word: texts.get(word[0], word[0]), own) for own in line.reasons),
+        variables=tuple(
+            replace(own, name=texts.get(own.name, own.name), value=unsigned(own.value).xreplace(names))
+            for own in line.variables
+        ),
+    )
