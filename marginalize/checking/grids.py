@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, state
 from marginalize.derivation.arrays import doubles
+from marginalize.derivation.vectors import require_numbers
 from marginalize.errors import ModelError
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.points import Point, by_name, require_names
@@ -95,6 +96,7 @@ def read_domain(derivation: Derivation, over: Point | None) -> Domain:
     """A tuple (low, high) is a range. Anything else is given values, which broadcast as in `evaluate`."""
     if not isinstance(derivation, Derivation):
         raise ModelError(f"expected a derivation, such as model.mean(), got {type(derivation).__name__}")
+    require_numbers(state(derivation))
     values = by_name(over, derivation.names)
     require_names(values, derivation.inputs)
     ranges, arrays = {}, []

@@ -10,7 +10,8 @@ from marginalize.checking.report import Report, Tolerance
 from marginalize.checking.table import COLUMNS, Table
 from marginalize.data import Rows, read_rows
 from marginalize.data.disk import FilePath
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, state
+from marginalize.derivation.vectors import require_numbers
 from marginalize.errors import ModelError
 from marginalize.symbolic.numbers import Floats
 
@@ -36,6 +37,8 @@ def check_results(
     tolerance = Tolerance(rtol, atol)
     if not isinstance(derivation, Derivation | Table):
         raise ModelError(f"expected a derivation or a table, got {type(derivation).__name__}")
+    if isinstance(derivation, Derivation):
+        require_numbers(state(derivation))
     cells = read_rows(path, [*derivation.names, *([column] if column else [])])
     if isinstance(derivation, Table):
         names = derivation.names

@@ -54,7 +54,7 @@ def run(args: Namespace) -> int:
             )
             for _, column in columns
         ]
-        return [*point.values(), *found]
+        return [*point.values(), *map(_cell, found)]
 
     labels = [*shown, *(label.replace("`", "") for label, _ in columns)]
     units = [described.units.get(name) for name in (*shown, *["value"] * len(columns))]
@@ -67,6 +67,11 @@ def run(args: Namespace) -> int:
         title = [described.title, ""] if described.title else []
         options.emit(args, "\n".join([*title, aligned([header, *rows]), *notes, *left_out]))
     return 0
+
+
+def _cell(value: object) -> object:
+    """A gradient is one cell, with its entries in brackets."""
+    return f"[{', '.join(str(_cell(own)) for own in value)}]" if isinstance(value, tuple) else value
 
 
 def _columns(described: ModelFile, given: list[str]) -> list[tuple[str, Derivation]]:

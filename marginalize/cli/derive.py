@@ -27,6 +27,7 @@ def add_presentation(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--symbol", action="append", default=[], metavar="NAME=LATEX", help="a name's LaTeX; repeatable"
     )
+    parser.add_argument("--index", metavar="LETTERS", help="subscripts for cluster and observation, like ij")
     parser.add_argument("--title", metavar="TEXT", help="the title of a document or of Markdown")
     options.add_output(parser)
 
@@ -49,7 +50,7 @@ def run(args: Namespace) -> int:
         "summary": lambda: str(derivation),
         "formula": lambda: plain(derivation),
         "steps": lambda: steps_text(derivation),
-        "markdown": lambda: derivation.markdown(symbols=symbols, title=title),
+        "markdown": lambda: derivation.markdown(symbols=symbols, title=title, index=args.index),
         "methods": lambda: derivation.methods(),
     }
     options.emit(args, forms[args.form]())

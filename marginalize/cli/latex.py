@@ -29,10 +29,10 @@ def run(args: Namespace) -> int:
         raise ModelError("--at and --title need --form document")
     derivation, symbols, title = derive.presented(args)
     if args.form == "methods":
-        text = derivation.methods(symbols=symbols, latex=True)
+        text = derivation.methods(symbols=symbols, latex=True, index=args.index)
     elif args.form != "document":
         text = derivation.latex(
-            args.form, symbols=symbols, width=args.width, label=args.label, brief=args.brief
+            args.form, symbols=symbols, width=args.width, label=args.label, brief=args.brief, index=args.index
         )
     else:
         described = options.described(args)
@@ -53,6 +53,7 @@ def run(args: Namespace) -> int:
             columns=args.columns,
             label=args.label,
             brief=args.brief,
+            index=args.index,
         )
     options.emit(args, text)
     return 0

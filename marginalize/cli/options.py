@@ -38,7 +38,7 @@ def add_model(parser: ArgumentParser, required: bool = True) -> None:
     )
     for name, (metavar, meaning) in _MODEL_OPTIONS.items():
         group.add_argument(f"--{name}", metavar=metavar, help=meaning)
-    _add_assignments(group, "--set", "NAME=VALUE", "put a number or an expression in place of a name")
+    _add_assignments(group, "--set", "NAME=VALUE", "put a number, an expression or [1,2] in place of a name")
     meaning = (
         "with --expect, an event such as 'b > c' or a likelihood; in curve, a column for the mean at b=2"
     )

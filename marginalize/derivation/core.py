@@ -36,6 +36,7 @@ from marginalize.symbolic.laws.arrays import read_values
 from marginalize.symbolic.numbers import RTOL
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.record import Record, Subject
+from marginalize.symbolic.vectors.matrices import in_matrix_symbols
 
 if TYPE_CHECKING:
     from marginalize.derivation.sampling import Estimate
@@ -66,8 +67,11 @@ class Derivation(Record):
     def expr(self) -> Expr:
         """The result, in the user's own SymPy symbols; a name given as text is the plain `Symbol(name)`."""
         declared = self._solved.declared
-        own = {old: declared.get(old.name) or Symbol(old.name) for old in self.result.atoms(Symbol)}
-        return self.result.xreplace(own)
+        result = in_matrix_symbols(self.result, declared)
+        scalars = {name: own for name, own in declared.items() if isinstance(own, Symbol)}
+        return result.xreplace(
+            {old: scalars.get(old.name) or Symbol(old.name) for old in result.atoms(Symbol)}
+        )
 
     @property
     def is_closed_form(self) -> bool:
@@ -229,11 +233,18 @@ class Derivation(Record):
         >>> round(float(made["f"](-100)), 3)
         -1254.831
         """
-        solved = split_at_zeros(state(self).for_doubles(self.names))
-        options = codegen.Options(language, name, over, rtol, atol, log)
-        return codegen.code(
-            solved, partial(references.reference, self._solved), console.text(self._record), options
+        options, description = (
+            codegen.Options(language, name, over, rtol, atol, log),
+            console.text(self._record),
         )
+        found = vectors.twin(self._solved)
+        exact = self._solved if found is None else replace(found.with_laws(), subject=self.subject)
+        solved = split_at_zeros((state(self) if found is None else exact).for_doubles(exact.names))
+        reference = partial(references.reference, exact)
+        if found is None:
+            return codegen.code(solved, reference, description, options)
+        inputs = codegen.Vectors(found.products, found.ranks, found.groups)
+        return codegen.code_in_vectors(solved, reference, description, options, inputs)
 
     @locked
     def latex(
@@ -286,12 +297,14 @@ class Derivation(Record):
         return formats.markdown(self._record, self.names, title, options)
 
     @locked
-    def methods(self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False) -> str:
+    def methods(
+        self, *, symbols: Mapping[Any, str] | None = None, latex: bool = False, index: str | None = None
+    ) -> str:
         """A paragraph for a methods section: which target was computed, under what model, and how.
 
-        With `latex` its maths is LaTeX, in which `symbols` sets that of any name.
+        With `latex` its maths is LaTeX, in which `symbols` sets that of any name, and `index` the subscripts.
         """
-        return formats.methods(self._record, self.names, latex, formats.Options(symbols))
+        return formats.methods(self._record, self.names, latex, formats.Options(symbols, index=index))
 
     @property
     def _record(self) -> Record:

@@ -18,7 +18,6 @@ from marginalize.derivation.vectors import (
     entries_of,
     exact_entries,
     exact_product,
-    is_entry,
     visible,
 )
 from marginalize.errors import ModelError
@@ -128,7 +127,7 @@ def evaluate(solved: Solved, found: Twin, at: Point | None, log: bool, rtol: flo
         own[axis] = _Array(axis, 1, units, units)
     products, inexact = dict(found.known(own)), dict[str, Floats]()
     for name, product in products.items():
-        if is_entry(product):
+        if product.is_entry:
             place: Any = (..., *(end.index - 1 for end in product.ends if isinstance(end, Unit)))
             values[name] = own[min(own.keys() & map(str, product.args))].given[place]
         else:

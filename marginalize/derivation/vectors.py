@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sympy import Basic, Derivative, Expr, S
 
 from marginalize.derivation.references import exact_value
-from marginalize.derivation.solved import Solved
+from marginalize.derivation.solved import Solved, posed
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.conditions import is_positive_semidefinite
@@ -56,6 +56,11 @@ class Twin:
             names = ", ".join(sorted(self.ranks.keys() - lengths.keys() - set(self.axes)))
             raise ModelError(f"the length of the gradient is unknown: give a value for one of {names}")
         return lengths
+
+    def with_laws(self) -> Solved:
+        """For products that are chosen freely. Those of real vectors meet what the projected laws require."""
+        own = self.scalar
+        return replace(own, requirements=posed(own.problem, own.subject, own.requirements).requirements)
 
     def known(self, names: Any) -> Iterator[tuple[str, Product]]:
         """The products that these names determine."""
@@ -105,6 +110,14 @@ def scalar_name(solved: Solved, name: str) -> str:
             f"as subs({{{name!r}: [1, 't']}}) does for a vector"
         )
     return name
+
+
+def require_numbers(solved: Solved) -> None:
+    """For tables and checks, whose columns each hold one number."""
+    if directions_in(solved.names):
+        raise ModelError("a gradient has several values: write out the vector first, and take one derivative")
+    for name in sorted(solved.inputs):
+        scalar_name(solved, name)
 
 
 def differentiated(solved: Solved, name: str, subject: Subject) -> Solved:
@@ -197,11 +210,6 @@ def exact_product(product: Product, arrays: Mapping[str, Entries]) -> Fraction:
     return Fraction(vector[right.index - 1] if isinstance(right, Unit) else vector @ arrays[right.name])
 
 
-def is_entry(product: Product) -> bool:
-    """Whether it is an entry as given, such as x[2], so that a float there stays a float."""
-    return len(names_in(product)) == 1 and isinstance(product.ends[1], Unit)
-
-
 def _listed(array: Entries) -> Expr:
     return Listed(*map(_listed, array)) if isinstance(array, np.ndarray) else S(array)
 
@@ -249,7 +257,7 @@ def at_point(solved: Solved, at: Point | None, compute: Callable[[Solved, Point 
             return tuple(along(axes[1:], {**arrays, axes[0]: unit}) for unit in units)
         values: dict[str, Any] = {name: exact_product(own, arrays) for name, own in found.known(arrays)}
         for name, own in found.known(point.given):
-            if is_entry(own) and own.matrix is None:
+            if own.is_entry and own.matrix is None:
                 values[name] = point.given[own.args[0].name][own.args[1].index - 1]
         return compute(found.scalar, {**point.scalars, **values})
 

@@ -19,7 +19,7 @@ from marginalize.symbolic.laws.vector import VectorLaw
 from marginalize.symbolic.numbers import Floats
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.vectors.products import Listed
-from marginalize.symbolic.vectors.shapes import KINDS, groups_in, ranks_in, require_lengths
+from marginalize.symbolic.vectors.shapes import KINDS, conforming, groups_in, ranks_in, require_lengths
 
 MAX_SIZE = 10**8
 
@@ -30,7 +30,9 @@ def _inputs(model: Structure) -> list[Derivation]:
     """Whether the link leaves the range, the chance of an extra zero, and what `draw` takes."""
     parts = model.given.outside, model.given.extra, *model.family.sampler_inputs(model.given.linked)
     names = model.names.union(model.effects)
-    return [derive(part, requirements=model.requirements, names=names) for part in parts]
+    # A part may not hold a vector effect, which is a vector all the same.
+    shapes = [own for law in model.random if isinstance(law, VectorLaw) for own in conforming(law.effect)]
+    return [derive(part, requirements=[*model.requirements, *shapes], names=names) for part in parts]
 
 
 def simulate(model: Structure, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:

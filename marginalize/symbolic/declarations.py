@@ -19,6 +19,7 @@ def declared_requirements(
     declared: Mapping[str, Symbol], names: Collection[str], laws: Iterable[Law]
 ) -> Iterator[Condition]:
     """The assumptions as requirements, on those of `names` and on the effects of the laws."""
+    declared = {name: own for name, own in declared.items() if isinstance(own, Symbol)}  # not the matrices
     for name in sorted(declared.keys() & names):
         # Zero stays allowed for a symbol declared positive: it is the limit that people ask for.
         for word, holds in _claims(declared[name], symbol(name), strict=False):

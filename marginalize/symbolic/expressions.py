@@ -103,7 +103,7 @@ def declared_symbols(*inputs: Any) -> dict[str, Symbol]:
         if hasattr(value, "declared"):
             symbols = value.declared.values()
         elif isinstance(value, Basic):
-            symbols = value.atoms(Symbol)
+            symbols = value.atoms(Symbol, sympy.MatrixSymbol)
         else:
             symbols = declared_symbols(*items_of(value)).values() if is_sequence(value) else ()
         for own in symbols:

@@ -9,6 +9,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from sympy import Basic
+
 from marginalize.data import read_rows, read_text
 from marginalize.data.cells import is_number
 from marginalize.data.disk import FilePath
@@ -19,13 +21,15 @@ from marginalize.model.files import operations
 from marginalize.model.files.operations import Operations
 from marginalize.model.files.typed_calls import Call, choose, make_law, read_call, read_law
 from marginalize.model.files.typed_ranges import limit, read_values
-from marginalize.model.glmm import GLMM
+from marginalize.model.glmm import GLMM, structure_of
 from marginalize.model.links import Link
 from marginalize.model.quantities import QUANTITIES
 from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
-from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws import Law, arrays
+from marginalize.symbolic.laws.vector import with_vectors
 from marginalize.symbolic.nodes.expectation import Expectation, independent_laws
+from marginalize.symbolic.parsing import parse
 
 VERSION = 2  # which added the keys of `operations`
 MAX_MODEL_BYTES = 2**20
@@ -129,6 +133,12 @@ class ModelFile:
         values = {n: value for n, value in self.values.items() if n in derivation.names and n not in free}
         return derivation.subs(values) if values else derivation
 
+    @property
+    def _uses(self) -> list[Basic]:
+        """The expressions that show which names are vectors and matrices."""
+        own = structure_of(self.model).uses if isinstance(self.model, GLMM) else (self.model,)
+        return [*own, *(part for part in (self.operations.given, self.operations.equals) if part is not None)]
+
     def subs(self, values: Mapping[str, Any]) -> "ModelFile":
         """The same with numbers or expressions in place of names."""
         model, done = self.model, self.operations
@@ -136,18 +146,16 @@ class ModelFile:
         own = model.names if isinstance(model, GLMM) else names_in(model)
         outside = done.names - own - effects
         now = {n: value for n, value in values.items() if n != done.small and n not in outside}
+        exact = arrays.read_values(values, self._uses)
         if isinstance(model, GLMM):
             model = model.subs(now)
         else:
             require_known(now, sorted(own | outside), "name")
-            exact = {name: to_expr(value) for name, value in values.items()}
             if done.given is not None and (captured := names_in(*exact.values()) & effects):
                 raise ModelError(f"{min(captured)} is an effect, so it cannot stand in a parameter")
             model = model.substituted({name: exact[name] for name in now})
         later = {
-            name: to_expr(value)
-            for name, value in values.items()
-            if name in {*done.names, done.small, done.unknown}
+            name: value for name, value in exact.items() if name in {*done.names, done.small, done.unknown}
         }
         return replace(self, model=model, operations=done.substituted(later))
 
@@ -226,12 +234,13 @@ def build(entries: Mapping[str, Any], path: FilePath | None = None) -> ModelFile
             Path(path or ".").parent,
             Operations.read(entries),
         )
-        names = model.names if isinstance(model, GLMM) else names_in(model)
+        names = own = model.names if isinstance(model, GLMM) else names_in(model)
         names |= set(
             re.findall(r"[^\W\d][\w.]*", found.quantity.partition("(")[2])
         )  # such as k in probability(k)
         effects = {str(effect) for effect in model.effects}
         names |= found.operations.names - effects
+        arrays.read_values({name: found.values[name] for name in own & found.values.keys()}, found._uses)
         require_known(found.values, sorted(names), "name under [values]")
         require_known(found.at, sorted(names | effects), "name under [at]")
         require_known(found.units, sorted({*names, *effects, "value"}), "name under [units]")
@@ -257,7 +266,8 @@ def _model(entries: Mapping[str, Any]) -> GLMM | Expectation:
         if not laws:
             raise ModelError("an expectation needs a law under random, like 'b ~ Normal(sd=1)'")
         integrand = to_expr(entries["expect"])
-        return Expectation(integrand, *independent_laws(laws, integrand, to_expr(entries.get("given", 1))))
+        uses = integrand, to_expr(entries.get("given", 1))
+        return Expectation(integrand, *with_vectors(independent_laws(laws, *uses), *uses))
     if "given" in entries:
         raise ModelError("given belongs to a plain expectation, under expect")
     # Without a law the effect would pass for a covariate, and the value at b for the population's.
@@ -316,8 +326,11 @@ def _text(value: Any, what: str) -> str:
 
 
 def _value(value: Any, name: str) -> str:
+    """A number as text, or a vector or a matrix as text in square brackets."""
+    if isinstance(value, list):
+        value = f"[{', '.join(_value(entry, name) for entry in value)}]"
     try:
-        if to_expr(value).free_symbols:
+        if (parse(value, lists=True) if isinstance(value, str) else to_expr(value)).free_symbols:
             raise ModelError(f"{value!r} is not a number")
     except ModelError as error:
         raise ModelError(f"the value of {name}: {error}") from None

@@ -19,7 +19,8 @@ LAWS: dict[str, type[laws.Law]] = {
 }
 _CALL = re.compile(r"([^\W\d][\w.-]*)\s*(?:\((.*)\))?", re.DOTALL)
 _KEYWORD = re.compile(r"([^\W\d][\w.]*|`[^`]+`)\s*=(?!=)(.*)", re.DOTALL)
-_PIECE = re.compile(r"""`[^`]*`|"[^"]*"|'[^']*'|.""", re.DOTALL)
+# A ' after a name or a closing bracket is a transpose, as in x'beta, and opens no quotation.
+_PIECE = re.compile(r"""`[^`]*`|"[^"]*"|(?<![\w)\]`])'[^']*'|.""", re.DOTALL)
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _WORDS = {"true": True, "false": False, "none": None}
 

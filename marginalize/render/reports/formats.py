@@ -59,8 +59,8 @@ def markdown(record: Record, names: Collection[str], title: Any, options: Option
 def methods(record: Record, names: Collection[str], latex: bool, options: Options) -> str:
     if latex:
         return prose.methods(*_writers(Latex, [record], names, options, _FRAGMENT_WIDTH))
-    if options.symbols:
-        raise ModelError("symbols are LaTeX, so they need latex=True")
+    if options.symbols or options.index:
+        raise ModelError("symbols and index are LaTeX, so they need latex=True")
     return prose.methods(Plain(Outline(record)))
 
 

@@ -1,6 +1,6 @@
 """SymPy's matrix expressions as products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import product
 from typing import Any
 
@@ -10,7 +10,7 @@ from sympy.matrices.expressions.matexpr import MatrixElement
 
 from marginalize.errors import ModelError
 from marginalize.symbolic.building import symbol
-from marginalize.symbolic.vectors.products import Listed, Product, Unit
+from marginalize.symbolic.vectors.products import Listed, Product, Unit, is_direction
 
 Scalars = Callable[[Basic], Any]  # reads an ordinary expression
 Chain = tuple[Expr, tuple[Basic, ...]]  # a scalar times a product of matrices
@@ -127,3 +127,25 @@ def _is_product(elements: list[Expr], sizes: dict[Expr, Expr]) -> bool:
     vectors = [places[0] for places in running if len(places) == 1]
     matrices = [set(places) for places in running if len(places) == 2]
     return len(vectors) == 2 and set(vectors) == set(every) and all(own == set(every) for own in matrices)
+
+
+def in_matrix_symbols(expr: Expr, declared: Mapping[str, Basic]) -> Expr:
+    """With each product that holds one of the user's matrix symbols as an entry of a matrix expression."""
+    found = {}
+    for own in expr.atoms(Product):
+        given = {x: m for x in own.free_symbols if isinstance(m := declared.get(x.name), MatrixSymbol)}
+        if not given or any(is_direction(x.name) for x in own.free_symbols):
+            continue
+        length = next(m.cols if m.rows == 1 else m.rows for m in given.values())
+        left, right = (
+            given.get(end, MatrixSymbol(end.name, length, 1)) if end.is_Symbol else None for end in own.ends
+        )
+        factors = [] if left is None else [left if left.rows == 1 else left.T]
+        if own.matrix is not None:
+            factors.append(given.get(own.matrix, MatrixSymbol(own.matrix.name, length, length)))
+        factors += [] if right is None else [right if right.cols == 1 else right.T]
+        row, column = (end.index - 1 if isinstance(end, Unit) else 0 for end in own.ends)
+        whole = sympy.MatMul(*factors) if factors[1:] else factors[0]
+        is_turned = isinstance(whole, sympy.Transpose)
+        found[own] = whole.arg[column, row] if is_turned else MatrixElement(whole, row, column)
+    return expr.xreplace(found)

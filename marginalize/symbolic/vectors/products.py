@@ -86,7 +86,7 @@ class Product(Expr):
         if matrix.is_number and (listed := next((s for s in (left, right) if isinstance(s, Listed)), None)):
             lefts, rights = (_entries(side, len(listed.args)) for side in (left, right))
             return matrix * Add(*(a * b for a, b in zip(lefts, rights, strict=True)))
-        matrices = [(matrix, None)] if matrix.is_number else summands(matrix, is_matrix=True)
+        matrices = [(matrix, None)] if matrix.is_number else list(summands(matrix, is_matrix=True))
         return Add(
             *(
                 a * scale * b * cls._of_names(u, name, w)
@@ -114,6 +114,11 @@ class Product(Expr):
     @property
     def matrix(self) -> Symbol | None:
         return self.args[1] if len(self.args) == 3 else None
+
+    @property
+    def is_entry(self) -> bool:
+        """Whether it is x[2] or G[1, 2], which takes no arithmetic."""
+        return sum(isinstance(arg, Symbol) for arg in self.args) == 1
 
     def _eval_is_extended_negative(self) -> bool | None:
         return False if self.args[0] == self.args[-1] else None
