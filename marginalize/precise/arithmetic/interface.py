@@ -46,6 +46,9 @@ class Blocks(AbstractContextManager["Blocks"]):
     def of(self, x: Ball) -> Block: ...
 
     @abstractmethod
+    def array(self, items: Sequence[Ball]) -> Block: ...
+
+    @abstractmethod
     def each(self, function: Callable[..., Ball], args: Sequence[Block]) -> Block:
         """A function of single balls, at each node."""
 

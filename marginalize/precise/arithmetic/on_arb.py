@@ -159,6 +159,9 @@ class _ArbBlocks(_Precision, Blocks):
     def of(self, x: Ball) -> Arb:
         return _to_arb(x)
 
+    def array(self, items: Sequence[Ball]) -> Block:
+        return _array([_to_arb(x) for x in items])
+
     def each(self, function: Callable[..., Ball], args: Sequence[Block]) -> Block:
         return _mapped(lambda *row: _to_arb(function(*(_to_ball(x, self.bits) for x in row))), *args)
 

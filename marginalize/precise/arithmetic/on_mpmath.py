@@ -93,6 +93,9 @@ class _IntegerBlocks(Blocks):
     def of(self, x: Ball) -> Ball:
         return x
 
+    def array(self, items: Sequence[Ball]) -> Ball:
+        return balls.gathered(items, (len(items),), self.bits)
+
     def each(self, function: Callable[..., Ball], args: Sequence[Ball]) -> Ball:
         columns = np.broadcast(*(np.asarray(arg.m, object) for arg in args))
         values = [

@@ -27,6 +27,7 @@ from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.compiler.closures import Code, Compiler, Scope
 from marginalize.precise.compiler.nested import inner_mean
 from marginalize.precise.compiler.positive_stable import LARGEST_ALPHA, StableDensity
+from marginalize.precise.graph.long_sums import with_long_sums
 from marginalize.precise.graph.quotients import (
     with_hazards,
     with_rising_factorials,
@@ -311,6 +312,7 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     if scope.grants:
         scope.effort.left += _ALLOWANCE[len(live)]
     if len(live) == 1 and (variance := next(iter(live.values())).variance) is not None:
+        integrand = with_long_sums(graph, integrand)
         value = logistic_mean(graph.node(integrand), variance, graph.numbers, scope.bits, scope.effort)
         if value is None:
             value = normal_mean(graph, graph.node(integrand), variance, scope.bits, scope.effort)
