@@ -89,7 +89,8 @@ def rounded(m: Any, e: int, r: Any, top: Any, bits: int) -> Ball:
 
 
 def from_fraction(value: Fraction, bits: int) -> Ball:
-    numerator, denominator = native(value.numerator, bits), value.denominator
+    top, denominator = value.as_integer_ratio()
+    numerator = native(top, bits)
     if denominator & (denominator - 1) == 0:
         return rounded(numerator, 1 - denominator.bit_length(), 0, abs(numerator), bits)
     shift = bits + denominator.bit_length() - numerator.bit_length()

@@ -56,6 +56,10 @@ class Blocks(AbstractContextManager["Blocks"]):
     def reshaped(self, x: Block, shape: Sequence[int]) -> Block: ...
 
     @abstractmethod
+    def mirrored(self, x: Block) -> Block:
+        """A line of numbers backwards, and then forwards."""
+
+    @abstractmethod
     def total(self, terms: Sequence[Block]) -> Block: ...
 
     @abstractmethod
@@ -102,10 +106,11 @@ class Reals(AbstractContextManager["Reals"]):
     """Single numbers of moderate size for short sums, to `point` bits after the binary point."""
 
     one: Real
+    half: Real
     pi: Real
+    root_tau: Real  # sqrt(2 pi)
     times: Callable[[Real, Real], Real]
     divide: Callable[[Real, Real], Real]
-    sqrt: Callable[[Real], Real]
     exp: Callable[[Real], Real]  # of a number that is not positive
     cos_sin: Callable[[Real], tuple[Real, Real]]
 
@@ -119,6 +124,9 @@ class Reals(AbstractContextManager["Reals"]):
     @abstractmethod
     def progression(self, first: Real, ratio: Real, bend: Real | None, count: int) -> list[Real]:
         """The terms after `first`: each is the last times `ratio`, which is then multiplied by `bend`."""
+
+    @abstractmethod
+    def products(self, xs: Sequence[Real], ys: Sequence[Real]) -> list[Real]: ...
 
     @abstractmethod
     def quotients(self, tops: Sequence[Real], rests: Sequence[Real]) -> Real:
@@ -209,7 +217,9 @@ class Arithmetic(ABC):
         return -x if sign(x) < 0 else x
 
     def divide(self, x: Number, y: Number) -> Number:
-        if isinstance(x, Fraction) and isinstance(y, Fraction) and y:
+        if y is ONE:
+            return x
+        if not isinstance(x, Ball) and not isinstance(y, Ball) and y:
             return x / y
         return self.times(x, self.power(y, MINUS_ONE))
 
@@ -220,8 +230,8 @@ class Arithmetic(ABC):
             if sign(p) < 0:
                 raise UndefinedError("it divides by zero")
             return ZERO
-        if isinstance(p, Fraction):
-            if isinstance(x, Fraction) and (exact := exact_power(x, p)) is not None:
+        if not isinstance(p, Ball):
+            if not isinstance(x, Ball) and (exact := exact_power(x, p)) is not None:
                 return exact
             if p.denominator <= 2 and p.numerator.bit_length() < 64:
                 base = self.ball(x) if p.denominator == 1 else balls.sqrt(self._positive(x), self.bits)

@@ -50,21 +50,23 @@ def log_size(x: Number) -> float:
     """log |x| at the midpoint, also far outside the range of doubles."""
     if isinstance(x, Ball):
         return math.log(abs(int(x.m))) + max(min(x.e, 10**300), -(10**300)) * balls.LN2 if x.m else -math.inf
-    return math.log(abs(x.numerator)) - math.log(x.denominator) if x else -math.inf
+    top, bottom = x.as_integer_ratio()
+    return math.log(abs(top)) - math.log(bottom) if top else -math.inf
 
 
 def exact_power(x: Fraction, p: Fraction) -> Fraction | None:
-    length = max(x.numerator.bit_length(), x.denominator.bit_length())
-    if length * abs(p.numerator) > LONGEST_FRACTION * p.denominator:
+    (top, bottom), (count, order) = x.as_integer_ratio(), p.as_integer_ratio()
+    length = max(top.bit_length(), bottom.bit_length())
+    if length * abs(count) > LONGEST_FRACTION * order:
         return None
-    if p.denominator == 1:
-        return x**p.numerator
-    if x < 0 or p.denominator > length:
+    if order == 1:
+        return x**count
+    if top < 0 or order > length:
         return None
-    roots = [_integer_root(part, p.denominator) for part in (x.numerator, x.denominator)]
+    roots = _integer_root(top, order), _integer_root(bottom, order)
     if not all(roots):
         return None
-    return Fraction(*roots) if p.numerator == 1 else Fraction(*roots) ** p.numerator
+    return Fraction(*roots) if count == 1 else Fraction(*roots) ** count
 
 
 def _integer_root(n: int, order: int) -> int:

@@ -25,7 +25,7 @@ arb = flint.arb
 Arb: TypeAlias = Any
 
 _LOCK = threading.RLock()  # python-flint has one precision for all threads
-_ONE = arb(1)
+_ONE, _HALF = arb(1), arb(0.5)
 _CONSTANTS = {"pi": arb.pi, "e": arb.const_e, "euler": arb.const_euler, "catalan": arb.const_catalan}
 
 
@@ -46,7 +46,7 @@ class _Precision:
 
 
 def _to_arb(x: Number) -> Arb:
-    if isinstance(x, Fraction):
+    if not isinstance(x, Ball):
         return arb(flint.fmpq(x.numerator, x.denominator))
     e = int(x.e)
     return arb((int(x.m), e), (int(x.r), e)) if x.r else arb((int(x.m), e))
@@ -55,7 +55,7 @@ def _to_arb(x: Number) -> Arb:
 def _to_ball(x: Arb, bits: int) -> Ball:
     if not x.is_finite():
         raise Imprecise("the formula could not be shown to be real and finite")
-    (m, e), (r, f) = map(int, x.mid().man_exp()), map(int, x.rad().man_exp())
+    m, e, r, f = map(int, (*x.mid().man_exp(), *x.rad().man_exp()))
     if max(abs(e), abs(f)).bit_length() > balls.LONGEST_EXPONENT:
         if x.abs_upper() < _ONE:
             return Ball(0, -(1 << balls.LONGEST_EXPONENT - 1), 1, 0)
@@ -168,6 +168,9 @@ class _ArbBlocks(_Precision, Blocks):
     def reshaped(self, x: Block, shape: Sequence[int]) -> Block:
         return x.reshape(shape)
 
+    def mirrored(self, x: Block) -> Block:
+        return np.concatenate([x[::-1], x])
+
     def total(self, terms: Sequence[Block]) -> Block:
         return reduce(operator.add, terms)
 
@@ -236,7 +239,8 @@ class _ArbBlocks(_Precision, Blocks):
 class _ArbReals(_Precision, Reals):
     def __enter__(self) -> Self:
         super().__enter__()
-        self.one, self.pi, self.sqrt, self.exp = _ONE, arb.pi(), arb.sqrt, arb.exp
+        self.one, self.half, self.pi, self.exp = _ONE, _HALF, arb.pi(), arb.exp
+        self.root_tau = (self.pi + self.pi).sqrt()
         self.times, self.divide, self.cos_sin = operator.mul, operator.truediv, lambda x: x.sin_cos()[::-1]
         return self
 
@@ -248,6 +252,9 @@ class _ArbReals(_Precision, Reals):
 
     def progression(self, first: Arb, ratio: Arb, bend: Arb | None, count: int) -> list[Arb]:
         return _progression(first, ratio, bend, count)
+
+    def products(self, xs: Sequence[Arb], ys: Sequence[Arb]) -> list[Arb]:
+        return list(map(operator.mul, xs, ys))
 
     def quotients(self, tops: Sequence[Arb], rests: Sequence[Arb]) -> Arb:
         return sum(map(operator.truediv, tops, map(_ONE.__add__, rests)), arb(0))

@@ -1,9 +1,11 @@
 """The default arithmetic. Blocks are integers with one exponent, and the rarer functions are mpmath's."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,7 @@ class OnMpmath(Arithmetic):
         return _IntegerBlocks(bits, legendre.stored_bits(self.bits + 16))
 
     def reals(self, point: int) -> Reals:
-        return _FixedPoint(point)
+        return _fixed_point(point)
 
     def bounding(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -106,6 +108,9 @@ class _IntegerBlocks(Blocks):
     def reshaped(self, x: Ball, shape: Sequence[int]) -> Ball:
         return Ball(x.m.reshape(shape), x.e, x.r, x.top)
 
+    def mirrored(self, x: Ball) -> Ball:
+        return Ball(np.concatenate([x.m[::-1], x.m]), x.e, x.r, x.top)
+
     def total(self, terms: Sequence[Ball]) -> Ball:
         return balls.total(terms, self.bits) if len(terms) > 1 else terms[0]
 
@@ -171,10 +176,9 @@ class _FixedPoint(Reals):
 
     def __init__(self, point: int) -> None:
         self._point, self.one, self.pi, ln2 = point, MPZ(1) << point, pi_fixed(point), ln2_fixed(point)
-        floor = -ln2 * point
+        self.half, self.root_tau, floor = self.one >> 1, libmp.isqrt(2 * self.pi << point), -ln2 * point
         self.times = lambda x, y: x * y >> point
         self.divide = lambda x, y: (x << point) // y
-        self.sqrt = lambda x: libmp.isqrt(x << point)
         self.exp = lambda x: exp_fixed(x, point, ln2) if x > floor else MPZ(0)
         self.cos_sin = lambda x: cos_sin_fixed(x, point)
 
@@ -190,6 +194,13 @@ class _FixedPoint(Reals):
     def progression(self, first: Any, ratio: Any, bend: Any, count: int) -> list[Any]:
         return series.progression(first, ratio, bend, count, self._point)
 
+    def products(self, xs: Sequence[Any], ys: Sequence[Any]) -> list[Any]:
+        point = self._point
+        return [product >> point for product in map(operator.mul, xs, ys)]
+
     def quotients(self, tops: Sequence[Any], rests: Sequence[Any]) -> Any:
         point, one = self._point, self.one
         return sum([(top << point) // (one + rest) for top, rest in zip(tops, rests, strict=False)])
+
+
+_fixed_point = lru_cache(maxsize=64)(_FixedPoint)

@@ -290,12 +290,12 @@ def _is_heavy(axis: int, variable: Variable) -> bool:
 
 def _integrate(integrand: Value, variables: Variables) -> Value:
     scope, graph = variables.scope, variables.scope.graph
-    used = graph.node(integrand).axes
+    used = integrand.axes if isinstance(integrand, Node) else 0
     live = {axis: v for axis, v in variables.by_axis.items() if used >> axis & 1 or v.literal}
     if not live:
         return integrand
     ranges = {axis: variable.span for axis, variable in live.items()}
-    if any(graph.node(variable.density or ONE).axes % (1 << scope.axes) for variable in live.values()):
+    if any(isinstance(v.density, Node) and v.density.axes % (1 << scope.axes) for v in live.values()):
         raise AccuracyError("quadrature cannot take a law whose shape depends on a random effect")
     if used % (1 << scope.axes):
         if graph.numbers.is_rigorous:

@@ -23,7 +23,7 @@ from marginalize.precise.graph.vertices import External, Node, Value, is_scaled
 
 
 def _key(x: Number) -> Hashable:
-    return (x.m, x.e, x.r) if isinstance(x, Ball) else (x.numerator, x.denominator)
+    return (x.m, x.e, x.r) if isinstance(x, Ball) else x.as_integer_ratio()
 
 
 class Graph:
@@ -53,6 +53,10 @@ class Graph:
         """For numbers with the same digits. Two balls may still stand for different numbers."""
         return x is y or not isinstance(x, Ball) or is_zero(self.numbers.add(x, -y))
 
+    @property
+    def size(self) -> int:
+        return len(self._nodes)
+
     def node(self, value: Value) -> Node:
         return value if isinstance(value, Node) else self._node("constant", (), (value,))
 
@@ -60,6 +64,10 @@ class Graph:
         return self._node("affine", (), (ZERO, ONE), 1 << axis)
 
     def add(self, *terms: Value) -> Value:
+        if len(terms) == 2:  # the commonest case: a predictor's constant and its effect
+            line, c = terms if isinstance(terms[0], Node) else terms[::-1]
+            if isinstance(line, Node) and line.op == "affine" and not isinstance(c, Node):
+                return self._node("affine", (), (self.numbers.add(c, line.data[0]), line.data[1]), line.axes)
         return self.combine([(ONE, term) for term in terms])
 
     def subtract(self, left: Value, right: Value) -> Value:

@@ -16,7 +16,7 @@ from marginalize.precise.bounds.enclosures import Enclosure, constant, meet, nea
 from marginalize.precise.bounds.monomials import Series
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
-from marginalize.precise.graph.vertices import External, Node, Value, ordered
+from marginalize.precise.graph.vertices import External, Node, Value
 
 _FEWEST_TERMS = 24
 _EDGE = 30.0  # tangents are taken no farther out than this
@@ -46,8 +46,7 @@ def with_long_sums(g: Graph, integrand: Value) -> Value:
         whole = g.external(_ConcaveSum(g, groups, slope).external(), g.variable(node.axis))
         return g.function("exp", g.combine([*rest, (ONE, whole)]))
 
-    is_long = any(len(node.args) >= _FEWEST_TERMS for node in ordered(g.node(integrand)))
-    return g.rewritten(integrand, rule) if is_long else integrand
+    return g.rewritten(integrand, rule) if g.size >= _FEWEST_TERMS else integrand
 
 
 def _spanned(t: Enclosure, a: Enclosure) -> Enclosure:

@@ -14,7 +14,8 @@ from math import inf, pi
 from marginalize.precise.arithmetic import balls
 from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
 from marginalize.precise.arithmetic.doubles import log_sum
-from marginalize.precise.arithmetic.numbers import HALF, ONE, Number, log_size
+from marginalize.precise.arithmetic.interface import Arithmetic, Block, Blocks
+from marginalize.precise.arithmetic.numbers import HALF, TWO, Number, log_size
 from marginalize.precise.bounds.enclosures import Enclosure, Singular, constant, near, rectangle
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.effort import Effort, operation_cost
@@ -26,6 +27,7 @@ from marginalize.precise.quadrature.panels import Constants, EvenPanel
 from marginalize.precise.quadrature.trapezoid import STRIPS
 
 _MOST_NODES = 16.0  # for each factor e of accuracy; measured, as beyond it Gauss rules are the quicker
+_SPARED_BITS = 4  # of the guard bits, which allow for the errors of many panels
 _MOST_EXCESS = 0.6  # how far M may lie above the value, as a share of the digits wanted
 
 
@@ -43,13 +45,15 @@ def normal_mean(graph: Graph, integrand: Node, variance: Number, bits: int, effo
         return bounds.real({axis: rectangle(-reach * unit, reach * unit, height * unit)})
 
     size = bounds.real({axis: near(0.1)})[-1].ceiling - 1  # a guess, which the result then checks
-    depth = bits * LN2
+    depth = (bits - _SPARED_BITS) * LN2
     if not abs(size) < 1e6 or (plan := _plan(bounds, enclose, unit, size, depth)) is None:
         return None
     height, reach, largest, is_bounded = plan
-    needed = depth + max(largest - size, 0) + 2
+    needed = depth + max(largest - size, 0) + 1
     step = min(math.floor(2**20 * 2 * pi * height / (needed + height * height / 2)) / 2**20, 1)
     operations = bounds.operations(bits)
+    if is_bounded:
+        reach += step
     if not reach < step * _MOST_NODES * depth * len(bounds.nodes) / operations / 2 or height * step > 2 * pi:
         return None
     count = math.floor(reach / step)
@@ -60,9 +64,9 @@ def normal_mean(graph: Graph, integrand: Node, variance: Number, bits: int, effo
         working += int((needed - depth + bounds.lost(enclose(edge), {})) / LN2) + 14
         if not working < numbers.bits + 32:
             return None
-    exponent = graph.scale(numbers.divide(-HALF, variance), graph.power(graph.variable(axis), 2 * ONE))
-    root = graph.node(graph.product(f, graph.function("exp", exponent)))
     if not is_bounded:
+        exponent = graph.scale(numbers.divide(-HALF, variance), graph.power(graph.variable(axis), TWO))
+        root = graph.product(f, graph.function("exp", exponent))
         # The density's constant factor, which `root` lacks, is below 1/sd.
         start = Fraction(constant(sd).low * edge * 0.999)
         tails = (End(axis, None, side * start).log_tail(graph, root, 0.0, effort) for side in (1, -1))
@@ -70,16 +74,32 @@ def normal_mean(graph: Graph, integrand: Node, variance: Number, bits: int, effo
     if not (error := log_sum(errors)) < size - depth + 2:
         return None
     effort.spend(0.8 * count * operation_cost(bits) * operations, "evaluating the integrand")
-    panel = EvenPanel(numbers, [axis], [range(-count, count)], [numbers.times(Fraction(step), sd)])
+    panel = _NormalPanel(numbers, axis, count, Fraction(step), sd)
     try:
-        total = panel.integral(root, Constants(numbers), {}, working)
+        total = panel.integral(f, Constants(numbers), {}, working)
     except Imprecise:
         return None
-    total = balls.times(total, numbers.ball(numbers.divide(numbers.root_tau_inverse, sd)), numbers.bits)
     total = balls.total([total, Ball(0, math.ceil(error / LN2 + 0.01), 1, 0)], numbers.bits)
-    if total.magnitude - total.error_magnitude < bits - 6:
+    if total.magnitude - total.error_magnitude < bits - _SPARED_BITS - 3:
         return None
     return total if f is integrand else numbers.times(integrand.data[1], total)
+
+
+class _NormalPanel(EvenPanel):
+    """The nodes (k + 1/2) h sd on either side of zero, with the weights h phi((k + 1/2) h)."""
+
+    def __init__(self, numbers: Arithmetic, axis: int, count: int, h: Fraction, sd: Number) -> None:
+        self.count, self.h, self.height = count, numbers.ball(h), numbers.ball(numbers.root_tau_inverse)
+        step = balls.times(self.h, numbers.ball(sd), numbers.bits)
+        super().__init__(numbers, [axis], [range(-count, count)], [step])
+
+    def _weighted(self, b: Blocks, values: Block) -> Ball:
+        fall = -balls.times(self.h, self.h, self.bits)
+        half = b.exp_of_parabola(Ball(fall.m, fall.e - 3, fall.r, fall.top), fall, fall, self.count)
+        if half is None:
+            raise Imprecise
+        total = b.plain_sum(b.times(values, b.mirrored(half)), self.shape)
+        return balls.times(total, balls.times(self.h, self.height, b.bits), b.bits)
 
 
 def _plan(
@@ -94,7 +114,7 @@ def _plan(
             continue
         if largest < inf:
             if largest < most:
-                return height, math.sqrt(2 * (depth + max(largest - size, 0) + 1)) + 0.5, largest, True
+                return height, math.sqrt(2 * (depth + max(largest - size, 0))), largest, True
             continue
         reach = math.sqrt(2 * (depth + 6)) + 0.5
         for _ in range(2):  # a large function moves the ends out, where it may be larger still

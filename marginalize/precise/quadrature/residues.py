@@ -39,6 +39,7 @@ _SIGMAS = (
     math.log(60),
 )  # outside these, parts cancel or poles crowd, and general rules do better
 _LARGEST_MEAN = math.log(2000)
+_SPARED_BITS = 4  # of the caller's guard bits, which allow for the errors of many panels
 _GUARD = 40  # bits: recurrences of n < 2**12 steps lose 2 log2(n), and a little more
 
 
@@ -61,11 +62,12 @@ def logistic_mean(
     sigma = numbers.ball(numbers.times(slope, sd))
     if sigma.m < 0:
         sd, sigma = -sd, -sigma
-    if may_be_zero(sigma) or not _SIGMAS[0] < log_size(sigma) < _SIGMAS[1] or log_size(mu) > _LARGEST_MEAN:
+    log_mu, log_sigma = log_size(mu), log_size(sigma)
+    if may_be_zero(sigma) or not _SIGMAS[0] < log_sigma < _SIGMAS[1] or log_mu > _LARGEST_MEAN:
         return None
     factor = ONE if root is integrand else integrand.data[1]
     lowest = min((k for (k, _), c in polynomial.items() if not is_zero(c)), default=0)
-    if log_size(mu) > 2 and (tilt := min(lowest, round(math.exp(log_size(mu) - 2 * log_size(sigma))))):
+    if log_mu > 2 and (tilt := min(lowest, round(math.exp(log_mu - 2 * log_sigma)))):
         # p**k = exp(k eta) (1 - p)**k, and the exponential moves the normal law to where the mass is.
         step = numbers.times(Fraction(tilt), numbers.times(slope, variance))
         rise = numbers.times(slope, step)
@@ -75,15 +77,13 @@ def logistic_mean(
     plain, weight = _by_parts(polynomial, sd, sigma, numbers)
     if not weight:
         return None
-    extra = 10 + 3 * len(weight)
+    extra = 4 + 3 * len(weight)
     for _ in range(2):
         working = bits + extra
-        effort.spend(
-            operation_cost(working) * working * (1 + math.exp(log_size(sigma)) / 8), "summing residues"
-        )
+        effort.spend(operation_cost(working) * working * (1 + math.exp(log_sigma) / 8), "summing residues")
         value = numbers.ball(numbers.add(plain, _mean(numbers, numbers.ball(mu), sigma, weight, working)))
         short = bits - (value.magnitude - value.error_magnitude)
-        if short <= 0:
+        if short <= _SPARED_BITS:
             return numbers.times(factor, value)
         if abs(value.m) <= 2 * value.r or extra + short > numbers.bits - bits:
             break
@@ -201,9 +201,9 @@ class _Sums:
         self.reals, self.sigma, self.q = reals, reals.of(sigma), [reals.of(c) for c in q]
         self.rough_height, self.rough_sigma = height, math.exp(log_size(sigma))
         self.rough_centre = math.exp(log_size(mu)) / self.rough_sigma * (-1 if mu.m > 0 else 1)
-        self.height, self.half = reals.of(Ball(int(height * 1024), -10, 0, 0)), reals.of(Ball(1, -1, 0, 1))
+        self.height, self.half = reals.of(Ball(int(height * 1024), -10, 0, 0)), reals.half
         self.centre = reals.divide(-reals.of(mu), self.sigma)
-        self.root_tau = reals.sqrt(2 * reals.pi)
+        self.root_tau = reals.root_tau
 
     def trapezoid(self) -> Real:
         """Node n is x0 + (n + 1/2) h. Weights and exponentials both follow by multiplication."""
@@ -219,8 +219,8 @@ class _Sums:
             nodes = list(itertools.accumulate(itertools.repeat(h, 2 * count), initial=z - count * h))
             values = [self.q[0]] * len(nodes)
             for c in self.q[1:]:
-                values = [product + c for product in map(times, values, nodes)]
-            weights = list(map(times, weights, values))
+                values = [product + c for product in reals.products(values, nodes)]
+            weights = reals.products(weights, values)
         # expit is 1/(1 + e) on the right of x0 and 1 - 1/(1 + e) on its left, with e = exp(-sigma |z - x0|).
         half_step, split = times(self.sigma, half_h), min(max(-first, 0), len(weights))
         decay, total = exp(-2 * half_step), sum(weights[:split])
