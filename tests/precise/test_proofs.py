@@ -1,6 +1,7 @@
-"""Certified values against stored references, exact values, and the default engine."""
+"""Certified values against stored references, exact values, and the double-precision back end."""
 
 import json
+import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +16,13 @@ from mpmath import MPContext
 
 import marginalize as mg
 from marginalize.errors import UndefinedError
-from marginalize.precise import Formula
+from marginalize.fast import Evaluator
+from marginalize.precise import Formula, Statement
+from marginalize.precise.arithmetic import doubles
 from marginalize.symbolic import special
+from marginalize.symbolic.conditions import PositiveSemidefinite
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.nodes.expectation import Expectation
 
 flint = pytest.importorskip("flint", reason="proofs need python-flint")
 
@@ -25,6 +30,8 @@ MP = MPContext()
 MP.dps = 130
 TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
 ROWS = [row for row in map(json.loads, TABLE) if "proof" in row["engines"]]
+ROOT, TINY = MP.sqrt(2), MP.mpf(10) ** -60
+SPECIAL = 0.5 + MP.sqrt(MP.pi / 2) * (MP.exp(-2) - MP.exp(-3))
 STANDARD = mg.Normal("b", sd=1)
 
 
@@ -78,13 +85,21 @@ def test_stored_integrals(row):
         ("loggamma(b)", mg.Uniform("b", low=0, high=1), MP.log(2 * MP.pi) / 2),
         ("log(b)", mg.Density("b", pdf="2/b**3", support=(1, "inf")), 0.5),
         ("b", mg.Density("b", pdf="exp(b - 3)", support=("-inf", 3)), 2),
+        ("sin(b)/b", STANDARD, MP.sqrt(MP.pi / 2) * MP.erf(MP.sqrt(0.5))),
+        ("exp(b)", mg.Density("b", pdf="phi(b)", support=(-30, 30)), MP.exp(0.5)),
+        ("Abs(b - sqrt(2))*Heaviside(b - sqrt(2))", STANDARD, MP.npdf(ROOT) - ROOT * MP.ncdf(-ROOT)),
+        ("Heaviside(b - pi)*Heaviside(pi + 1e-60 - b)", STANDARD, MP.ncdf(-MP.pi) - MP.ncdf(-MP.pi - TINY)),
+        ("Max(0, Min(1, b))*Max(b, 0)", mg.Uniform("b", low=-1, high=2), MP.mpf(11) / 18),
+        ("log(Phi(pi*b))", mg.Normal("b", sd="1/pi"), -1),
+        ("expit(pi*b)**sqrt(3)", mg.Logistic("b", scale="1/pi"), 1 / (1 + MP.sqrt(3))),
+        ("polygamma(1, b) + besselk(1/2, b)*sqrt(b)", mg.Uniform("b", low=2, high=3), SPECIAL),
         # With x = expit(b) uniform, these are integrals of rational functions.
         ("exp(b)/(1 + exp(b))**2", mg.Logistic("b"), MP.mpf(1) / 6),
         ("expit(b)/(1 - (1 + exp(b))**(-2))", mg.Logistic("b"), MP.ln2),
     ],
 )
 def test_exact_values_under_every_law(text, law, truth):
-    assert_encloses(integrated(text, law), truth, 30)
+    assert_encloses(integrated(text, law), truth, 30, known=60)
 
 
 @pytest.mark.parametrize(
@@ -154,6 +169,76 @@ def test_what_cannot_be_proved_is_refused():
         integrated("sqrt(b + 30)", STANDARD)
 
 
+def test_the_support_of_a_density_is_heeded():
+    law = mg.Density("b", pdf="phi(b)", support=(-12, 12))
+    assert_encloses(integrated("exp(12*b)", law, 20), MP.exp(72) * (0.5 - MP.ncdf(-24)), 20)
+
+
+PAIR = mg.Normal(["u", "v"], cov=[[1, "1/2"], ["1/2", 1]])
+TRIPLE = mg.Normal(["u", "v", "w"], cov=[[1, "1/2", "1/2"], ["1/2", 1, "1/2"], ["1/2", "1/2", 1]])
+
+
+@pytest.mark.parametrize(
+    ("text", "laws", "truth", "digits"),
+    [
+        ("Phi(u)*Phi(v)", [PAIR], 0.25 + MP.asin(0.25) / (2 * MP.pi), 15),
+        ("Max(u, v)", [PAIR], MP.npdf(0), 20),
+        (
+            "Heaviside(pi*u - v)",
+            [mg.Uniform("u", low=0, high=1), mg.Uniform("v", low=0, high=2)],
+            1 - 1 / MP.pi,
+            20,
+        ),
+        ("Heaviside(u + v - 1)", [mg.Laplace("u"), mg.Laplace("v")], 3 / (4 * MP.e), 15),
+        ("u*v", [mg.StudentT(["u", "v"], df=9, scale=[[2, 0.3], [0.3, 1]])], MP.mpf(27) / 70, 10),
+        ("exp(u - v)*cos(w)", [TRIPLE], 1, 8),
+    ],
+)
+def test_several_dimensions(text, laws, truth, digits):
+    proof = Formula(Expectation(to_expr(text), *laws), certify=True)
+    assert_encloses(proof.reference({}, digits), truth, digits)
+
+
+ONE_BY_TRIGONOMETRY = "(sin(1)**2 + cos(1)**2)"
+
+
+@pytest.mark.parametrize(
+    ("expr", "reason"),
+    [
+        (Expectation(to_expr(f"Abs(b - 1)*Heaviside(b - {ONE_BY_TRIGONOMETRY})"), STANDARD), "coincide"),
+        (
+            Expectation(to_expr("expit(u)*v"), mg.Normal(["u", "v"], cov=[[1, 1], [1, ONE_BY_TRIGONOMETRY]])),
+            "singular",
+        ),
+        (Expectation(Expectation(to_expr("Phi(b + u)"), mg.Normal("u", sd=1)) ** 2, STANDARD), "another"),
+        (Expectation(to_expr("OwenT(b, 1/2)"), STANDARD), "OwenT"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_step_that_is_not_rigorous_ends_a_proof(expr, reason):
+    assert Formula(expr).reference({}, 3).value > 0
+    with pytest.raises(mg.AccuracyError, match=f"no proof.*{reason}"):
+        Formula(expr, certify=True).reference({}, 3)
+
+
+def test_statements_are_proven_or_refused():
+    x, one = to_expr("x"), to_expr(ONE_BY_TRIGONOMETRY)
+    assert Statement(sympy.exp(x) > 1 + x, certify=True).holds({"x": Fraction(1, 10**50)})
+    assert not Statement(sympy.sqrt(x) * sympy.sqrt(x + 6) > 4, certify=True).holds({"x": Fraction(2)})
+    singular = PositiveSemidefinite(sympy.Tuple((x, 1), (1, one)))
+    assert Statement(singular).holds({"x": Fraction(1)})
+    with pytest.raises(mg.AccuracyError, match="cannot prove"):
+        Statement(singular, certify=True).holds({"x": Fraction(1)})
+
+
+def test_the_bounds_of_a_proof_do_not_use_the_c_library(monkeypatch):
+    for name in doubles.NAMES:
+        monkeypatch.setattr(type(doubles.lib), name, None)
+    assert_encloses(integrated("Phi(b)*Heaviside(b)", STANDARD), 0.375, 30)
+    monkeypatch.undo()
+    assert doubles.lib.exp is math.exp
+
+
 def test_threads_get_their_own_digits_and_leave_the_precision_alone():
     logit, before = mg.expect("expit(mu + b)", STANDARD), flint.ctx.prec
     digits = [5, 100, 20, 60] * 4
@@ -205,10 +290,13 @@ LAWS = st.one_of(
 
 @settings(derandomize=True, deadline=None, max_examples=50)
 @given(st.lists(FACTORS, min_size=1, max_size=2), LAWS, st.integers(5, 30))
-def test_the_two_engines_agree(factors, law, digits):
+def test_both_arithmetics_agree_with_each_other_and_with_doubles(factors, law, digits):
     derivation = mg.expect("*".join(factors), law)
     proven = derivation.reference(digits=digits + 5, certify=True, method="quadrature")
     usual = derivation.reference(digits=digits)
     gap = abs(MP.mpf(usual.value) - MP.mpf(proven.value))
     assert gap <= MP.mpf(usual.error) + MP.mpf(proven.error)
     assert gap <= abs(MP.mpf(proven.value)) * MP.mpf(10) ** -digits
+    double, declined = Evaluator(derivation.result)({})
+    allowed = 10.0 ** -min(digits, 12)
+    assert len(declined) or float(double) == pytest.approx(float(proven), rel=allowed, abs=1e-299)

@@ -1,6 +1,6 @@
 """How a function of x behaves for all x beyond a given start, however far.
 
-The function is written as a sum of coefficient * monomial. A coefficient is a fraction where it is known, and
+The function is written as a sum of coefficient * monomial. A coefficient is a number where it is known, and
 otherwise an enclosure that holds for every x >= start. With start = inf the result gives the limit.
 """
 
@@ -11,19 +11,19 @@ from math import inf
 
 from marginalize.precise.arithmetic.balls import LN2
 from marginalize.precise.arithmetic.doubles import HUGE, UP, down, exp_above, exp_below, lib, up
-from marginalize.precise.arithmetic.numbers import Number, may_be_zero, midpoint
+from marginalize.precise.arithmetic.interface import Arithmetic
+from marginalize.precise.arithmetic.numbers import Number, is_zero, may_be_zero, midpoint, sign
 from marginalize.precise.bounds import enclosures, function_bounds
 from marginalize.precise.bounds.enclosures import Enclosure, constant, polar, rectangle
 from marginalize.precise.bounds.monomials import (
     UNIT,
     Coefficient,
+    Incomparable,
     Monomial,
+    Monomials,
     Series,
     X,
-    compare,
     inverse,
-    raised,
-    times,
     trend,
 )
 from marginalize.precise.bounds.regions import power_rule, rule_for
@@ -32,11 +32,14 @@ from marginalize.precise.graph.vertices import Node, ordered
 
 _ONE = Fraction(1)
 _MOST_TERMS = 16
-_TIE = Fraction(1, 2**70)  # constants carry more bits than this; a smaller difference may be their rounding
 
 
 def _enclosed(c: Coefficient) -> Enclosure:
     return c if isinstance(c, Enclosure) else constant(c)
+
+
+def _coefficient(x: Number) -> Coefficient:
+    return constant(x) if not is_zero(x) and may_be_zero(x) else x
 
 
 def _end(c: Enclosure, upper: bool) -> Fraction | None:
@@ -53,35 +56,40 @@ def _end(c: Enclosure, upper: bool) -> Fraction | None:
     return sign * Fraction(2) ** (math.ceil(twos) + 1 if outer else math.floor(twos) - 1)
 
 
-class Expansion:
+class Expansion(Monomials):
     """The series of the nodes of a graph in one variable, for x >= start >= 1.
 
     Where only bounds are known for a growing exponent, its exponential is bounded from above, or with
-    `from_below` from below. Either way the series is true. An irrational constant is taken at its midpoint,
-    so that it can cancel, unless the series is to be `rigorous`.
+    `from_below` from below. Either way the series is true.
     """
 
-    def __init__(self, start: float, *, rigorous: bool, from_below: bool = False) -> None:
-        self.start, self.rigorous, self.from_below = start, rigorous, from_below
-
-    def _coefficient(self, x: Number) -> Coefficient:
-        if isinstance(x, Fraction):
-            return x
-        is_wide = may_be_zero(x) or x.r << 72 > abs(x.m) or abs(x.e) > 10**5
-        return constant(x) if self.rigorous or is_wide else midpoint(x)
+    def __init__(self, numbers: Arithmetic, start: float, from_below: bool = False) -> None:
+        super().__init__(numbers)
+        self.start, self.from_below = start, from_below
 
     def of(self, root: Node) -> Series:
         known: dict[Node, Series] = {}
         for node in ordered(root):
-            known[node] = self._step(node, [known[arg] for arg in node.args])
+            try:
+                known[node] = self._step(node, [known[arg] for arg in node.args])
+            except Incomparable:
+                known[node] = [(UNIT, enclosures.ANYTHING)]
         return known[root]
+
+    def lead(self, root: Node, weight: Monomial = UNIT) -> tuple[Monomial, Enclosure]:
+        """The graph times a monomial, as one term."""
+        try:
+            m, c = self.leading(self.of(root))
+            return self.times(m, weight), c
+        except Incomparable:
+            return UNIT, enclosures.ANYTHING
 
     def _step(self, node: Node, args: list[Series]) -> Series:
         if node.op in ("constant", "affine", "sum"):
             parts: list[Series] = [[(X, _ONE)]] if node.op == "affine" else args
-            terms: Series = [(UNIT, self._coefficient(node.data[0]))]
+            terms: Series = [(UNIT, _coefficient(node.data[0]))]
             for k, part in zip(node.data[1:], parts, strict=True):
-                terms += part if k == 1 else self.scaled(part, self._coefficient(k))
+                terms += part if k == 1 else self.scaled(part, _coefficient(k))
             return self.collected(terms)
         if node.op == "product":
             result = args[0]
@@ -105,9 +113,9 @@ class Expansion:
         """Like terms added up. Without `merge` they may not cancel."""
         result: Series = []
         for m, c in terms:
-            if isinstance(c, Fraction) and not c:
+            if is_zero(c):
                 continue
-            at = next((i for i, (other, _) in enumerate(result) if other == m), None)
+            at = next((i for i, (other, _) in enumerate(result) if self.are_equal(other, m)), None)
             if at is None:
                 result.append((m, c))
                 continue
@@ -116,9 +124,8 @@ class Expansion:
                 result.append((m, enclosures.join(_enclosed(c), _enclosed(d))))
             elif isinstance(c, Enclosure) or isinstance(d, Enclosure):
                 result.append((m, enclosures.total([_enclosed(c), _enclosed(d)])))
-            elif c + d:
-                tied = abs(c + d) < _TIE * abs(c)
-                result.append((m, polar(0, -inf, constant(2 * _TIE * c).ceiling) if tied else c + d))
+            elif not is_zero(both := self.numbers.add(c, d)):
+                result.append((m, _coefficient(both)))
         return result if len(result) <= _MOST_TERMS else [self.leading(result)]
 
     def product(self, a: Series, b: Series) -> Series:
@@ -127,9 +134,11 @@ class Expansion:
         terms: Series = []
         for m, c in a:
             for n, d in b:
-                exact = isinstance(c, Fraction) and isinstance(d, Fraction)
-                k = c * d if exact else enclosures.product([_enclosed(c), _enclosed(d)])  # type: ignore[operator]
-                terms.append((times(m, n), k))
+                if isinstance(c, Enclosure) or isinstance(d, Enclosure):
+                    k: Coefficient = enclosures.product([_enclosed(c), _enclosed(d)])
+                else:
+                    k = _coefficient(self.numbers.times(c, d))
+                terms.append((self.times(m, n), k))
         return terms if min(len(a), len(b)) == 1 else self.collected(terms)
 
     def scaled(self, series: Series, k: Coefficient) -> Series:
@@ -142,9 +151,9 @@ class Expansion:
         """The series as one term."""
         if len(series) < 2:
             return (series[0][0], _enclosed(series[0][1])) if series else (UNIT, enclosures.ZERO)
-        lead = max((m for m, _ in series), key=cmp_to_key(compare))
+        lead = max((m for m, _ in series), key=cmp_to_key(self.compare))
         divisor = inverse(lead)
-        return lead, enclosures.total([self._term_range(times(m, divisor), c) for m, c in series])
+        return lead, enclosures.total([self._term_range(self.times(m, divisor), c) for m, c in series])
 
     def _term_range(self, m: Monomial, c: Coefficient) -> Enclosure:
         if not m:
@@ -167,8 +176,11 @@ class Expansion:
     def _by_first_term(self, m: Monomial) -> float:
         (key, c), share = m[0], 0.0
         for other, d in m[1:]:
-            if d > 0 and key is not None:
-                share = (share + exp_above(up(constant(d / c).ceiling, self._log_sup_ratio(other, key)))) * UP
+            if sign(d) > 0 and key is not None:
+                share = (
+                    share
+                    + exp_above(up(constant(d).ceiling, -constant(c).floor, self._log_sup_ratio(other, key)))
+                ) * UP
         if share >= 1:
             return inf
         least = lib.log(self.start) if key is None else exp_below(-self.log_sup(inverse(key)))
@@ -179,23 +191,21 @@ class Expansion:
     def _log_sup_ratio(self, small: Monomial | None, large: Monomial) -> float:
         divisor = inverse(large)
         if small is not None:
-            return self.log_sup(times(small, divisor))
+            return self.log_sup(self.times(small, divisor))
         # log(x) / x**p falls once log x is past 1/p.
         p = large[0][1] if large[0][0] is None else _ONE
         rate = constant(p).low
         peak = max(lib.log(self.start), 1 / rate) if rate else inf
-        rest = times(raised(X, p), divisor)
+        rest = self.times(self.raised(X, p), divisor)
         return up(lib.log(peak), -rate * peak, self.log_sup(rest) if rest else 0.0) if rate else inf
 
     def power(self, base: Series, p: Number) -> Series:
         if p in (2, 3, 4) and len(base) > 1:
             return self.product(self.power(base, midpoint(p) - 1) if p != 2 else base, base)
-        if p in (-2, -1, 2, 3, 4) and len(base) == 1 and isinstance(c := base[0][1], Fraction):
-            return [(raised(base[0][0], midpoint(p)), c ** midpoint(p).numerator)]
+        if p in (-2, -1, 2, 3, 4) and len(base) == 1 and not isinstance(k := base[0][1], Enclosure):
+            return [(self.raised(base[0][0], p), _coefficient(self.numbers.power(k, p)))]
         m, c = self.leading(base)
-        if m and self.rigorous and not isinstance(p, Fraction):
-            return self.exp(self.scaled(self.log(base), constant(p)))
-        return [(raised(m, midpoint(p)), power_rule(p)(c))]
+        return [(self.raised(m, p), power_rule(p)(c))]
 
     def exp(self, series: Series) -> Series:
         m: Monomial = UNIT
@@ -214,8 +224,8 @@ class Expansion:
                     return [(UNIT, polar(1, -inf, inf))]
                 factors.append(polar(1, 0.0, inf) if below else polar(1, -inf, 0.0))
                 rate = end
-            if rate:
-                m = times(m, ((n, rate),))
+            if not is_zero(rate):
+                m = self.times(m, ((n, rate),))
         return [(m, enclosures.product(factors) if factors else _ONE)]
 
     def log(self, series: Series) -> Series:
@@ -223,7 +233,7 @@ class Expansion:
         terms: Series = [(UNIT, function_bounds.log(c))]
         for key, rate in m:
             # 0 <= log x <= 3 x**(1/8)
-            slow = raised(X, Fraction(1, 8)), enclosures.product([constant(rate), polar(1, -inf, 1.1)])
+            slow = self.raised(X, Fraction(1, 8)), enclosures.product([constant(rate), polar(1, -inf, 1.1)])
             terms.append(slow if key is None else (key, rate))
         return self.collected(terms)
 
@@ -240,15 +250,14 @@ class Expansion:
 
     def log_integral(self, root: Node) -> float:
         """A bound on the logarithm of the integral of |root| from the start on: sup x**2 |root|."""
-        m, c = self.leading(self.of(root))
-        weighted = times(m, raised(X, Fraction(2)))
-        if trend(weighted) > 0:
+        m, c = self.lead(root, self.raised(X, Fraction(2)))
+        try:
+            return inf if trend(m) > 0 else up(c.ceiling, self.log_sup(m) if m else 0.0)
+        except Incomparable:
             return inf
-        return up(c.ceiling, self.log_sup(weighted) if weighted else 0.0)
 
 
-def diverges(root: Node) -> bool:
+def diverges(numbers: Arithmetic, root: Node) -> bool:
     """Whether the integral of |root| out to infinity is shown to be infinite."""
-    expansion = Expansion(inf, rigorous=False, from_below=True)
-    m, c = expansion.leading(expansion.of(root))
-    return bool(c.sign) and c.floor > -HUGE / 10 and trend(times(m, X)) >= 0
+    m, c = Expansion(numbers, inf, from_below=True).lead(root, X)
+    return bool(c.sign) and c.floor > -HUGE / 10 and trend(m) >= 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -69,8 +68,7 @@ def _distribution(
     def tail(e: Expansion, x: Series, *logs: Series) -> Series | None:
         if logs or fixed[0] is None or trend(e.leading(x)[0]) <= 0 or (z := e.range(x)).sign >= 0:
             return None
-        first = fixed[0] if isinstance(fixed[0], Fraction) else constant(fixed[0])
-        return law.tail(e, x, z, first, enclosed([]))
+        return law.tail(e, x, z, fixed[0], enclosed([]))
 
     def log_tail(e: Expansion, *args: Series) -> Series | None:
         return None if (series := tail(e, *args)) is None else e.log(series)

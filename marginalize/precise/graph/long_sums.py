@@ -6,7 +6,6 @@ rows' slopes cancel only in the sum. A concave function lies below its tangent, 
 
 from collections import defaultdict
 from collections.abc import Callable
-from fractions import Fraction
 from math import inf
 
 from marginalize.precise.arithmetic.doubles import up
@@ -36,7 +35,7 @@ def with_long_sums(g: Graph, integrand: Value) -> Value:
         for k, term in exponent.terms():
             convex = TABLE[term.op].convex if term.op in TABLE else None
             if convex and term.args[0].op == "affine" and constant(k).sign == -convex[0]:
-                groups[term.op].append((k, *term.args[0].data))
+                groups[term.op].append((k, term.args[0].data[0], term.args[0].data[1]))
             elif term.op == "affine":
                 slope = g.numbers.times(k, term.data[1])  # in a sum it has no constant term
             else:
@@ -98,7 +97,7 @@ class _ConcaveSum:
         return result
 
     def tail(self, e: Expansion, t: Series) -> Series:
-        line = e.scaled(t, self.slope if isinstance(self.slope, Fraction) else self.steepness)
+        line = e.scaled(t, self.slope if self.steepness.sign else self.steepness)
         return e.plus(line, rectangle(-inf, 0.0))
 
     def bound(self, t: Enclosure) -> Enclosure:

@@ -70,7 +70,10 @@ class Cutter:
                 if node not in done and (guard := guard_of(self.graph, node)) is not None:
                     done |= {node}
                     if (parts := self._cut(root, node, guard, ranges)) is not None:
-                        pending += [(part, spans, done) for part, spans in parts]
+                        # A kink that is resolved can come back, when an inner one is resolved later.
+                        pending += [
+                            (part, spans, done if part is root else done - {node}) for part, spans in parts
+                        ]
                         break
             else:
                 yield Cell(root, ranges)

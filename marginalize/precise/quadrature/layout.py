@@ -60,9 +60,7 @@ class End:
         """A bound on the logarithm of the integral of |function| beyond a depth, from its series."""
         mapped = self.mapped(graph, function, _LEAD)
         effort.spend(40 * len(ordered(mapped)), "bounding the tails of the integrand")
-        return asymptotics.Expansion(depth + _LOG_LEAD, rigorous=graph.numbers.is_rigorous).log_integral(
-            mapped
-        )
+        return asymptotics.Expansion(graph.numbers, depth + _LOG_LEAD).log_integral(mapped)
 
     def deepen(self) -> bool:
         deeper = [depth for depth in _DEPTHS if depth > self.depth]
@@ -70,7 +68,7 @@ class End:
         return bool(deeper)
 
     def require_integrable(self, graph: Graph, function: Value, name: str) -> None:
-        if asymptotics.diverges(_without_waves(graph, self.mapped(graph, function))):
+        if asymptotics.diverges(graph.numbers, _without_waves(graph, self.mapped(graph, function))):
             side = "upper" if self.size > 0 else "lower"
             why = (
                 f"its {side} tail in {name} does not fall off fast enough against the density"
@@ -82,14 +80,14 @@ class End:
 
 def _without_waves(graph: Graph, node: Node) -> Node:
     """|sin| and |cos| of a growing argument have a positive mean, so as factors they rescue no integral."""
-    limit = asymptotics.Expansion(inf, rigorous=False)
+    limit = asymptotics.Expansion(graph.numbers, inf)
 
     def is_wave(factor: Node) -> bool:
         if factor.op == "power" and factor.data[0] in (2, 3, 4):
             factor = factor.args[0]
         if factor.op not in ("sin", "cos"):
             return False
-        lead, coefficient = limit.leading(limit.of(factor.args[0]))
+        lead, coefficient = limit.lead(factor.args[0])
         return trend(lead) > 0 and coefficient.floor > -inf
 
     node = unscaled(node)

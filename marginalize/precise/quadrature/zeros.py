@@ -158,8 +158,7 @@ def _reach(graph: Graph, node: Node, direction: Fraction) -> float:
     outward = graph.scale(direction, graph.function("exp", graph.variable(node.axis)))
     far = graph.node(graph.substitute(node, {node.axis: outward}))
     for start in (4.0, 16.0, 64.0, 256.0, 660.0):
-        expansion = Expansion(start, rigorous=graph.numbers.is_rigorous)
-        if expansion.leading(expansion.of(far))[1].sign:
+        if Expansion(graph.numbers, start).lead(far)[1].sign:
             return 2.75**start
     return inf
 

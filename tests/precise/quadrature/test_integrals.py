@@ -19,7 +19,7 @@ mp = mpmath.MPContext()
 mp.dps = 130
 F, pi = mp.mpf, mp.pi
 Z = mg.Normal("t", sd=1)
-TABLE = (Path(__file__).parents[1] / "data/integrals.jsonl").read_text().splitlines()
+TABLE = (Path(__file__).parents[2] / "data/integrals.jsonl").read_text().splitlines()
 UNIFORM = mg.Uniform("u", low=0, high=1)
 CASES = [row for row in map(json.loads, TABLE) if "precise" in row["engines"]]
 

@@ -164,8 +164,8 @@ def test_a_series_holds_from_its_start_on(g, tree, start, signs):
         return mp.fsum(number(c) * (mp.log(x) if key is None else exp(log_of(key, x))) for key, c in monomial)
 
     for from_below in (False, True):
-        expansion = Expansion(start, rigorous=True, from_below=from_below)
-        lead, z = expansion.leading(expansion.of(node))
+        expansion = Expansion(g.numbers, start, from_below)
+        lead, z = expansion.lead(node)
         for x in (start, start + 0.3, 2 * start, 3 * start):
             try:
                 value = true(node, mp.mpf(x))
