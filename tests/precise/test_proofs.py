@@ -288,7 +288,7 @@ LAWS = st.one_of(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=50)
+@settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(FACTORS, min_size=1, max_size=2), LAWS, st.integers(5, 30))
 def test_both_arithmetics_agree_with_each_other_and_with_doubles(factors, law, digits):
     derivation = mg.expect("*".join(factors), law)

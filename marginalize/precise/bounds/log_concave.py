@@ -13,7 +13,6 @@ and the beta law in u = logit x. Below, z = u + iy, and a shape may be complex t
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
@@ -129,10 +128,8 @@ class LogConcave(ABC):
             ceiling = min(up(self.log_density(u, corner).high, -slope.floor), 0.0)
         terms = [ceiling, self.growth(z.imag, real)] if z.imag else [ceiling]
         for a in (a for a in shapes if a.angle):
-            terms += [
-                z.imag and z.imag * a.imag,
-                (1 + a.high) * (lib.sin(a.angle) / lib.cos(a.angle)) ** 2 / 2,
-            ]
+            tangent = lib.sin(a.angle) / lib.cos(a.angle)
+            terms += [z.imag and z.imag * a.imag, (1 + a.high) * tangent * tangent / 2]
         return up(*terms)
 
     def _hazard(self, slope: Enclosure, shapes: Shapes) -> float:
@@ -268,4 +265,5 @@ class Beta(LogConcave):
 
 def _log_secant(y: float) -> float:
     """At least -log cos y, without cancellation at a small y."""
-    return -lib.log1p(-2 * math.pow(lib.sin(y / 2), 2) * UP) + TINY
+    sine = lib.sin(y / 2)
+    return -lib.log1p(-2 * sine * sine * UP) + TINY

@@ -170,7 +170,7 @@ def _by_parts(
 
 def _mean(numbers: Arithmetic, mu: Ball, sigma: Ball, weight: list[Ball], bits: int) -> Ball:
     """E[expit(mu + sigma z) Q(z)], within about 2**-bits of Q's largest coefficient."""
-    degree, spread = len(weight) - 1, math.exp(log_size(sigma))
+    degree, spread = len(weight) - 1, _rough(sigma)
     height = math.sqrt(2 * LN2 * bits)
     for _ in range(2):
         height = math.sqrt(2 * (LN2 * bits + degree * math.log(2 * height + 4) + 3))
@@ -194,13 +194,18 @@ def _mean(numbers: Arithmetic, mu: Ball, sigma: Ball, weight: list[Ball], bits: 
     return Ball(value.m, value.e + unit, value.r, value.top)
 
 
+def _rough(x: Ball) -> float:
+    """The midpoint of a ball of moderate size, as a double."""
+    return math.ldexp(int(balls.shifted(x.m, x.e + 80)), -80)
+
+
 class _Sums:
     """The two sums, at the midpoints of mu, sigma and the coefficients. Doubles only count their terms."""
 
     def __init__(self, reals: Reals, mu: Ball, sigma: Ball, q: list[Ball], height: float) -> None:
         self.reals, self.sigma, self.q = reals, reals.of(sigma), [reals.of(c) for c in q]
-        self.rough_height, self.rough_sigma = height, math.exp(log_size(sigma))
-        self.rough_centre = math.exp(log_size(mu)) / self.rough_sigma * (-1 if mu.m > 0 else 1)
+        self.rough_height, self.rough_sigma = height, _rough(sigma)
+        self.rough_centre = -_rough(mu) / self.rough_sigma
         self.height, self.half = reals.of(Ball(int(height * 1024), -10, 0, 0)), reals.half
         self.centre = reals.divide(-reals.of(mu), self.sigma)
         self.root_tau = reals.root_tau
