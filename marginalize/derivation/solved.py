@@ -197,8 +197,8 @@ class Solved(Record):
         if found.result.has(Root):
             found = with_roots(found, self.requirements, closing)
         if closing and found.result != before and not found.result.has(Node):
-            short = engine.solve(found.result, self.requirements)
-            found = replace(found, result=short.result, steps=found.steps + short.steps)
+            short = engine.solve(found.result, self.requirements, given=found.conditions)
+            found = engine.resting_on(replace(short, steps=found.steps + short.steps), found)
         return found
 
     @property

@@ -140,3 +140,9 @@ def test_a_root_can_be_solved_in_turn():
     assert intercept.solve("p", -1).evaluate({"s": 2}) == pytest.approx(logit_moment(-1, 2), rel=1e-10)
     found = intercept.solve("s", -1, between=(0, 9)).evaluate({"p": 0.3})
     assert found == pytest.approx(root(lambda s: logit_moment(-1, s) - 0.3, 0, 3), rel=1e-10)
+
+
+def test_equations_that_share_bounds_keep_their_own_roots():
+    intercepts = np.linspace(0.8, 1.2, 40)
+    found = LOGIT.solve("s", 0.62, between=(0, 9)).evaluate({"a": intercepts})
+    assert [logit_moment(a, s) for a, s in zip(intercepts, found, strict=True)] == pytest.approx([0.62] * 40)

@@ -60,7 +60,7 @@ class _Integral:
     """Its value and slope at a cell's middle are accurate, so a crude bound on its curvature is enough."""
 
     def __init__(self, node: Expr, unknown: sympy.Symbol) -> None:
-        self._forms = [node]
+        self._name, self._forms = unknown.name, [node]
         for _ in range(2):
             self._forms.append(_without_deltas(differentiate(self._forms[-1], unknown)))
         self.value, self._slope = map(Value, self._forms[:2])
@@ -75,8 +75,30 @@ class _Integral:
             return found
 
         node, first, second = self._forms
-        slope = bounded(first, _spread(self._slope(middle), enclose(second, cell), radius))
+        slope = bounded(first, _spread(self._slope(middle), _shared_bounds(second, cell, self._name), radius))
         return bounded(node, _spread(centre, slope, radius)), slope
+
+
+def _shared_bounds(expr: Expr, cell: Boxes, unknown: str) -> Bounds:
+    """Bounds over cells of many equations. They are crude anyway, so near neighbours share one larger box."""
+    if all(np.ptp(low) == 0 for name, (low, _) in cell.items() if name != unknown):
+        return enclose(expr, cell)
+    ends = np.column_stack(
+        [
+            side * _rounded_up(side * end)
+            for box in cell.values()
+            for side, end in zip((-1, 1), box, strict=True)
+        ]
+    )
+    boxes, which = np.unique(ends, axis=0, return_inverse=True)
+    found = enclose(expr, {name: (boxes[:, 2 * i], boxes[:, 2 * i + 1]) for i, name in enumerate(cell)})
+    return found[0][which.ravel()], found[1][which.ravel()]
+
+
+def _rounded_up(x: Floats) -> Floats:
+    """To a multiple of 1/4, or near zero to two bits, which keeps its sign."""
+    step = np.ldexp(1.0, np.clip(np.frexp(x)[1] - 2, -1000, -2))
+    return np.ceil(x / step) * step
 
 
 def _without_deltas(slope: Expr) -> Expr:

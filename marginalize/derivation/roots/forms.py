@@ -158,7 +158,7 @@ class _Equation:
         if (bounds.low, bounds.open_low) == (0, False) and sign_of(value, self.outer).like == 1:
             bounds = replace(bounds, low=S.NegativeInfinity)
         conditions += map(self._reached, inside(value, bounds))
-        return engine.solve(value, self.requirements).result, f"solving for `{self.name}`", conditions
+        return value, f"solving for `{self.name}`", conditions
 
     def _within_range(self) -> Iterator[Boolean]:
         """The level must be among the values that the other side can take."""

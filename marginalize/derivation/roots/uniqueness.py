@@ -24,7 +24,7 @@ Integers = NDArray[Any]
 _ROUNDS = 48
 _MAX_CELLS = 100_000  # of one equation
 _MAX_CELLS_OF_INTEGRALS = 12_000
-_EQUATIONS = 64  # at a time
+_EQUATIONS = 1024  # at a time
 _FIRST_CELLS = 32
 _FAR = 2.0**30  # a tail that is not settled from here on will not be
 

@@ -203,7 +203,9 @@ class Expander:
     def _log(self, argument: Series) -> Series:
         start, _, shown, rest = self._relative(argument)
         self._require_sign(shown, sympy.Gt)
-        first = engine.solve(sympy.log(shown), ()).result + sympy.Rational(start) * sympy.log(self.name)
+        short = engine.solve(sympy.log(shown), ())
+        first = sympy.log(shown) if short.conditions or short.needs else short.result
+        first += sympy.Rational(start) * sympy.log(self.name)
         return self._composed(rest, (self.constant(-(S(-1) ** k) / k if k else first) for k in count()))
 
     def _polygamma(self, n: int, z: Series) -> Series:
