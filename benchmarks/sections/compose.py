@@ -44,6 +44,10 @@ def evaluating():
     }.items():
         points = (point(np.linspace(0.01, 0.99, size)) for size in (1, 200_000))
         row(name, *(timed(make().evaluate, own, limit=60)[1] for own in points))
+    table("The variance of one ICC, where each intercept is an equation of its own:", "intercepts", "time")
+    for size in 10, 1000:
+        variance = _model().icc().solve("v", "0.05", between=(0, 20))
+        row(size, timed(variance.evaluate, {"eta": np.linspace(-3, 0, size)}, limit=60)[1])
 
 
 def run():

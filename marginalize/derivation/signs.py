@@ -1,19 +1,15 @@
 """The sign of an expression, as far as its form shows it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from operator import mul
 
 import sympy
-from sympy import Add, Basic, Expr, Mul, S
+from sympy import Add, Expr, Mul, S
 from sympy.logic.boolalg import Boolean
 
-from marginalize.symbolic.building import names_in, unsigned
-from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.functions import FUNCTIONS
-from marginalize.symbolic.kinks import JUMPS, kinks_in, sides_of
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.ranges import Ranges, supports, value_range
@@ -90,19 +86,3 @@ def simplified(statement: Boolean, known: Ranges) -> Boolean:
         if len(verdicts := {statement.func(sign, 0) for sign in signs}) == 1:
             return verdicts.pop()
     return statement
-
-
-def decided_kinks(expr: Expr, requirements: Iterable[Condition]) -> dict[Basic, Basic]:
-    """What each kink reads as, where a requirement such as c < d says on which side of it we are."""
-    orders = [
-        own.holds for own in requirements if isinstance(own.holds, sympy.Gt | sympy.Ge | sympy.Lt | sympy.Le)
-    ]
-    found = {}
-    for kink, order in product(kinks_in(expr), orders):
-        decider, above, below = sides_of(kink)
-        if "=" in order.rel_op and isinstance(kink, JUMPS):
-            continue
-        ours, gap = (own.as_content_primitive()[1] for own in (unsigned(decider), order.gts - order.lts))
-        if ours in (gap, -gap):
-            found[kink] = above if ours == gap else below
-    return found

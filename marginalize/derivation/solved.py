@@ -9,8 +9,9 @@ import sympy
 from sympy import Basic, Expr, Symbol
 
 from marginalize import rules as engine
+from marginalize.derivation.quotients import shortening
 from marginalize.derivation.roots.forms import with_roots
-from marginalize.derivation.signs import decided_kinks, simplified
+from marginalize.derivation.signs import simplified
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
@@ -123,7 +124,9 @@ class Solved(Record):
         masses = list(self.results_of(self.provisos.masses, closing))
         if 0 in masses:
             raise ModelError(IMPOSSIBLE)
-        found = self._solve(self.problem, closing)
+        # The simplifier would collect the terms of a series in another way.
+        is_series = self.subject.remainder is not None and not self.problem.has(Node)
+        found = engine.Solution(self.problem, (), (), ()) if is_series else self._solve(self.problem, closing)
         if self.provisos.is_derivative:
             found = engine.as_derivative(found)
         found = replace(found, conditions=open_conditions(self.provisos.corners) + found.conditions)
@@ -190,10 +193,8 @@ class Solved(Record):
     def _by_rules(self, expr: Expr, closing: bool) -> engine.Solution:
         found = engine.solve(expr, self.requirements, self.rules if closing else (), closing)
         before = found.result
-        if self.provisos.masses and (sides := decided_kinks(before, self.requirements)):
-            after = before.xreplace(sides)
-            step = Step("cases", before, after, after, "what is given is possible")
-            found = replace(found, result=after, steps=(*found.steps, step))
+        for step in shortening(before, self.requirements) if self.provisos.masses and closing else ():
+            found = replace(found, result=step.result, steps=(*found.steps, step))
         if found.result.has(Root):
             found = with_roots(found, self.requirements, closing)
         if closing and found.result != before and not found.result.has(Node):

@@ -106,3 +106,7 @@ def test_the_order_is_checked(order):
 def test_an_sd_written_as_a_root_makes_a_variance_of_its_name():
     mean = mg.expect("expit(eta + b)", mg.Normal("b", sd="sqrt(v)"))
     assert mean.series("v", 2).expr == LOGIT.series("v", 2).expr
+
+
+def test_subs_keeps_the_powers_apart():
+    assert LOGIT.series("v", 2).subs({"eta": "x"}).expr == LOGIT.subs({"eta": "x"}).series("v", 2).expr

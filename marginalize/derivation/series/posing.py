@@ -22,7 +22,6 @@ from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import symbol, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.intervals import POSITIVE, REALS
-from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.ranges import required_ranges
 from marginalize.symbolic.record import Step
 
@@ -82,12 +81,11 @@ def _from_form(solved: Solved, form: Solved, name: str, order: int) -> Solved:
         replace(solved.provisos, is_derivative=False)
         | Provisos((*solved.as_premise, *dict.fromkeys(findings.premises))),
     )
-    # The rules would collect the terms in another way, so they only settle what the series rests on.
-    found = replace(whole, problem=polynomial if polynomial.has(Node) else S.Zero).solved()
+    found = whole.solved()
     step = Step(
         "series", solved.problem, polynomial, polynomial, f"expanding in `{name}`", remainder=remainder
     )
-    return replace(found, problem=polynomial, result=polynomial, steps=(*solved.exact_steps, step))
+    return replace(found, result=polynomial, steps=(*solved.exact_steps, step))
 
 
 def _expanded(
