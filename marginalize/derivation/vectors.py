@@ -1,6 +1,7 @@
 """Quantities in vectors. The back ends get a scalar twin, in which each product is a name of the point."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import product as combinations
@@ -105,9 +106,10 @@ def visible(names: frozenset[str]) -> frozenset[str]:
 
 def scalar_name(solved: Solved, name: str) -> str:
     if (found := twin(solved)) and name in found.ranks:
+        example = "[1, t]" if found.ranks[name] == 1 else f"s*{name}"
         raise ModelError(
-            f"{name} is {KINDS[found.ranks[name]]}, but this takes a number: write out the entries first, "
-            f"as subs({{{name!r}: [1, 't']}}) does for a vector"
+            f"{name} is {KINDS[found.ranks[name]]}, but this takes a number: first put something like "
+            f"{example} in its place"
         )
     return name
 
@@ -139,17 +141,13 @@ def differentiated(solved: Solved, name: str, subject: Subject) -> Solved:
 def entries_of(name: str, value: Any, rank: int) -> NDArray[Any]:
     """A vector's or a matrix's value as an array, whose last axes are its own."""
 
-    def nested(part: Any) -> Any:
-        return [nested(own) for own in items_of(part)] if is_sequence(part) else part
-
     if isinstance(value := listing(value), sympy.MatrixBase):
         value = flat(value) if rank == 1 else value.tolist()
-    if is_sequence(value) and not hasattr(value, "shape"):
-        # NumPy would give mixed entries one type, which can round an integer or make a float text.
-        array = np.array(nested(value), dtype=object)
+    if hasattr(value, "shape"):
+        array = np.asarray(value) if isinstance(value, np.matrix) else np.asanyarray(value)
+        array = _from_lists(array.tolist()) if array.dtype == object else array
     else:
-        array = np.asanyarray(value.tolist() if getattr(value, "dtype", None) == np.dtype(object) else value)
-        array = np.asarray(array) if isinstance(array, np.matrix) else array
+        array = _from_lists(value)
     if array.dtype == object and any(isinstance(entry, list) for entry in array.flat):
         raise ModelError(f"the rows of {name} must be equally long")
     if array.ndim < rank or not array.shape[-1] or (rank == 2 and array.shape[-1] != array.shape[-2]):
@@ -157,6 +155,18 @@ def entries_of(name: str, value: Any, rank: int) -> NDArray[Any]:
         got = f"has the shape {array.shape}" if array.ndim else f"is {str(value)[:40]!r}"
         raise ModelError(f"{name} is {KINDS[rank]}, so its value must be {wanted}, but it {got}")
     return array
+
+
+def _from_lists(value: Any) -> NDArray[Any]:
+    """NumPy gives mixed entries one type, which can round an integer or make a float text."""
+
+    def nested(part: Any) -> Any:
+        return [nested(own) for own in items_of(part)] if is_sequence(part) else part
+
+    with suppress(ValueError):
+        if (array := np.asarray(value)).dtype.kind in "bif" and not np.any(abs(array * 1.0) >= 2**53):
+            return array
+    return np.array(nested(value), dtype=object)
 
 
 def exact_entries(name: str, array: NDArray[Any]) -> Entries:

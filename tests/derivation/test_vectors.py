@@ -83,6 +83,28 @@ def test_a_law_with_its_entries_takes_any_function():
         mg.expect("b'b", LAW)
 
 
+def test_multiples_of_matrices():
+    mean = mg.expect("exp(z'b)", mg.Normal("b", cov="tau*A + s^2*G"))
+    at = {"z": Z, "A": np.eye(2), "G": G, "tau": 0.5, "s": 2}
+    assert mean.evaluate(at) == pytest.approx(np.exp(1.25 + 2 * V), rel=1e-13)
+    assert mean.subs({"A": np.eye(2)}).subs({"G": G, "z": Z}).evaluate({"tau": 0.5, "s": 2}) == pytest.approx(
+        np.exp(1.25 + 2 * V), rel=1e-13
+    )
+    with pytest.raises(mg.ModelError, match="positive semidefinite"):
+        mean.evaluate({**at, "tau": -1})
+    series = mg.expect("expit(x'beta + z'b)", LAW).subs({"G": "e*G"}).series("e", 1)
+    p = special.expit(ETA)
+    assert series.evaluate({**AT, "e": 1}) == pytest.approx(p + p * (1 - p) * (1 - 2 * p) * V / 2, rel=1e-13)
+
+
+def test_a_product_in_a_law():
+    at = {"w": [1, 1], "gamma": [0.5, -0.25], "z": Z}
+    for text, size in (("exp(b)", 1), ("exp(z'b)", 5)):
+        mean = mg.expect(text, mg.Normal("b", sd="exp(w'gamma)"))
+        found = mean.evaluate({name: at[name] for name in mean.names})
+        assert found == pytest.approx(np.exp(size * np.exp(0.5) / 2), rel=1e-13)
+
+
 def test_each_way_to_a_value():
     logit, want = mg.expect("expit(x'beta + z'b)", LAW), mg.expect(f"expit({ETA} + b)", mg.Normal("b", var=V))
     want = want.evaluate()
@@ -213,6 +235,9 @@ def test_a_wrong_point_is_named(method, change, words):
         (lambda: mg.expect("b'c", LAW, mg.Normal("c", cov="H")), "stated length|another effect"),
         (lambda: mg.Normal("b", mean=[1, 2, 3], cov=G), "length"),
         (lambda: mg.Normal("b", cov=[[1, 2], [2, 1]]), "positive semidefinite"),
+        (lambda: mg.expect("z'b", mg.Normal("b", cov=[[2]])).evaluate({"z": Z}), "z has 2"),
+        (lambda: mg.expect("z'b", mg.Normal("b", cov="G - H")), "positive semidefinite"),
+        (lambda: to_expr("x'[[1, 2], [0, 1]] y"), "not symmetric"),
         (lambda: PROBIT + "x", "x is used both"),
         (lambda: PROBIT.solve("x", 0.5), "x is a vector"),
         (lambda: PROBIT.reference({"x": X}), "missing a value for G, beta, z"),

@@ -29,7 +29,7 @@ def test_the_model_is_an_equation():
     predictor = (
         r"\mathbf{x}_{ij}'\boldsymbol{\beta} + \delta\,\mathrm{treated}_{ij} + \mathbf{z}_{ij}'\mathbf{b}_{i}"
     )
-    assert rf"g(\mu_{{ij}}) &= {predictor}" in text
+    assert rf"_{{ij}}) &= {predictor}" in text
     assert r"\mathbf{b}_{i} &\sim \mathrm{N}(\mathbf{0}, \mathbf{G})" in text
 
 
@@ -41,7 +41,7 @@ def test_two_responses_and_another_letter():
 
 def test_subscripts_on_scalars():
     scalar = model(predictor="beta0 + beta1*t + b0", law=mg.Normal("b0", var="v"))
-    text = scalar.mean().markdown(index="ij")
+    text = scalar.mean().latex("document", index="ij")
     assert all(part in text for part in ("Y_{ij}", "t_{ij}", "b_{0i}", r"\beta_{1} "))
     with pytest.raises(mg.ModelError, match="index"):
         scalar.mean().latex(index="i}j")

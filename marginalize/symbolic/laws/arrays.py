@@ -40,7 +40,7 @@ def read_array(value: Any, rank: int, what: str) -> Expr:
     else:
         return Listed(*map(to_expr, entries))
     try:
-        list(summands(found, is_matrix=rank == 2))
+        list(summands(found, KINDS[rank][2:]))
     except ModelError as error:
         raise ModelError(f"{what} is {KINDS[rank]}: {error}") from None
     return found
@@ -59,7 +59,8 @@ def read_values(given: Mapping[str, Any], uses: Iterable[Basic]) -> dict[str, Ex
         lengths = {name: len(value.args) for name, value in values.items() if isinstance(value, Listed)}
         require_lengths(groups_in(*uses), lengths)
         for name in values.keys() & ranks.keys() - lengths.keys():
-            for own in sorted(names_in(values[name]) & names_in(*uses) - values.keys()):
+            arrays = names_in(*(own for _, own in summands(values[name])))
+            for own in sorted(arrays & names_in(*uses) - values.keys()):
                 if ranks.get(own) != ranks[name]:
                     raise ModelError(
                         f"{name} is {KINDS[ranks[name]]}, but {own} is {KINDS[ranks.get(own, 0)]}"

@@ -61,7 +61,7 @@ def _checked(new: Callable[..., "Law"]) -> Callable[..., "Law"]:
                 raise ModelError(f"the effect {own[0]} is a parameter of its own law")
             undecided(law.requirements())
         law.declared = declared_symbols(effects, *given.values())
-        law.typed = frozenset(keyword for keyword, value in given.items() if value is not None)
+        law.typed = {keyword: is_sequence(value) for keyword, value in given.items() if value is not None}
         return law
 
     return checked
@@ -74,7 +74,7 @@ class Law(Basic):
     """
 
     declared: Mapping[str, Symbol] = {}  # the user's own SymPy symbols, by name
-    typed: frozenset[str] = frozenset()  # the keywords given: for a vector, cov="G" is not var="G"
+    typed: Mapping[str, bool] = {}  # whether each keyword given was a list; for a vector, cov is not var
 
     integrates: ClassVar[Growth] = (
         Growth.BOUNDED

@@ -61,11 +61,16 @@ class VectorLaw(Law):
 
     @property
     def length(self) -> int | None:
-        return next((len(own.args) for own in self.args[1:3] if isinstance(own, Listed)), None)
+        return next((len(own.args) for part in self.args[1:3] for own in part.atoms(Listed)), None)
 
     @property
     def ranked_parts(self) -> list[tuple[Basic, int]]:
-        return [(self.effect, 1), (self.centre, 1), (self.matrix, 2), (self.unit, 0)]
+        return [
+            (self.effect, 1),
+            (self.centre, 1),
+            (self.matrix, 2),
+            *((own, 0) for own in self.unit.args[1:]),
+        ]
 
     @property
     def parameters(self) -> dict[str, Basic]:
@@ -158,7 +163,7 @@ def typed_vector_law(kind: type[Law], effects: Any, given: Mapping[str, Any]) ->
         scale, matrix = matrix.as_coeff_mmul()
         scalar[spread] = scale if spread == "cov" else sympy.sqrt(scale)
         matrix = S.One if matrix.doit().is_Identity else read_array(matrix, 2, spread)
-    elif is_listed or (matrix is not None and not is_sequence(matrix) and to_expr(matrix).is_Symbol):
+    elif is_listed or (matrix is not None and not is_sequence(matrix) and not to_expr(matrix).is_number):
         scalar[spread], matrix = 1, read_array(matrix, 2, spread)
     else:
         matrix = S.One
@@ -176,10 +181,12 @@ def _as_vector_law(law: Any) -> VectorLaw:
             "give it a Normal or StudentT law of its own"
         )
     (centre, spread), given = _KEYWORDS[type(law).__name__], law.parameters
-    mean, matrix = read_array(law.centre[0], 1, centre), S.One
+    mean, matrix = read_array(list(law.centre) if law.typed.get(centre) else law.centre[0], 1, centre), S.One
     unit = law.func(law.args[0], sympy.Tuple(S.Zero), *law.args[2:])
     value = given.get(spread, law.matrix[0][0])
-    if spread in law.typed and not value.is_number:
+    if law.typed.get(spread):
+        value = [[law.matrix[0][0]]]  # a list of one entry states the length
+    if isinstance(value, list) or (spread in law.typed and not value.is_number):
         matrix, unit = read_array(value, 2, spread), law.like(law.effects, [S.Zero], [[S.One]])
     found = VectorLaw.build(law.effects, mean, matrix, unit)
     found.declared = law.declared

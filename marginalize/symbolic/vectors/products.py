@@ -5,10 +5,11 @@ A product is linear in each factor, and multiplies out sums and lists at once. W
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any
 
 import sympy
-from sympy import Add, Basic, Expr, S, Symbol
+from sympy import Add, Basic, Expr, Mul, S, Symbol
 from sympy.core.alphabets import greeks
 
 from marginalize.errors import ModelError
@@ -80,21 +81,23 @@ class Product(Expr):
         *middle, right = others
         matrix = middle[0] if middle else S.One
         if isinstance(matrix, Listed):
+            if not matrix.is_matrix or len(matrix.args) != len(matrix.args[0].args):
+                raise ModelError(f"expected a square matrix, got {str(matrix)[:60]}")
+            if any(
+                row.args[j] != matrix.args[j].args[i] for i, row in enumerate(matrix.args) for j in range(i)
+            ):
+                raise ModelError(f"the matrix {str(matrix)[:60]} is not symmetric")
             lefts, rights = (_entries(side, len(matrix.args)) for side in (left, right))
             rows = zip(lefts, matrix.args, strict=True)
             return Add(*(a * x * b for a, row in rows for x, b in zip(row.args, rights, strict=True)))
         if matrix.is_number and (listed := next((s for s in (left, right) if isinstance(s, Listed)), None)):
             lefts, rights = (_entries(side, len(listed.args)) for side in (left, right))
             return matrix * Add(*(a * b for a, b in zip(lefts, rights, strict=True)))
-        matrices = [(matrix, None)] if matrix.is_number else list(summands(matrix, is_matrix=True))
-        return Add(
-            *(
-                a * scale * b * cls._of_names(u, name, w)
-                for a, u in summands(left)
-                for scale, name in matrices
-                for b, w in summands(right)
-            )
-        )
+        if not (matrix.is_number or matrix.is_Symbol):
+            return Add(*(scale * cls(left, own, right) for scale, own in summands(matrix, "matrix")))
+        scale, name = (matrix, None) if matrix.is_number else (S.One, matrix)
+        pairs = product(_terms(left), _terms(right))
+        return Add(*(a * scale * b * cls._of_names(u, name, w) for (a, u), (b, w) in pairs))
 
     @classmethod
     def _of_names(cls, left: Expr, matrix: Symbol | None, right: Expr) -> Expr:
@@ -180,25 +183,31 @@ def _place(end: Expr) -> tuple[Any, ...]:
     return 2 if end.name[0] == "∂" else int(is_greek), -ord(end.name[0]), end.name
 
 
-def summands(factor: Expr, is_matrix: bool = False) -> Iterator[tuple[Expr, Expr]]:
-    """A vector or a matrix as multiples of names, and of units."""
-    kind = "matrix" if is_matrix else "vector"
-    if isinstance(factor, Listed):
-        if factor.is_matrix:
-            raise ModelError(f"expected a vector, got the matrix {str(factor)[:60]}")
-        yield from ((x, Unit(i + 1, len(factor.args))) for i, x in enumerate(factor.args) if x != 0)
-        return
-    for term in Add.make_args(factor) if factor != 0 else ():
-        scale, rest = term.as_independent(Symbol, Unit, Listed, as_Add=False)
-        if isinstance(rest, Listed) and not is_matrix:
-            yield from ((scale * x, unit) for x, unit in summands(rest))
-        elif not isinstance(rest, Symbol | Unit) or (is_matrix and not scale.is_positive):
+def summands(value: Expr, kind: str = "vector") -> Iterator[tuple[Expr, Expr]]:
+    """A vector or a matrix as scalar multiples of names and lists. In tau*A the capital is the array."""
+    for term in Add.make_args(value) if value != 0 else ():
+        factors = Mul.make_args(term)
+        arrays = [own for own in factors if isinstance(own, Listed | Unit)]
+        arrays = arrays or [own for own in factors if own.is_Symbol]
+        if arrays[1:] and arrays[0].is_Symbol:
+            arrays = [own for own in arrays if own.name[0].isupper()]
+        if len(arrays) != 1:
             raise ModelError(
-                f"expected a {kind}, got {str(factor)[:60]}: give its name, its entries, or a sum of "
-                f"{'positive ' * is_matrix}numeric multiples, and put any other factor outside the product"
+                f"expected a {kind}, got {str(value)[:60]}: give its name or its entries, or a sum of "
+                "multiples of names in which only the array has a capital, like tau*A"
             )
+        yield Mul(*(own for own in factors if own != arrays[0])), arrays[0]
+
+
+def _terms(vector: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """As multiples of names and units."""
+    for scale, own in summands(vector):
+        if not isinstance(own, Listed):
+            yield scale, own
+        elif own.is_matrix:
+            raise ModelError(f"expected a vector, got the matrix {str(own)[:60]}")
         else:
-            yield scale, rest
+            yield from ((scale * x, Unit(i, len(own.args))) for i, x in enumerate(own.args, 1) if x != 0)
 
 
 def _entries(vector: Expr, length: int) -> Iterable[Expr]:

@@ -26,12 +26,8 @@ class SameLength(Shape):
     """The vectors and the matrices have one length. A `Unit` stands for a length that is known."""
 
     def __new__(cls, *parts: Expr) -> Boolean:
-        members: set[Expr] = set()
-        for part in parts:
-            if isinstance(part, Listed):
-                members.add(Unit(1, len(part.args)))
-            elif not part.is_number:
-                members.update(own for _, own in summands(part))
+        arrays = (own for part in parts if not part.is_number for _, own in summands(part))
+        members = {Unit(1, len(own.args)) if isinstance(own, Listed) else own for own in arrays}
         lengths = {own.length for own in members if isinstance(own, Unit) and own.length}
         names = sorted((own for own in members if isinstance(own, Symbol)), key=str)
         if len(lengths) > 1 or not names:
@@ -43,15 +39,16 @@ class SameLength(Shape):
 
 
 class IsCovariance(Shape):
-    """Each matrix is symmetric and positive semidefinite."""
+    """Each matrix is symmetric and positive semidefinite. In a sum, so is each term."""
 
     def __new__(cls, *matrices: Expr) -> Boolean:
-        listed = [
-            Tuple(*(Tuple(*row.args) for row in own.args)) for own in matrices if isinstance(own, Listed)
-        ]
-        named = (own for own in matrices if not own.is_number and not isinstance(own, Listed))
-        names = sorted({name for own in named for _, name in summands(own, is_matrix=True)}, key=str)
-        return sympy.And(*map(PositiveSemidefinite, listed), super().__new__(cls, *names) if names else True)
+        terms = [term for own in matrices if not own.is_number for term in summands(own, "matrix")]
+        listed = (
+            Tuple(*(Tuple(*row.args) for row in own.args)) for _, own in terms if isinstance(own, Listed)
+        )
+        names = sorted({own for _, own in terms if own.is_Symbol}, key=str)
+        named = super().__new__(cls, *names) if names else True
+        return sympy.And(*(scale >= 0 for scale, _ in terms), *map(PositiveSemidefinite, listed), named)
 
     def _sympystr(self, printer: Any) -> str:
         return " & ".join(f"{name} is a covariance matrix" for name in self.args)
@@ -85,9 +82,6 @@ def ranks_in(*parts: Basic) -> dict[str, int]:
     seen, stack = set(), list(parts)
 
     def note(part: Basic, rank: int) -> None:
-        if isinstance(part, Listed):
-            stack.extend(x for own in part.args for x in (own.args if part.is_matrix else [own]))
-            return
         for name in (own.name for own in part.free_symbols):
             if found.setdefault(name, rank) != rank:
                 low, high = sorted((rank, found[name]))
@@ -110,7 +104,12 @@ def ranks_in(*parts: Basic) -> dict[str, int]:
                 note(factor, 2 if 0 < i < len(node.args) - 1 else 1)
         elif hasattr(node, "ranked_parts"):
             for part, rank in node.ranked_parts:
-                note(part, rank)
+                for scale, own in summands(part) if rank and not part.is_number else [(part, S.Zero)]:
+                    if isinstance(own, Listed):
+                        stack.extend(x for row in own.args for x in (row.args if own.is_matrix else [row]))
+                    else:
+                        note(own, rank)
+                    stack.append(scale)
         else:
             stack.extend(node.args)
     for name in sorted(sized):
