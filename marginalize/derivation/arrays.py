@@ -119,7 +119,7 @@ def _vouched(
                 check_requirements(solved, dict(zip(names, map(point_number, row), strict=True)))
     for need in solved.needs:
         # What the fast path can compute exists. The other points are left to `reference`.
-        pending = np.union1d(pending, solved.memo(need, partial(_rough, need))(arrays, inexact)[1])
+        pending = np.union1d(pending, solved.memo(need, partial(_rough, solved, need))(arrays, inexact)[1])
     if solved.rests_on_doubles:
         from marginalize.derivation.roots.uniqueness import doubtful
 
@@ -148,10 +148,12 @@ def _compile(
     return evaluator, [sorted(names_in(statement)) for statement in integrals]
 
 
-def _rough(need: Expr) -> Evaluator:
+def _rough(solved: Solved, need: Expr) -> Evaluator:
     from marginalize.fast import Evaluator
 
-    return Evaluator(sympy.pi + need, [], rtol=_LOOSEST)
+    # Without the signs that the requirements give, an integrand such as (1 + w/k)**k would be declined.
+    known = [own.holds for own in solved.requirements if names_in(own.holds) <= names_in(need)]
+    return Evaluator(sympy.pi + need, [own for own in known if not own.has(Expectation)], rtol=_LOOSEST)
 
 
 def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:
