@@ -4,13 +4,13 @@ Bounding the sides separately overestimates by exp(slope * width), which wide pa
 exponentials of the two sides are made to cancel exactly.
 """
 
-import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from fractions import Fraction
 
 from marginalize.precise.arithmetic.doubles import exp_above, lib, log_sum
-from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, Number, is_zero, midpoint, sign
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, ZERO, Number, is_zero, midpoint, sign
 from marginalize.precise.bounds import function_bounds
 from marginalize.precise.bounds.asymptotics import Expansion
 from marginalize.precise.bounds.enclosures import (
@@ -118,16 +118,23 @@ def with_rising_factorials(g: Graph, integrand: Value) -> Value:
     """log (x + k)! - log x! for a whole k becomes one function, as the two are enormous where x is large."""
 
     def rule(node: Node, new: Callable[[Node], Value]) -> Value | None:
-        if node.op != "sum" or len(calls := [term for term in node.args if term.op == "log_factorial"]) < 2:
+        if node.op != "sum" or sum(term.op == "log_factorial" for term in node.args) < 2:
             return None
-        weights, merged = {term: k for k, term in node.terms()}, []
-        for top, bottom in itertools.permutations(calls, 2):
-            if top in weights and bottom in weights and is_zero(g.numbers.add(weights[top], weights[bottom])):
-                k = g.subtract(top.args[0], bottom.args[0])
-                if isinstance(k, Fraction) and k.denominator == 1 and 0 < k < 2**40:
-                    merged.append((weights.pop(top), _log_rising(g, new(bottom.args[0]), k.numerator)))
-                    del weights[bottom]
-        return g.combine([(ONE, node.data[0]), *merged, *((k, new(term)) for term, k in weights.items())])
+        terms: list[tuple[Number, Value]] = [(ONE, node.data[0])]
+        groups: dict[tuple[Value, Fraction], list[tuple[Fraction, Number]]] = defaultdict(list)
+        for k, term in node.terms():
+            if term.op != "log_factorial":
+                terms.append((k, new(term)))
+                continue
+            x = term.args[0]
+            shift = x.data[0] if x.op in ("sum", "affine") and isinstance(x.data[0], Fraction) else ZERO
+            groups[g.subtract(x, shift), shift % 1].append((shift, k))
+        for (stem, _), calls in groups.items():
+            least = min(shift for shift, _ in calls)
+            base = g.add(new(g.node(stem)), least)
+            terms += [(k, g.function("log_factorial", base)) for _, k in calls]
+            terms += [(k, _log_rising(g, base, int(shift - least))) for shift, k in calls if shift > least]
+        return g.combine(terms)
 
     if not any(node.op == "log_factorial" for node in ordered(g.node(integrand))):
         return integrand
