@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import sympy
-from sympy import Expr, Heaviside, S, Symbol, atan, exp, log, oo, pi, sqrt
+from sympy import Expr, Heaviside, S, Symbol, atan, exp, log, oo, pi
 
 from marginalize.errors import ModelError, unknown
 from marginalize.model.link_claims import ETA as ETA
@@ -16,7 +16,7 @@ from marginalize.model.link_claims import Range as Range
 from marginalize.symbolic.building import locked, names_in, power, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
-from marginalize.symbolic.functions import Phi, expit
+from marginalize.symbolic.functions import Phi, expit, qnorm
 from marginalize.symbolic.nodes.root import Root
 
 REAL, POSITIVE, UNIT = (-oo, oo), (S.Zero, oo), (S.Zero, S.One)
@@ -247,7 +247,7 @@ LINKS = {
         _rising("identity", ETA, MU, REAL),
         _rising("log", exp(ETA), log(MU), POSITIVE),
         _distribution("logit", expit(ETA), expit(-ETA), log(MU / _REST), pi**2 / 3),
-        _distribution("probit", Phi(ETA), Phi(-ETA), sqrt(2) * sympy.erfinv(2 * MU - 1), S.One),
+        _distribution("probit", Phi(ETA), Phi(-ETA), qnorm(MU), S.One),
         _distribution("cloglog", 1 - exp(-exp(ETA)), exp(-exp(ETA)), log(-log(_REST)), pi**2 / 6),
         _distribution("loglog", exp(-exp(-ETA)), 1 - exp(-exp(-ETA)), -log(-log(MU)), pi**2 / 6),
         _distribution("cauchit", S.Half + atan(ETA) / pi, S.Half - atan(ETA) / pi, -sympy.cot(pi * MU), None),

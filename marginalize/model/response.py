@@ -53,12 +53,12 @@ class Response:
     def zero_mass(self) -> Expr:
         return self.extra + self.kept * self.family.zero_mass(self.linked)
 
-    def density(self, y: Expr) -> Expr:
+    def density(self, y: Expr, factored: bool = False) -> Expr:
         """The density or probability of a possible y. With extra zeros, a symbol is taken not to be 0."""
         y = S(y)
         if y == 0 and (self.zero is not None or self.family.discrete):
             return self.zero_mass
-        return self.kept * self.family.density(y, self.linked)
+        return self.kept * (self.family.factored_density if factored else self.family.density)(y, self.linked)
 
     def log_density(self, y: Expr) -> Expr:
         return logarithm(self.density(y))

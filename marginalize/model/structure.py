@@ -9,8 +9,8 @@ import sympy
 from sympy import Basic, Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive, public, state
-from marginalize.derivation.combining import combined
-from marginalize.derivation.solved import partial_operations
+from marginalize.derivation.combining import combined, domain_of
+from marginalize.derivation.solved import partial_operations, posed
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import families
 from marginalize.model.effects import Laws, averaged, effect_names, fixed_part
@@ -18,7 +18,7 @@ from marginalize.model.families import Family
 from marginalize.model.links import ETA, POSITIVE, Link, Linked, read_link
 from marginalize.model.range_checks import RangeCheck
 from marginalize.model.response import Response
-from marginalize.model.validity import domain_of, for_all
+from marginalize.model.validity import for_all
 from marginalize.render.phrases import Described, ModelNote, Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
@@ -288,16 +288,25 @@ class Structure:
         required = None if requirements is None else tuple(requirements)
         found = {part: self._derive(part, subject, required, names) for part in dict.fromkeys(parts.values())}
         solved = {name: state(found[part]) for name, part in parts.items()}
-        return self._defined(public(combined(to_expr(formula), solved, subject)), *found)
+        whole = public(combined(to_expr(formula), solved, subject))
+        return self._defined(whole, whole.problem)
 
-    def _defined(self, found: Derivation, *parts: Expr) -> Derivation:
+    def as_it_stands(
+        self, problem: Expr, subject: Subject, requirements: Iterable[Condition], names: Iterable[str]
+    ) -> Derivation:
+        """`derive` without the rules, for nested roots, on which they would spend long and find nothing."""
+        return public(posed(problem, self._reported(subject), requirements, names, self.declared))
+
+    def _defined(self, found: Derivation, problem: Expr) -> Derivation:
         """A term such as log(t) can cancel from a variance. A point need not give t, but must not give -1."""
         if not list(partial_operations(sympy.Tuple(self.predictor, self.given.extra))):
             return found
         shown = set(partial_operations(unsigned(found.result)))
-        lost = (own for own in partial_operations(sympy.Tuple(*parts)) if own not in shown)
+        lost = (own for own in partial_operations(S(problem)) if own not in shown)
         required = undecided([*found.requirements, *(c for own in lost for c in domain_of(own))])
-        return public(replace(state(found), requirements=required))
+        checked = {own.holds for own in required}
+        conditions = tuple(own for own in found.conditions if unsigned(own.holds) not in checked)
+        return public(replace(state(found), requirements=required, conditions=conditions))
 
     def _reported(self, subject: Subject) -> Subject:
         if subject.target in (Target.ZERO, Target.CONDITIONAL):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from sympy import Expr, Ne, S, log
+from sympy import Ne, S
 from sympy.core.relational import Relational
 
 from marginalize.errors import ModelError
@@ -11,22 +11,7 @@ from marginalize.model.effects import Laws, effect_names, used_by, with_signs
 from marginalize.symbolic.building import names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Discrete
-from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.vectors.shapes import Shape
-
-
-def domain_of(operation: Expr) -> Iterator[Condition]:
-    """Where a logarithm, root or division in the covariates and parameters is defined."""
-    base, reason = operation.args[0], f"the model holds {operation}, which is undefined"
-    if operation.has(Node):
-        return
-    if isinstance(operation, log):
-        yield Condition(base > 0, reason)
-    elif operation.is_Pow and operation.exp.is_Rational:
-        if not operation.exp.is_Integer:
-            yield Condition(base >= 0, reason)
-        if operation.exp < 0:
-            yield Condition(Ne(base, 0), reason)
 
 
 def for_all(requirements: Iterable[Condition], laws: Laws) -> Iterator[Condition]:

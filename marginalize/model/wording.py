@@ -4,9 +4,19 @@ from collections.abc import Iterable, Mapping
 
 from sympy import Expr
 
+from marginalize.derivation import Derivation, combine
 from marginalize.render.phrases import Phrase, maths
 from marginalize.render.reports import prose
 from marginalize.symbolic.building import symbol
+from marginalize.symbolic.points import Point
+
+NEGLIGIBLE = "0 to 12 decimals"
+
+
+def is_negligible(quantity: Derivation, at: Point | None) -> bool:
+    """Whether it is below 5e-13 in size. A zero by symmetry has no significant digit to show in a table."""
+    size = combine("sqrt(q^2 + 1e-26)", q=quantity).reference(at, digits=2)
+    return bool(size.value < 4e-13)
 
 
 def listed(names: Iterable[str]) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import lcm
 from typing import Any
 
 import sympy
@@ -39,7 +41,7 @@ class PositiveSemidefinite(Boolean):
 
     def __new__(cls, rows: sympy.Tuple) -> Boolean:
         if all(entry.is_Rational for row in rows for entry in row):
-            return S(is_positive_semidefinite(rows))
+            return _decided(rows)
         return super().__new__(cls, rows)
 
     def _sympystr(self, printer: Any) -> str:
@@ -61,8 +63,26 @@ def peel_squares(rows: Sequence[Sequence[Any]], slack: Any = 0) -> list[list[Any
 
 
 def is_positive_semidefinite(rows: Sequence[Sequence[Any]]) -> bool:
-    """Decided exactly, for a symmetric matrix of Fractions or SymPy rationals."""
-    return not any(entry != 0 for row in peel_squares(rows) for entry in row)
+    """Decided exactly, for a symmetric matrix of Fractions or SymPy rationals, by Bareiss's elimination."""
+    scale = lcm(*(int(entry.denominator) for row in rows for entry in row))
+    rest = [[int(x.numerator) * (scale // int(x.denominator)) for x in row[i:]] for i, row in enumerate(rows)]
+    last = 1
+    while rest:
+        (pivot, *edge), *rest = rest
+        if pivot < 0 or (pivot == 0 and any(edge)):
+            return False
+        if pivot:
+            rest = [
+                [(pivot * x - edge[i] * y) // last for x, y in zip(row, edge[i:], strict=True)]
+                for i, row in enumerate(rest)
+            ]
+            last = pivot
+    return True
+
+
+@lru_cache(maxsize=16)
+def _decided(rows: sympy.Tuple) -> Boolean:
+    return S(is_positive_semidefinite([row.args for row in rows]))
 
 
 def undecided(requirements: Iterable[Condition]) -> tuple[Condition, ...]:

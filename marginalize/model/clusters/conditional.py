@@ -5,7 +5,7 @@ of about one size share a formula, and each is a row of a table with columns for
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -78,16 +78,17 @@ def shared(
     data: Observations, clusters: Counter[Rows], longest: int = LONG
 ) -> Iterator[tuple[Conditional, RowTable | None, int]]:
     """Each formula, the table of the clusters that share it unless there is one, and how many those are."""
-    groups = defaultdict(list)
+    # Each form of density has places of its own, so with several forms fewer formulas are worth having.
+    groups, sizes = defaultdict(list), _SIZES if len(set(data.forms)) == 1 else (4, 8, 16, 32, LONG)
     for rows in clusters:
-        if (size := len(set(rows))) > longest:
+        if (size := len(set(rows) if _may_merge(data) else rows)) > longest:
             yield conditional(data, rows, longest), None, clusters[rows]
         elif data.model.range_check.inside is not S.true:
             # A padded place would bound the effects, so only clusters of the very same shape share.
             groups[0, *(data.forms[row] for row in rows)].append(rows)
         else:
             places = len(rows) if len(rows) <= _SHORT else size
-            groups[(next(own for own in _SIZES if own >= places),)].append(rows)
+            groups[(next(own for own in sizes if own >= places),)].append(rows)
     for members in groups.values():
         is_few = len(members) <= WRITTEN_OUT and sum(len(set(rows)) for rows in members) <= longest
         if is_few or len(members) == 1:
@@ -97,17 +98,29 @@ def shared(
             yield *_pooled(data, members, counts), sum(counts)
 
 
-def _product(data: Observations, places: Iterable[tuple[Setting, Expr]], of_laws: Setting) -> Conditional:
+def _has_differences(data: Observations) -> bool:
+    """Whether the densities are differences, whose logarithms lose their digits in the tails."""
+    return data.model.family.ordered and data.model.link.kind != "logit"
+
+
+def _may_merge(data: Observations) -> bool:
+    """Whether a place in a shared formula can stand for a row several times over, as a power."""
+    return data.model.range_check.inside is S.true and not _has_differences(data)
+
+
+def _product(data: Observations, places: Sequence[tuple[Setting, Expr]], of_laws: Setting) -> Conditional:
     """From the values at each place, and how often its row occurs."""
     model, factors, logs, inside = data.model, [], [], []
     for setting, count in places:
         try:
-            density = substitute(model.given.density(setting[data.y]), setting)
+            density = substitute(model.given.density(setting[data.y], factored=len(places) > 2), setting)
             inside.append(substitute(model.range_check.inside, setting))
         except UndefinedError as error:
             raise ModelError(f"the density is undefined at {describe(setting)}: {error}") from None
         if count.is_number:
             factors.append(power(density, count))
+        elif _has_differences(data):
+            factors.append(1 - count + count * density)
         else:
             logs.append(count * logarithm(density))
     laws = tuple(law.substituted(of_laws) for law in model.random)
@@ -121,7 +134,9 @@ def _long(data: Observations, counts: Counter[int]) -> Conditional:
     for form, rows in data.by_form(list(counts)).items():
         weights = np.array([counts[row] for row in rows], float)
         table = RowTable({name: column[rows] for name, column in data.columns.items()}, weights)
-        log_density = model.given.log_density(symbol(data.y) if form is None else S(form))
+        log_density = logarithm(
+            model.given.density(symbol(data.y) if form is None else S(form), factored=True)
+        )
         for function, weight in _by_function(sympy.expand_log(log_density), effects).items():
             outer = function if names_in(function).isdisjoint(data.columns) else S.One
             terms.append(int(weights.sum()) * outer * RowAverage(weight * (function / outer), table))
@@ -145,7 +160,7 @@ def _pooled(
         return known[key]
 
     # Repeated rows of a short cluster keep their own places, so that equal sizes give a plain product.
-    is_merged = model.range_check.inside is S.true and max(map(len, clusters)) > _SHORT
+    is_merged = _may_merge(data) and max(map(len, clusters)) > _SHORT
     times = [Counter(rows if is_merged else set(rows)) for rows in clusters]
     parts = [
         data.by_form(list(own) if is_merged else rows) for own, rows in zip(times, clusters, strict=True)

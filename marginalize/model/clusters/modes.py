@@ -14,7 +14,7 @@ from marginalize.model.clusters.conditional import Conditional
 from marginalize.model.clusters.observations import Observations
 from marginalize.model.effects import linear_form
 from marginalize.model.families.base import logarithm
-from marginalize.symbolic.building import substitute, symbol
+from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.laws import Law, LogGamma, Logistic, Normal, SkewNormal
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.root import Root
@@ -28,24 +28,27 @@ _LOG_CONCAVE = (Normal, Logistic, LogGamma, SkewNormal)  # strictly, and smooth 
 
 
 def require_one_mode(data: Observations) -> None:
-    """Raise unless the log posterior is known to be strictly concave, so that it has exactly one maximum."""
+    if why := why_no_mode(data):
+        raise ModelError(f"the posterior is not shown to have just one mode, since {why}")
+
+
+def why_no_mode(data: Observations) -> str | None:
+    """None if the log posterior is known to be strictly concave, so that it has exactly one maximum."""
     model, family = data.model, data.model.family
-    parts = [part for part in (model.predictor, model.zero) if part is not None]
     if model.link.kind not in family.log_concave:
-        why = f"the {family.name} family with the {model.link.name} link is not known to be log-concave"
-    elif (family.names | model.link.names).intersection(model.effects):
-        why = "an effect enters a parameter of the family"
-    elif not all(linear_form(part, model.effects) for part in parts):
-        why = "the predictor is not linear in the effects"
-    elif model.zero is not None and 0 in data.forms and family.possible(S.Zero) is not S.false:
-        why = "a zero may be an extra one or the family's own"
-    elif others := [law for law in model.random if not isinstance(law, _LOG_CONCAVE)]:
-        why = f"{others[0].title} is not known to be smooth and log-concave"
-    elif len(model.effects) > MAX_EFFECTS:
-        raise ModelError(f"there are {len(model.effects)} effects: the limit for a mode is {MAX_EFFECTS}")
-    else:
-        return
-    raise ModelError(f"the posterior is not shown to have just one mode, since {why}")
+        return f"the {family.name} family with the {model.link.name} link is not known to be log-concave"
+    if family.names.intersection(model.effects):
+        return "an effect enters a parameter of the family"
+    if not all(
+        linear_form(part, model.effects) for part in (model.predictor, model.zero) if part is not None
+    ):
+        return "the predictor is not linear in the effects"
+    if model.zero is not None and 0 in data.forms and family.possible(S.Zero) is not S.false:
+        return "a zero may be an extra one or the family's own"
+    if others := [law for law in model.random if not isinstance(law, _LOG_CONCAVE)]:
+        return f"{others[0].title} is not known to be smooth and log-concave"
+    count = len(model.effects)
+    return f"there are {count} effects, and the limit is {MAX_EFFECTS}" if count > MAX_EFFECTS else None
 
 
 @dataclass(frozen=True)
@@ -70,11 +73,23 @@ class Posterior:
                 if law.pdf
             )
         )
-        return cls(substitute(cluster.log, paths) + prior, tuple(law.effects[0] for law in standard), paths)
+        joint = substitute(cluster.log, paths) + prior
+        # The standard variables come under the effects' own names, which would mislead a reader.
+        taken, names = {own.name for own in joint.atoms(Symbol)} | names_in(*cluster.laws), {}
+        for law in standard:
+            taken.add(name := fresh_name("z", taken))
+            names[law.effects[0].name] = symbol(name)
+        paths = {effect: substitute(path, names) for effect, path in paths.items()}
+        return cls(substitute(joint, names), tuple(names.values()), paths)
 
     @cached_property
     def mode(self) -> dict[str, Expr]:
         return {z.name: self._best(z, [own for own in self.variables if own != z]) for z in self.variables}
+
+    @property
+    def effects(self) -> dict[str, Expr]:
+        """The effects at the mode."""
+        return {name: substitute(path, self.mode) for name, path in self.paths.items()}
 
     def _best(self, z: Symbol, others: Sequence[Symbol]) -> Expr:
         """The best z when the others are at their best for it. That profile is strictly concave too."""

@@ -129,6 +129,11 @@ class Family:
     def is_binary(self) -> bool:
         return False
 
+    @property
+    def subtracts_mean(self) -> bool:
+        """Whether `variance` is written as the second moment less the square of the mean."""
+        return False
+
     def mean(self, at: Linked) -> Expr:
         return at.mu
 
@@ -151,6 +156,10 @@ class Family:
     def density(self, y: Expr, at: Linked) -> Expr:
         """The density, or for a discrete family the probability, of a possible y."""
         raise ModelError(f"the {self.name} family has no formula for its density: only its moments are known")
+
+    def factored_density(self, y: Expr, at: Linked) -> Expr:
+        """`density` with a difference as a product where it can be, for the likelihood of many rows."""
+        return self.density(y, at)
 
     def above(self, k: Expr, at: Linked) -> Expr | None:
         """P(Y > k) for a whole k from 0 and below the largest response, where that is one function."""

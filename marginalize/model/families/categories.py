@@ -24,6 +24,7 @@ from marginalize.symbolic.whole import is_whole
 
 # A latent error with a log-concave density gives each interval a log-concave probability (Prékopa's theorem).
 _LOG_CONCAVE = ("logit", "probit", "cloglog", "loglog")
+_MAX_PAIRED = 8  # cuts, for a variance with a term for each pair of them
 
 
 class Trials(Family):
@@ -186,6 +187,10 @@ class Ordinal(Family):
     def mean_range(self) -> Range:
         return S.Zero, S(len(self.cuts))
 
+    @property
+    def subtracts_mean(self) -> bool:
+        return len(self.cuts) > _MAX_PAIRED
+
     def _splits(self, at: Linked) -> list[Linked]:
         """For each cut, the binary response that is 1 at or below it."""
         return [at.at(cut - at.eta) for cut in self.cuts]
@@ -194,8 +199,10 @@ class Ordinal(Family):
         return Add(*(split.complement for split in self._splits(at)))
 
     def variance(self, at: Linked) -> Expr:
-        # Y sums the indicators of Y > k, and for j <= k those have covariance P(Y <= j) P(Y > k).
         splits = self._splits(at)
+        if self.subtracts_mean:
+            return Add(*((2 * k + 1) * own.complement for k, own in enumerate(splits))) - self.mean(at) ** 2
+        # Y sums the indicators of Y > k, and for j <= k those have covariance P(Y <= j) P(Y > k).
         return Add(
             *(
                 (1 if j == k else 2) * splits[j].mu * high.complement
@@ -216,10 +223,15 @@ class Ordinal(Family):
     def density(self, y: Expr, at: Linked) -> Expr:
         if not y.is_Integer:
             raise ModelError(f"an ordinal category is a whole number, not {y}")
-        splits = self._splits(at)
-        if y == len(splits):
-            return splits[-1].complement
-        return splits[y].mu - (splits[y - 1].mu if y else 0)
+        if y == len(self.cuts):
+            return at.at(self.cuts[-1] - at.eta).complement
+        return at.at(self.cuts[y] - at.eta).mu - (at.at(self.cuts[y - 1] - at.eta).mu if y else 0)
+
+    def factored_density(self, y: Expr, at: Linked) -> Expr:
+        if at.link.kind != "logit" or not 0 < y < len(self.cuts):
+            return self.density(y, at)
+        low, high = (at.at(cut - at.eta) for cut in self.cuts[y - 1 : y + 1])
+        return high.mu * low.complement * (1 - sympy.exp(low.eta - high.eta))
 
     def sampler_inputs(self, at: Linked) -> tuple[Expr, ...]:
         return tuple(split.mu for split in self._splits(at))

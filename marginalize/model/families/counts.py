@@ -100,6 +100,10 @@ class Truncated(Family):
         return S.One, oo
 
     @property
+    def subtracts_mean(self) -> bool:
+        return True
+
+    @property
     def least_mean(self) -> Expr:
         """The limit of the mean as the linked value falls to 0. From there the mean rises without bound."""
         return S.One

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from sympy import Add, Expr, pi, sqrt
+from sympy import And, Expr, Piecewise, S, Symbol, pi, sqrt
 
 from marginalize.data import aligned
-from marginalize.derivation import Derivation
-from marginalize.errors import DivergentError, ModelError, unknown
+from marginalize.derivation import Derivation, derive
+from marginalize.errors import AccuracyError, DivergentError, ModelError, unknown
 from marginalize.model.effects import averaged, normal_moments, predictor_covariance
 from marginalize.model.links import ETA, Link, Linked, spelling
 from marginalize.model.quantities import means
@@ -15,15 +15,18 @@ from marginalize.model.quantities.means import MEAN, at_effects, population_mean
 from marginalize.model.quantities.variances import variance_definition
 from marginalize.model.response import Response
 from marginalize.model.structure import Structure
+from marginalize.model.wording import NEGLIGIBLE, is_negligible
 from marginalize.precise import Reference
-from marginalize.symbolic.building import names_in, symbol
+from marginalize.symbolic.building import names_in, substitute, symbol, unsigned
 from marginalize.symbolic.functions import expit
-from marginalize.symbolic.kinks import differentiate
+from marginalize.symbolic.kinks import kinks_in
 from marginalize.symbolic.points import Point
+from marginalize.symbolic.polynomials import polynomial
 from marginalize.symbolic.record import Target
 
 # expit(z) is close to Phi(c z) with this c (Zeger, Liang and Albert 1988).
 _ZEGER = 16 * sqrt(3) / (15 * pi)
+_STEP = symbol("`step")
 _NOTATION = r"\tilde{\mathrm{E}}(Y)"
 
 
@@ -40,28 +43,34 @@ def _zeger(model: Structure) -> Expr:
 
 
 def _taylor(model: Structure) -> Expr:
-    """m + tr(m'' C)/2, in the parts of the model that hold effects, at their means and with covariance C."""
-    parts: dict[str, Expr] = {}
+    """The series of the mean to first order in the covariance of the parts that hold effects.
 
-    def stand_in(part: Expr) -> Expr:
+    The parts go from their means in the directions u, by a step whose square scales that covariance. So the
+    series is one in the step, and the expectation need not exist for it.
+    """
+    parts: dict[Symbol, Expr] = {}
+
+    def moved(part: Expr) -> Expr:
         if not names_in(part).intersection(model.effects):
             return part
-        parts[name := f"`part {len(parts)}"] = part
-        return symbol(name)
+        parts[u := symbol(f"`u {len(parts)}")] = part
+        return symbol(f"{u} mean") + _STEP * u
 
-    zero = None if model.zero is None else stand_in(model.zero)
-    mean = Response(model.family, Linked(model.link, stand_in(model.predictor)), zero).mean
-    parts.update({name: symbol(name) for name in names_in(mean).intersection(model.effects)})
-    correction = Add(
-        *(
-            differentiate(differentiate(mean, symbol(one)), symbol(other))
-            * predictor_covariance(parts[one], parts[other], model.random)
-            for one in parts
-            for other in parts
-        )
-    )
-    centres = {name: _centre(part, model) for name, part in parts.items()}
-    return at_effects(mean + correction / 2, centres)
+    zero = None if model.zero is None else moved(model.zero)
+    mean = Response(model.family, Linked(model.link, moved(model.predictor)), zero).mean
+    mean = substitute(mean, {name: moved(symbol(name)) for name in model.effects if name in names_in(mean)})
+    series = derive(mean, names=[_STEP.name]).series(_STEP, 2)
+    terms = polynomial(substitute(unsigned(series.result), {_STEP.name: S.One}), list(parts), 2)
+    assert terms is not None
+    total = S.Zero
+    for powers, coefficient in terms.items():
+        pair = [part for part, count in zip(parts.values(), powers, strict=True) for _ in range(count)]
+        if len(pair) != 1:
+            total += coefficient * (predictor_covariance(pair[0], pair[1], model.random) if pair else 1)
+    if list(kinks_in(mean)):
+        # On a kink there is no series, and no branch applies.
+        total = Piecewise((total, And(*(c.holds for c in series.requirements if not c.holds.has(*parts)))))
+    return at_effects(total, {f"{u} mean": _centre(part, model) for u, part in parts.items()})
 
 
 def _centre(part: Expr, model: Structure) -> Expr:
@@ -118,7 +127,7 @@ class Comparison:
 
     exact: Reference
     values: Mapping[str, Reference]
-    errors: Mapping[str, Reference]
+    errors: Mapping[str, Reference]  # without any that is zero to 12 decimals, and has no digit to show
     left_out: Mapping[str, str]
 
     def __repr__(self) -> str:
@@ -127,7 +136,9 @@ class Comparison:
             ("exact", str(self.exact), "", ""),
         ]
         for label, value in self.values.items():
-            error = self.errors[label]
+            if (error := self.errors.get(label)) is None:
+                rows.append((f"{label} approximation", str(value), NEGLIGIBLE, ""))
+                continue
             relative = f"{float(error.value / self.exact.value):+.2%}" if self.exact.value else ""
             rows.append((f"{label} approximation", str(value), str(error), relative))
         return "\n".join(
@@ -143,6 +154,11 @@ def compare_approximations(model: Structure, at: Point | None = None, digits: in
             values[label] = approximate_mean(model, method).reference(at, digits)
         except (ModelError, DivergentError) as error:
             left_out[label] = str(error)
-        else:
-            errors[label] = approximation_error(model, method).reference(at, digits)
+            continue
+        error_of = approximation_error(model, method)
+        try:
+            errors[label] = error_of.reference(at, digits)
+        except AccuracyError:
+            if not is_negligible(error_of, at):
+                raise
     return Comparison(exact, values, errors, left_out)

@@ -7,7 +7,7 @@ from math import comb
 from typing import Any
 
 import sympy
-from sympy import Add, Expr, S, sqrt
+from sympy import Add, Expr, sqrt
 
 from marginalize.derivation import Derivation
 from marginalize.errors import ModelError
@@ -41,6 +41,7 @@ from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import declared_symbols, is_sequence, items_of, to_expr
+from marginalize.symbolic.functions import qnorm
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Gamma, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -223,7 +224,7 @@ def additive_share(model: Structure, effects: Any = None) -> Derivation:
 
 
 def _median_ratio(model: Structure, effects: Any, kind: str, link: str) -> Derivation:
-    """exp(sqrt(2 v) z), with z = sqrt(2) erfinv(1/2) the upper quartile of the standard normal law."""
+    """exp(sqrt(2 v) z), with z the upper quartile of the standard normal law."""
     if model.link.kind != link:
         raise ModelError(f"the median {kind} ratio needs the {link} link, not {model.link.name}")
     differing = read_effects(effects, model.random)
@@ -238,7 +239,7 @@ def _median_ratio(model: Structure, effects: Any, kind: str, link: str) -> Deriv
         definitions=[Definition("v", variance, "the variance of the predictor between those clusters")],
         notes=[note, *_conditional_part_only(model)],
     )
-    return model.derive(sympy.exp(2 * sympy.erfinv(S.Half) * sqrt(variance)), subject)
+    return model.derive(sympy.exp(sqrt(2 * variance) * qnorm(sympy.Rational(3, 4))), subject)
 
 
 def median_odds_ratio(model: Structure, effects: Any = None) -> Derivation:

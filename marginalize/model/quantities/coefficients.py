@@ -1,28 +1,25 @@
 """Marginal coefficients: those of a regression of the population's mean, such as GEE estimates."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
-from math import prod
-from typing import Any
+from functools import cached_property
+from typing import Any, ClassVar
 
-import numpy as np
 import sympy
 from sympy import Add, Expr, S
-from sympy.polys.matrices import DomainMatrix
 
 from marginalize.data import aligned
 from marginalize.derivation import Derivation, Provisos, derive
-from marginalize.errors import ModelError, unknown
+from marginalize.errors import AccuracyError, ModelError, unknown
 from marginalize.model.effects import effect_names, linear_form
 from marginalize.model.quantities.means import link_mean, unit_means
+from marginalize.model.quantities.projection import Projection
 from marginalize.model.row_averages import WRITTEN_OUT, in_rows, over_rows, read_table
 from marginalize.model.structure import Structure
+from marginalize.model.wording import NEGLIGIBLE, is_negligible
 from marginalize.render.phrases import Phrase, maths
-from marginalize.symbolic.building import names_in, substitute, symbol
+from marginalize.symbolic.building import locked, names_in, substitute, symbol
 from marginalize.symbolic.expressions import is_sequence, items_of, name_of, to_expr
-from marginalize.symbolic.nodes.row_table import Column, RowTable, exactly
-from marginalize.symbolic.numbers import point_number
+from marginalize.symbolic.nodes.row_table import RowTable
 from marginalize.symbolic.points import Point
 from marginalize.symbolic.record import Subject, Target
 from marginalize.symbolic.vectors.projecting import project
@@ -31,28 +28,45 @@ INTERCEPT = "intercept"
 _SHOWN_DIGITS = 6
 
 
-@dataclass(frozen=True, repr=False, eq=False)
 class Coefficients(Mapping[str, Derivation]):
-    """Each term's coefficient. `lack_of_fit` is the root mean square residual on the link scale."""
+    """Each term's coefficient, which is derived when it is first asked for."""
 
-    terms: Mapping[str, Derivation]
-    lack_of_fit: Derivation
-    exact: bool  # the link-scale mean is linear in the terms, whatever the design
+    exact: ClassVar[bool]  # the link-scale mean is linear in the terms, whatever the design
 
+    def __init__(self, model: Structure, terms: Sequence[Expr]) -> None:
+        self._model, self._terms = model, {_label(term): term for term in terms}
+        self._found: dict[str, Derivation] = {}
+        self[INTERCEPT]  # a model that cannot have coefficients is refused here
+
+    @locked
     def __getitem__(self, term: str) -> Derivation:
-        if term not in self.terms and isinstance(term, str | Expr):
+        if term not in self._terms and isinstance(term, str | Expr):
             term = _label(to_expr(term))
-        return self.terms[term]
+        if term not in self._found:
+            self._found[term] = self._coefficient(self._terms[term])
+        return self._found[term]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.terms)
+        return iter(self._terms)
 
     def __len__(self) -> int:
-        return len(self.terms)
+        return len(self._terms)
+
+    @cached_property
+    @locked
+    def lack_of_fit(self) -> Derivation:
+        """The root mean square residual on the link scale."""
+        return self._misfit()
+
+    def _coefficient(self, term: Expr) -> Derivation:
+        raise NotImplementedError
+
+    def _misfit(self) -> Derivation:
+        raise NotImplementedError
 
     def table(self, at: Point | None = None) -> str:
         """The coefficients and the lack of fit as text, at any values of the parameters."""
-        rows = [(term, _shown(coefficient, at)) for term, coefficient in self.terms.items()]
+        rows = [(term, _shown(coefficient, at)) for term, coefficient in self.items()]
         how = "exact" if self.exact else "projected on the design"
         misfit = [] if self.exact else [("lack of fit (RMS, link scale)", _shown(self.lack_of_fit, at))]
         return aligned([("term", f"population-averaged coefficient, {how}"), *rows, *misfit])
@@ -66,7 +80,12 @@ def _shown(quantity: Derivation, at: Point | None) -> str:
         if quantity.is_closed_form:
             return maths(quantity.result).strip("`")
         return f"a function of {', '.join(sorted(quantity.inputs))}"
-    return f"{quantity.evaluate(at, rtol=10.0 ** -(_SHOWN_DIGITS + 2)): .{_SHOWN_DIGITS}g}"
+    try:
+        return f"{quantity.evaluate(at, rtol=10.0 ** -(_SHOWN_DIGITS + 2)): .{_SHOWN_DIGITS}g}"
+    except AccuracyError:
+        if is_negligible(quantity, at):
+            return f" {NEGLIGIBLE}"
+        raise
 
 
 def _label(term: Expr) -> str:
@@ -109,13 +128,13 @@ def marginal_coefficients(
             added = _by_term(formula, covariates)
             columns += [t for t in added if t not in columns and t.is_polynomial()]
         if (values := _combination(formula, columns, covariates)) is not None:
-            return _exact(model, mean, dict(zip(columns, values, strict=True)), covariates)
+            return _Exact(model, mean, dict(zip(columns, values, strict=True)), covariates)
     if table is None:
         raise ModelError(
             f"averaging does not keep this model linear on the {model.link.name} scale, so its marginal "
             "coefficients depend on the design: give rows of the covariates"
         )
-    return _projected(model, columns, table)
+    return _Projected(model, columns, table)
 
 
 def _covariates(model: Structure, design: Any, weights: Any) -> list[str]:
@@ -161,79 +180,68 @@ def _misfit_subject(model: Structure, *notes: str) -> Subject:
     return model.subject("lack of fit of the marginal coefficients", r"\mathrm{RMS}", notes=notes)
 
 
-def _exact(
-    model: Structure, mean: Derivation, values: Mapping[Expr, Expr], covariates: Sequence[str]
-) -> Coefficients:
-    note = Phrase.of(
-        "On the link scale the population's mean is ", mean.result, ", so the coefficients are exact."
-    )
-    names = model.names.difference(covariates)
-    required = [requirement for requirement in model.requirements if names_in(requirement.holds) <= names]
+class _Exact(Coefficients):
+    exact = True
 
-    def coefficient(value: Expr, subject: Subject) -> Derivation:
-        # A coefficient exists only where the mean does.
+    def __init__(
+        self, model: Structure, mean: Derivation, values: Mapping[Expr, Expr], covariates: Sequence[str]
+    ) -> None:
+        self._mean, self._values, self._names = mean, values, model.names.difference(covariates)
+        self._note = Phrase.of(
+            "On the link scale the population's mean is ", mean.result, ", so the coefficients are exact."
+        )
+        super().__init__(model, list(values))
+
+    def _coefficient(self, term: Expr) -> Derivation:
+        return self._derive(self._values[term], _subject(self._model, term, self._note))
+
+    def _misfit(self) -> Derivation:
+        return self._derive(S.Zero, _misfit_subject(self._model, self._note))
+
+    def _derive(self, value: Expr, subject: Subject) -> Derivation:
+        """A coefficient exists only where the mean does."""
         return derive(
             value,
             subject,
-            requirements=required,
-            names=names,
-            declared=model.declared,
-            provisos=Provisos((mean.problem,)),
+            requirements=[own for own in self._mean.requirements if names_in(own.holds) <= self._names],
+            names=self._names,
+            declared=self._model.declared,
+            provisos=Provisos((self._mean.problem,)),
         )
 
-    terms = {_label(term): coefficient(value, _subject(model, term, note)) for term, value in values.items()}
-    return Coefficients(terms, coefficient(S.Zero, _misfit_subject(model, note)), exact=True)
 
+class _Projected(Coefficients):
+    exact = False
 
-def _design_column(term: Expr, table: RowTable) -> tuple[list[Fraction], bool]:
-    """A term's values in the rows, and whether they had to be rounded to doubles, as log(x) is."""
-    polynomial = term.as_poly(*map(symbol, table.columns)) if term.is_polynomial() else None
-    if polynomial is None or not all(factor.is_Rational for factor in polynomial.coeffs()):
-        values = derive(term, names=table.columns).evaluate(table.columns)
-        return exactly(values), bool(np.any(values % 1))
-    parts = [(point_number(factor), powers) for powers, factor in polynomial.terms()]
-    return [
-        sum((factor * prod(map(pow, point.values(), powers)) for factor, powers in parts), Fraction())
-        for point in table.points
-    ], False
+    def __init__(self, model: Structure, terms: Sequence[Expr], table: RowTable) -> None:
+        self._projection = own = Projection(terms, table, model.unused_name("c"))
+        if own.redundant is not None:
+            raise ModelError(f"in these rows the term {_label(own.redundant)} is a combination of the others")
+        self._y = model.link.forward(*unit_means(model))
+        rounded = [term for term, is_rounded in zip(terms, own.rounded, strict=True) if is_rounded]
+        multiplier = f"In each row, {maths(symbol(own.factor))} is the least-squares multiplier."
+        self._notes = [
+            f"The mean on the link scale is projected by least squares, over {table.size:,} distinct rows.",
+            *[multiplier] * (table.size > WRITTEN_OUT),
+            *(f"The design holds {maths(term)} rounded to doubles." for term in rounded),
+        ]
+        super().__init__(model, terms)
 
+    def _coefficient(self, term: Expr) -> Derivation:
+        value = self._projection.coefficient(self._projection.terms.index(term), self._y)
+        return self._derive(value, _subject(self._model, term, *self._notes))
 
-def _projected(model: Structure, terms: Sequence[Expr], table: RowTable) -> Coefficients:
-    """Least squares: beta = E[t t']^-1 E[t y] over the rows, with an exact inverse.
+    def _misfit(self) -> Derivation:
+        own = self._projection
+        square = own.mean_square(self._y) if own.table.size > len(own.terms) else S.Zero
+        return self._derive(sympy.sqrt(square), _misfit_subject(self._model, *self._notes))
 
-    So each coefficient is the average of y = g(E[Y]) times a known multiplier for each row.
-    """
-    design, rounded = zip(*(_design_column(term, table) for term in terms), strict=True)
-    matrix = np.array(design, dtype=object)
-    gram = (matrix * np.array(table.shares, dtype=object)) @ matrix.T
-    gram = DomainMatrix.from_Matrix(sympy.Matrix(gram.tolist())).to_field()
-    if redundant := sorted(set(range(len(terms))) - set(gram.rref()[1])):
-        raise ModelError(
-            f"in these rows the term {_label(terms[redundant[0]])} is a combination of the others"
-        )
-    inverse = gram.inv().to_Matrix()
-    fractions = np.array([[point_number(x) for x in row] for row in inverse.tolist()], dtype=object)
-    y, factor = model.link.forward(*unit_means(model)), model.unused_name("c")
-
-    def weighted(multipliers: Column) -> Expr:
-        return over_rows(symbol(factor) * y, RowTable({**table.columns, factor: multipliers}, table.weights))
-
-    notes = [f"The mean on the link scale is projected by least squares, over {table.size:,} distinct rows."]
-    notes += [f"In each row, {maths(symbol(factor))} is the least-squares multiplier."] * (
-        table.size > WRITTEN_OUT
-    )
-    notes += [
-        f"The design holds {maths(t)} rounded to doubles." for t, r in zip(terms, rounded, strict=True) if r
-    ]
-    required, names = in_rows(model.population_requirements, table), model.names.difference(table.columns)
-    betas = [weighted(multipliers) for multipliers in fractions @ matrix]
-    coefficients = {
-        _label(term): model.derive(beta, _subject(model, term, *notes), required, names)
-        for term, beta in zip(terms, betas, strict=True)
-    }
-    square = S.Zero
-    if table.size > len(terms):
-        explained = sympy.Matrix(betas).T * gram.to_Matrix() * sympy.Matrix(betas)
-        square = over_rows(y**2, table) - explained[0]
-    misfit = model.derive(sympy.sqrt(square), _misfit_subject(model, *notes), required, names)
-    return Coefficients(coefficients, misfit, exact=False)
+    def _derive(self, value: Expr, subject: Subject) -> Derivation:
+        model, table = self._model, self._projection.table
+        required, names = in_rows(model.population_requirements, table), model.names.difference(table.columns)
+        # A row's mean must exist even if it drops out, which it can only do from a sum that is written out.
+        rows = table.settings if table.size <= WRITTEN_OUT else []
+        means = [substitute(self._y, row) for row in rows] or [over_rows(self._y, table)] * (value == 0)
+        if not (lost := {f"y{i}": y for i, y in enumerate(means) if not value.has(y)}):
+            return model.derive(value, subject, required, names)
+        return model.combine("value", {"value": value, **lost}, subject, required, names)

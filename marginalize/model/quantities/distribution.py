@@ -96,7 +96,7 @@ def _cumulative(model: Structure, k: Expr) -> Expr:
         return _over_clusters(model, given.extra + given.kept * below)
     if k.is_number and k < _SUMMED:
         return Add(*(_mass(model, S(j)) for j in range(k + 1)))
-    if not k.is_number and (above := family.above(k, given.linked)) is not None:
+    if (above := family.above(k, given.linked)) is not None:
         part = _over_clusters(model, given.extra + given.kept * (1 - above))
         # For truncated counts the two would cancel exactly at 0.
         zero = [(_mass(model, S.Zero), sympy.Eq(k, 0))] * isinstance(family, Truncated)

@@ -1,5 +1,6 @@
 """What a cluster's rows give: its marginal likelihood and its posterior, and a data set's log-likelihood."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
@@ -7,16 +8,19 @@ import sympy
 from sympy import Add
 
 from marginalize.data.columns import named_columns, pick
-from marginalize.derivation import Derivation
+from marginalize.derivation import Derivation, derive
 from marginalize.errors import ModelError, unknown
 from marginalize.model.clusters.conditional import LONG, conditional, shared
-from marginalize.model.clusters.modes import MAX_NODES, Posterior, require_one_mode
+from marginalize.model.clusters.modes import MAX_NODES, Posterior, require_one_mode, why_no_mode
 from marginalize.model.clusters.observations import Observations
 from marginalize.model.structure import Structure
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import substitute, symbol
 from marginalize.symbolic.expressions import declared_symbols, name_of, to_expr, written_names
+from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
+
+_NODES = "Each node is a root of the Hermite polynomial, whose expansion near it is a row of a table."
 
 
 def _of_cluster(rows: Observations) -> str:
@@ -39,12 +43,14 @@ def log_likelihood(model: Structure, data: Any, response: Any, cluster: Any, nod
         approximation = _rule_name(nodes)
         require_one_mode(rows)
         notes.append("The rule is centred at each cluster's mode, and scaled by the curvature there.")
+        notes += [_NODES] * (nodes > 1)
     for own, table, count in shared(rows, clusters, LONG if nodes is None else _longest(model)):
         each = sympy.log(own.mean()) if nodes is None else Posterior.of(own).adaptive(int(nodes))
         terms.append(count * (each if table is None else RowAverage(each, table)))
     notation = r"\ell" if nodes is None else r"\tilde{\ell}"
     subject = model.subject("marginal log-likelihood", notation, notes=notes, approximation=approximation)
-    return model.derive(Add(*terms), subject, required, rows.names)
+    total = Add(*terms)
+    return (model.as_it_stands if total.has(Root) else model.derive)(total, subject, required, rows.names)
 
 
 def _longest(model: Structure) -> int:
@@ -68,6 +74,9 @@ def posterior_mean(model: Structure, expr: Any, data: Any, response: Any) -> Der
         notes=[_of_cluster(rows), "By Bayes' theorem, the effects' law is weighted by their likelihood."],
     )
     names = rows.names | written_names(function, expr).difference(model.effects)
+    if own.exponent.has(RowAverage) and not why_no_mode(rows) and not derive(own.mean()).is_closed_form:
+        # The likelihood of so many rows is below any double, so each part is taken relative to its peak.
+        own = replace(own, exponent=own.exponent - substitute(own.exponent, Posterior.of(own).effects))
     parts = {"weighted": own.mean(function), "likelihood": own.mean()}
     return model.declaring(declared_symbols(expr)).combine(
         "weighted/likelihood", parts, subject, required, names
@@ -89,4 +98,6 @@ def posterior_mode(model: Structure, effect: Any, data: Any, response: Any) -> D
             "The joint posterior of the effects is log-concave, so its mode is unique.",
         ],
     )
-    return model.derive(substitute(posterior.paths[name], posterior.mode), subject, required, rows.names)
+    mode = posterior.effects[name]
+    is_nested = len(model.effects) > 1 and mode.has(Root)
+    return (model.as_it_stands if is_nested else model.derive)(mode, subject, required, rows.names)

@@ -29,6 +29,7 @@ from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.expressions import declared_symbols, to_expr
+from marginalize.symbolic.functions import qnorm
 from marginalize.symbolic.kinks import kinks_in
 from marginalize.symbolic.laws import Bridge, Cauchy, Discrete, Laplace, Law, Logistic, Normal, Uniform
 from marginalize.symbolic.nodes.root import Root
@@ -156,7 +157,7 @@ def _predictor_quantile(predictor: Expr, laws: Laws, p: Expr) -> Expr | None:
     if not all(isinstance(law, Normal) for law in laws):
         return None
     centre, variance = normal_moments(predictor, laws, "the quantile")
-    return centre + sqrt(2) * sqrt(variance) * sympy.erfinv(2 * p - 1)
+    return centre + sqrt(variance) * qnorm(p)
 
 
 def _symmetric_quantile(law: Law, p: Expr) -> tuple[Expr, Expr] | None:

@@ -8,7 +8,6 @@ from marginalize.derivation import Derivation
 from marginalize.model import effects as of_effects
 from marginalize.model.effects import averaged, read_effects
 from marginalize.model.families.categories import Trials
-from marginalize.model.families.counts import Truncated
 from marginalize.model.quantities.means import population_mean, unit_means
 from marginalize.model.quantities.names import with_mean, with_trials
 from marginalize.model.structure import Structure
@@ -35,7 +34,7 @@ def _total(model: Structure) -> tuple[Expr, str]:
     if family.is_binary:
         mean, complement = unit_means(model)
         return mean * complement, "The variance of a binary response is its mean times 1 less its mean."
-    if model.zero is not None or isinstance(family, Truncated):
+    if model.zero is not None or family.subtracts_mean:
         # Here the mean's square would stand within and between clusters with opposite signs.
         square = given.kept * (family.variance(given.linked) + family.mean(given.linked) ** 2)
         how = "The variance is the average second moment within clusters, less the square of the mean."

@@ -7,7 +7,7 @@ import sympy
 from sympy import Rational, Tuple
 
 from marginalize.errors import ModelError
-from marginalize.symbolic.conditions import peel_squares
+from marginalize.symbolic.conditions import is_positive_semidefinite, peel_squares
 from marginalize.symbolic.expressions import is_sequence, items_of, to_expr
 
 # How far a few operations on doubles can move a number: input that is off by less was meant to be exact.
@@ -58,7 +58,7 @@ def read_symmetric(value: Any, size: int, what: str) -> Tuple:
                     f"but row {j + 1}, column {i + 1} is {raw[j][i]}"
                 )
             rows[i][j] = rows[j][i]
-    if rounded and any(entry != 0 for row in peel_squares(rows) for entry in row):
+    if rounded and not is_positive_semidefinite(rows):
         rest = peel_squares(rows, ROUNDING)
         if all(negligible(rest[i][j], i, j) for i in range(size) for j in range(size)):
             rows = [[rows[i][j] - rest[i][j] for j in range(size)] for i in range(size)]

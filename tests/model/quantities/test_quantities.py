@@ -156,8 +156,8 @@ def test_a_quantile_with_no_formula_is_an_enclosed_root():
     )
     median = quantile.subs({"k": 1, "p": 0.5})
     assert str(median.reference({"x": 0}, 30)) == "0.693147180559945309417232121458"  # log 2
-    assert not median.is_closed_form
-    assert "The root q" in median.methods()
+    open_form = counts("b + c", [mg.Normal("b", sd=1), mg.Logistic("c")]).mean_quantile(0.9)
+    assert not open_form.is_closed_form and "The root q" in open_form.methods()
     assert median.diff("x").evaluate({"x": 0}) == close(np.log(2))
     linear = counts("w/2", mg.Gamma("w", shape=1)).mean_quantile("p")  # (1 - p)**-0.5
     assert linear.diff("p").evaluate({"p": 0.75}) == close(4)

@@ -9,7 +9,7 @@ import marginalize as mg
 from marginalize.model.files.typed_calls import read_call, read_law
 from marginalize.model.files.typed_ranges import read_values
 
-PINNED = Path(__file__).parents[1] / "data/cli/version_1.toml"
+PINNED = Path(__file__).parents[2] / "data/cli/version_1.toml"
 HEAD = 'version = 1\npredictor = "a + b"\nlink = "log"\nfamily = "poisson"\n'
 MODEL = HEAD + 'random = "b ~ Normal(sd=1)"\n'
 
