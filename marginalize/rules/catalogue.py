@@ -36,6 +36,7 @@ _EXACT = (
     homogeneous.softmax,
     conditioning.extreme,
     conditioning.given_shared,
+    conditioning.common_factor,
     reduction.linear_forms,
     kinks.point_jumps,
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from sympy import Expr, S
+from sympy import Add, Expr, S
 
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.rules.growth import unproven
@@ -48,8 +48,9 @@ class Search:
         return next((i for i, rule in enumerate(rules) if rule.name == name), len(rules))
 
     def start(self, node: Expectation) -> Outcome:
-        # Each effect and each component of a mixture brings visits of its own.
-        self._visits = -_VISITS_EACH * (len(node.effects) + min(components(node), MAX_ENTRIES))
+        # Each effect, each term and each component of a mixture brings visits of its own.
+        parts = min(components(node) * len(Add.make_args(node.integrand)), MAX_ENTRIES)
+        self._visits = -_VISITS_EACH * (len(node.effects) + parts)
         return self.outcome(node)
 
     def outcome(self, node: Expr) -> Outcome:

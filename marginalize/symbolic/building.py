@@ -104,7 +104,12 @@ def exponential(argument: Expr) -> Expr:
 
 def apply(function: Any, *args: Basic) -> Basic:
     """function(*args), refusing constants too large to work with."""
-    if function in _FACTORIALS and (function is not sympy.binomial or all(S(x).is_Integer for x in args)):
+    if function is sympy.binomial:
+        n, k = map(S, args)
+        if n.is_Integer and k.is_Integer and n > _MAX_MULTIPLIED:
+            # With a plain k, SymPy would multiply out a polynomial in n.
+            return function(Held(n), Held(k)) if 1 < k < n - 1 else function(n, k)
+    elif function in _FACTORIALS:
         args = tuple(
             Held(x) if x.is_Rational and x.q <= 2 and x > _MAX_MULTIPLIED else x for x in map(S, args)
         )

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from math import comb
+from math import comb, lcm
+from operator import mul
 
-from sympy import Add, Expr, Mul, S, Symbol
+from sympy import Add, Expr, Mul, Rational, S, Symbol
 
 MAX_TERMS = 150
 MAX_DEGREE = 24
@@ -15,7 +16,7 @@ Polynomial = dict[tuple[int, ...], Expr]  # the effects' powers, to the coeffici
 
 
 def depends(expr: Expr, effects: Effects) -> bool:
-    return expr.has_xfree(set(effects))
+    return not expr.is_Rational and expr.has_xfree(set(effects))
 
 
 def whole_power(factor: Expr) -> tuple[Expr, int]:
@@ -106,6 +107,11 @@ def dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
 
 def bilinear(left: Sequence[Expr], matrix: Sequence[Sequence[Expr]], right: Sequence[Expr]) -> Expr:
     """left' matrix right, as a flat sum."""
+    if len(left) > 10 and all(x.is_Rational for row in (left, right, *matrix) for x in row):
+        # Whole numbers over common denominators are a hundred times quicker than SymPy's products.
+        scale = lcm(*{x.q for row in (left, right, *matrix) for x in row})
+        a, b, *rows = ([x.p * (scale // x.q) for x in row] for row in (left, right, *matrix))
+        return Rational(sum(x * sum(map(mul, row, b)) for x, row in zip(a, rows, strict=True)), scale**3)
     return Add(
         *(
             Mul(a, entry, b)

@@ -38,4 +38,5 @@ def test_a_standard_result(row):
     assert float(result.reference(row["at"])) == pytest.approx(
         float(row["value"]), rel=10.0 ** -row["digits"]
     )
+    # A few rows state their own length: mostly formulas that also cover signs which print leaves out.
     assert operations(result.expr) <= row.get("operations", allowed(row))

@@ -1,19 +1,26 @@
 """Conditional independence: given the effects that the factors share, each has an expectation of its own."""
 
 from collections import Counter
+from itertools import combinations
 
-from sympy import Add, Expr, Heaviside, Max, Min, Mul, S
+from sympy import Add, Expr, Heaviside, Max, Min, Mul, S, Symbol, sqrt
 
 from marginalize.rules.growth import surely_exists
+from marginalize.rules.library.canonical import bottom_up
 from marginalize.rules.library.kinks import innermost_kink, is_continuous
 from marginalize.rules.library.reduction import linear_forms
 from marginalize.rules.library.structure import connected, independent_blocks, inside, laws_used, over
 from marginalize.rules.rule import Rewrite, dimension, open_nodes, rule
 from marginalize.rules.search import Search
-from marginalize.symbolic.laws import Law
+from marginalize.rules.terms import split_sum
+from marginalize.symbolic.building import substitute, symbol
+from marginalize.symbolic.conditions import Condition
+from marginalize.symbolic.laws import Law, Normal
+from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.polynomials import depends, polynomial
+from marginalize.symbolic.polynomials import Effects, depends, polynomial
 
+_MAX_EFFECTS = 30  # that are tried for a common factor
 _MAX_SHARED = 2  # laws; with an effect of a factor's own, that is all that quadrature takes
 
 
@@ -46,6 +53,47 @@ def given_shared(node: Expectation, search: Search) -> Rewrite | None:
         return None
     value = Expectation(Mul(*(f for f, used in pairs if used <= shared), *inner), *outer)
     return Rewrite(value, f"given {', '.join(held)}, the factors are independent")
+
+
+@rule("common factor", probes=True)
+def common_factor(node: Expectation, search: Search) -> Rewrite | None:
+    """Equally correlated normal effects are one shared effect plus independent ones."""
+    law = node.laws[0]
+    if len(node.laws) > 1 or not isinstance(law, Normal) or not 3 < len(law.effects) <= _MAX_EFFECTS:
+        return None
+    if not (node.integrand.is_Mul or node.integrand.has(Max, Min)) or law.matrix[0][1] == 0:
+        return None
+    scales = [sqrt(row[i]) for i, row in enumerate(law.matrix)]
+    if 0 in scales:
+        return None
+    pairs = combinations(range(len(scales)), 2)
+    r, *others = {law.matrix[i][j] / (scales[i] * scales[j]) for i, j in pairs}
+    if others or not (r.is_Symbol or (r.is_Rational and 0 < r < 1)):
+        return None
+    z = symbol(fresh_name("z", (own.name for own in node.atoms(Symbol))))
+    paths = {b.name: b + sqrt(r) * scale * z for b, scale in zip(law.effects, scales, strict=True)}
+    own = (
+        Normal.of([b], [m], [[(1 - r) * s**2]])
+        for b, m, s in zip(law.effects, law.centre, scales, strict=True)
+    )
+    integrand = bottom_up(substitute(node.integrand, paths), [z], _shift_outside)
+    value = Expectation(integrand, Normal.of([z], [S.Zero], [[S.One]]), *own)
+    reduced = linear_forms.apply(node)
+    if dimension(search.reduced(value).value) >= dimension(reduced.value if reduced else node):
+        return None
+    condition = Condition(r >= 0, "the correlation is negative", existence=False)
+    return Rewrite(value, "equally correlated effects share one normal factor", (condition,))
+
+
+def _shift_outside(expr: Expr, effects: Effects) -> Expr:
+    """A shift common to both sides of a comparison cancels, and one common to all parts leaves Max or Min."""
+    if expr.is_Relational:
+        return expr.func(expr.lhs - expr.rhs, 0)
+    if isinstance(expr, Max | Min):
+        shift = Add(*split_sum(expr.args[0], effects)[1])
+        if not any(depends(part - shift, effects) for part in expr.args):
+            return shift + expr.func(*(part - shift for part in expr.args))
+    return expr
 
 
 def _has_one_sign(node: Expectation) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import sympy
-from sympy import Abs, DiracDelta, Expr, Heaviside, Min, Mul, S, log
+from sympy import Abs, Add, DiracDelta, Expr, Heaviside, Min, Mul, S, log
 
 from marginalize.rules.library.gaussian import condition_on, given_zero, mean_and_variance, normal_law, varies
 from marginalize.rules.library.monotone import as_line, invert, is_real
@@ -13,7 +13,7 @@ from marginalize.rules.rule import Rewrite, rule
 from marginalize.rules.simplification.domain import restrictions
 from marginalize.rules.simplification.simplify import keeping_domain
 from marginalize.rules.simplification.special_cases import decided
-from marginalize.rules.terms import is_zero, ratio
+from marginalize.rules.terms import is_zero, ratio, split_product
 from marginalize.symbolic.building import apply, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.kinks import JUMPS, KINKS, kinks_in, sides_of
@@ -93,6 +93,8 @@ def thresholds(node: Expectation) -> Rewrite | None:
                 return Rewrite(
                     over(rest * value**count, node.laws), "the threshold is out of reach", conditions
                 )
+            if count == 1 and (split := _by_signs(step, rest, node)):
+                return split
             if not (inverted := invert(step.args[0], node.effects, known)):
                 return None
             value = over(rest * Heaviside(inverted[0], step.args[1]) ** count, node.laws)
@@ -112,6 +114,18 @@ def thresholds(node: Expectation) -> Rewrite | None:
             value = over(node.integrand / (first * second) * merged, node.laws)
             return Rewrite(value, "two thresholds on one variable", (continuous, also))
     return None
+
+
+def _by_signs(step: Expr, rest: Expr, node: Expectation) -> Rewrite | None:
+    """A product or ratio of two linear forms is positive where they have one sign."""
+    weight, factors = split_product(step.args[0], node.effects)
+    powers = [factor.as_base_exp() for factor in factors]
+    conditions = [own for base, count in powers if abs(count) == 1 and (own := is_continuous(base, node))]
+    if not len(factors) == len(conditions) == 2:
+        return None
+    x, y = weight * powers[0][0], powers[1][0]
+    value = Add(*(over(rest * Heaviside(sign * x) * Heaviside(sign * y), node.laws) for sign in (1, -1)))
+    return Rewrite(value, "two factors of one sign", (varies(weight), *conditions))
 
 
 @rule("jump")

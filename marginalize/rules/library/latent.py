@@ -1,7 +1,7 @@
 """Rules that read a link as the distribution function of a latent variable."""
 
 import sympy
-from sympy import Abs, Dummy, Expr, Heaviside, Mul, S, atan, exp, gamma, log
+from sympy import Abs, Dummy, Expr, Heaviside, Mul, S, Symbol, atan, exp, gamma, log
 
 from marginalize.rules.library.canonical import softplus_argument
 from marginalize.rules.library.gaussian import varies
@@ -12,7 +12,7 @@ from marginalize.rules.terms import is_zero
 from marginalize.symbolic.building import apply
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, expit
-from marginalize.symbolic.laws import Bridge, Cauchy, Logistic, Normal
+from marginalize.symbolic.laws import Beta, Bridge, Cauchy, Logistic, Normal
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import depends, linear, whole_power
 
@@ -75,22 +75,36 @@ def _root(square: Expr) -> Expr | None:
 def own_distribution(node: Expectation) -> Rewrite | None:
     """F(b) is uniform for the distribution function F of b, so powers of F and 1 - F are a beta integral."""
     law, effect = node.laws[0], node.effects[0]
-    if isinstance(law, Normal) and len(node.effects) == 1 and law.matrix[0][0].is_positive:
-        link, z = Phi, (effect - law.centre[0]) / sympy.sqrt(law.matrix[0][0])
+    if not node.integrand.has(Phi, expit):
+        return None
+    spread = law.matrix[0][0] if isinstance(law, Normal) else S.One
+    if isinstance(law, Normal) and len(node.effects) == 1:
+        link, z = Phi, (effect - law.centre[0]) / sympy.sqrt(spread)
     elif isinstance(standard_law(node), Logistic):
         link, z = expit, effect
     else:
         return None
-    shapes = [S.One, S.One]
-    for factor in Mul.make_args(node.integrand):
-        base, count = factor.as_base_exp()
-        sides = [
-            i for i, side in enumerate((z, -z)) if isinstance(base, link) and is_zero(base.args[0] - side)
-        ]
-        if not sides or depends(count, [effect]):
-            return None
-        shapes[sides[0]] += count
-    a, b = shapes
-    value = 1 / (a * b) if 1 in shapes else apply(gamma, a) * apply(gamma, b) / apply(gamma, a + b)
-    condition = Condition(sympy.And(a > 0, b > 0), "the power is not integrable")
-    return Rewrite(value, "the distribution function of an effect is uniform", (condition,))
+    share = Symbol(effect.name, positive=True)
+    if share == effect or spread == 0:
+        return None
+    found = (own for own in node.integrand.atoms(link) if own.has(effect))
+    sides = {
+        own: side
+        for own in found
+        for sign, side in ((1, share), (-1, 1 - share))
+        if is_zero(own.args[0] - sign * z)
+    }
+    if (integrand := node.integrand.xreplace(sides)).has(effect):
+        return None
+    reason, conditions = "the distribution function of an effect is uniform", (varies(spread, True),)
+    shapes = {share: S.One, 1 - share: S.One}
+    for base, count in (factor.as_base_exp() for factor in Mul.make_args(integrand)):
+        if base not in shapes or depends(count, [share]):
+            uniform = Expectation(integrand, Beta.build([share], S.One, S.One))
+            return Rewrite(uniform, reason, conditions) if integrand.has(log) and link is Phi else None
+        shapes[base] += count
+    a, b = shapes.values()
+    value = 1 / (a * b) if 1 in (a, b) else apply(gamma, a) * apply(gamma, b) / apply(gamma, a + b)
+    return Rewrite(
+        value, reason, (*conditions, Condition(sympy.And(a > 0, b > 0), "the power is not integrable"))
+    )

@@ -155,6 +155,8 @@ def align(node: Expectation) -> Rewrite | None:
     """
     if len(node.effects) > 1 or not isinstance(law := node.laws[0], Normal) or not node.integrand.is_Add:
         return None
+    if len(node.integrand.args) > MAX_ORDER or not node.integrand.has(expit):
+        return None
     (effect,), (mean,), ((variance,),) = law.effects, law.centre, law.matrix
     base, total = None, S.Zero
     for term in node.integrand.args:

@@ -11,7 +11,8 @@ from marginalize.rules.terms import is_zero, merge_exponentials, split_product
 from marginalize.symbolic.building import apply, exponential, power, substitute
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.functions import Phi, phi, pt
-from marginalize.symbolic.laws import Beta, Gamma, LogGamma, Normal
+from marginalize.symbolic.kinks import KINKS
+from marginalize.symbolic.laws import Beta, Gamma, InverseGaussian, LogGamma, Normal
 from marginalize.symbolic.laws.base import MAX_LOGARITHMS
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import depends, linear, whole_power
@@ -91,7 +92,7 @@ def beta_weight(node: Expectation) -> Rewrite | None:
     if len(node.effects) > 1 or not isinstance(law := node.laws[0], Beta):
         return None
     w, (a, b) = law.effect, law.parameters.values()
-    if node.integrand.has(log(w / (1 - w))):
+    if node.integrand.has(log(w / (1 - w))) and not node.integrand.has(*KINKS):
         value = node.integrand.xreplace({log(w / (1 - w)): log(w) - log(1 - w)})
         return Rewrite(Expectation(value, law), "the logarithm of a quotient", bookkeeping=True)
     if node.integrand.has(log(1 - w)) and not node.integrand.has(log(w)):
@@ -178,11 +179,11 @@ def euler_integral(node: Expectation) -> Rewrite | None:
 
 @rule("Mellin")
 def reciprocal_exponent(node: Expectation) -> Rewrite | None:
-    """E[w**p exp(-s w - t/w)] for a gamma w is a modified Bessel function."""
-    if not isinstance(law := standard_law(node), Gamma | LogGamma):
+    """E[w**p exp(-s w - t/w)] for a gamma or inverse Gaussian w is a modified Bessel function."""
+    if not isinstance(law := standard_law(node), Gamma | LogGamma | InverseGaussian):
         return None
     exponent, factors = merge_exponentials(Mul.make_args(node.integrand.rewrite(phi, exp)))
-    rates, rest = {1: S.One, -1: S.Zero}, Mul(*factors)
+    rates, rest = {1: S.Zero, -1: S.Zero}, Mul(*factors)
     for term in Add.make_args(exponent):
         if (found := as_power(term, law.effect)) and found[1] in rates:
             rates[found[1]] -= found[0]
@@ -190,9 +191,13 @@ def reciprocal_exponent(node: Expectation) -> Rewrite | None:
             rest *= exponential(term)
     if rates[-1] == 0 or not (weight := as_power(rest, law.effect)):
         return None
-    (s, t), order = rates.values(), law.parameters["shape"] + weight[1]
+    (s, t), shape = rates.values(), law.parameters["shape"]
+    if isinstance(law, InverseGaussian):
+        mean = law.parameters["mean"]
+        s, t, order = s + shape / (2 * mean**2), t + shape / 2, weight[1] - S.Half
+        constant = sqrt(shape / (2 * pi)) * exponential(shape / mean)
+    else:
+        s, order, constant = s + 1, shape + weight[1], 1 / apply(gamma, shape)
     value = 2 * power(t / s, order / 2) * sympy.besselk(order, 2 * sqrt(s * t))
     condition = Condition(sympy.And(s > 0, t > 0), "the exponential does not decay", existence=False)
-    return Rewrite(
-        weight[0] * value / apply(gamma, law.parameters["shape"]), "the integral for Bessel's K", (condition,)
-    )
+    return Rewrite(weight[0] * constant * value, "the integral for Bessel's K", (condition,))

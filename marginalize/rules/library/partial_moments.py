@@ -22,7 +22,7 @@ def _tail(node: Expectation, step: Expr) -> tuple[Expr, bool, Condition] | None:
     if not isinstance(step, Heaviside) or not (form := linear(step.args[0], node.effects)):
         return None
     sign, condition = sign_of(form.slope, inside(node))
-    return -form.intercept / form.slope, sign > 0, condition
+    return -sign * form.intercept / (sign * form.slope), sign > 0, condition
 
 
 @rule("partial moments")

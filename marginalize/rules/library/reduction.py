@@ -82,7 +82,10 @@ def _map_forms(expr: Expr, effects: Effects, bound: Effects, change: Callable[[V
                 # Keep (eta + z'b)/tau as it is written.
                 rest.append(Mul(*(_map_forms(arg, effects, bound, change) for arg in term.args)))
             else:
-                totals = [total + slope for total, slope in zip(totals, form.slopes, strict=True)]
+                totals = [
+                    total if slope is S.Zero else total + slope
+                    for total, slope in zip(totals, form.slopes, strict=True)
+                ]
         else:
             rest.append(term.func(*(_map_forms(arg, effects, bound, change) for arg in term.args)))
     return Add(*rest, change(tuple(totals)) if any(total != 0 for total in totals) else S.Zero)

@@ -18,7 +18,7 @@ from marginalize.rules.terms import (
 from marginalize.symbolic.building import exponential
 from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.polynomials import Effects, whole_power
+from marginalize.symbolic.polynomials import MAX_TERMS, Effects, whole_power
 
 _WORTH_A_TRIAL = 12  # terms; a larger product is multiplied out only if its hardest term closes
 
@@ -55,10 +55,18 @@ def _is_complement(node: Expectation) -> bool:
     return mixed and node.integrand.is_Add and len(split_sum(node.integrand, node.effects)[1]) == 1
 
 
+def _is_long(node: Expectation) -> bool:
+    """Hundreds of products in one effect, as in an ordinal variance. One integral is shorter, and quicker."""
+    terms = Add.make_args(node.integrand)
+    if len(terms) <= MAX_TERMS or len(node.effects) > 1:
+        return False
+    return sum(len(split_product(term, node.effects)[1]) > 1 for term in terms) > MAX_TERMS
+
+
 @rule("linearity", probes=True)
 def linearity(node: Expectation, search: Search) -> Rewrite | None:
     count = expansion_size(node.integrand, node.effects)
-    if count == 1 or _is_complement(node):
+    if count == 1 or _is_complement(node) or _is_long(node):
         return None
     if count > _WORTH_A_TRIAL and len(node.effects) == 1 and not node.integrand.is_Add:
         trial = search.outcome(Expectation(_hardest_term(node.integrand, node.effects), *node.laws))
@@ -84,6 +92,8 @@ def separate(node: Expectation) -> Rewrite | None:
 @rule("linearity", probes=True)
 def close_what_closes(node: Expectation, search: Search) -> Rewrite | None:
     """Take out the terms that close. The others stay together, with the constant that they may cancel."""
+    if _is_long(node):
+        return None
     terms: Terms | None = _as_written(node) if node.integrand.is_Add else None
     if terms is None and 1 < expansion_size(node.integrand, node.effects) <= _WORTH_A_TRIAL:
         terms = expand_terms(node.integrand, node.effects)

@@ -78,13 +78,22 @@ class Algebra:
         return split_power(common_factor_out(base), exponent, self._known)
 
     def joined_roots(self, product: Expr) -> Expr:
-        """sqrt(1 - r) sqrt(1 + r) as sqrt(1 - r**2), where that is shorter."""
+        """sqrt(1 - r) sqrt(1 + r) as sqrt(1 - r**2), and sqrt(2) sqrt(1/2 + x) as sqrt(1 + 2 x)."""
 
         def expanded(base: Expr) -> Expr:
             is_small = count_terms(base) <= _MAX_GENERATORS
             return min(self.shorten(base), sympy.expand(base) if is_small else base, key=size)
 
-        return min(product, regrouped(product, self._known, expanded), key=size)
+        def whole(factor: Expr) -> Expr:
+            content, base = factor.base.primitive() if factor.is_Pow and factor.base.is_Add else (1, None)
+            return factor if content == 1 else power(content, factor.exp) * power(base, factor.exp)
+
+        rescaled = (
+            Mul(*map(whole, product.args))
+            if any(f.is_Pow and f.is_number for f in product.args) and product.is_Mul
+            else product
+        )
+        return min(product, rescaled, regrouped(product, self._known, expanded), key=size)
 
     def rational_forms(self, expr: Expr) -> list[Expr]:
         """The expression over one denominator, factored and multiplied out; none where that would be slow."""

@@ -8,6 +8,7 @@ from sympy import Abs, Add, Expr, Max, Min
 from marginalize.rules.simplification.algebraic import size
 from marginalize.rules.terms import is_zero
 from marginalize.symbolic.building import apply
+from marginalize.symbolic.functions import expit
 from marginalize.symbolic.polynomials import linear
 
 _MAX_TERMS = 8
@@ -16,7 +17,7 @@ _MAX_TERMS = 8
 def shortened_sum(total: Expr) -> Expr:
     if not total.is_Add or len(total.args) > _MAX_TERMS:
         return total
-    return min(total, _completed_square(total), _shifted_extreme(total), key=size)
+    return min(total, _completed_square(total), _shifted_extreme(total), _logistic(total), key=size)
 
 
 def _completed_square(total: Expr) -> Expr:
@@ -28,6 +29,12 @@ def _completed_square(total: Expr) -> Expr:
             if c == d and (mixed := 2 * sign * c * a * b) in total.args:
                 return total - c * a**2 - c * b**2 - mixed + c * (a + sign * b) ** 2
     return total
+
+
+def _logistic(total: Expr) -> Expr:
+    """1 - 1/(1 + exp(x)) is expit(x)."""
+    odds = 1 / (1 - total) - 1 if len(total.args) == 2 and 1 in total.args else None
+    return expit(odds.args[0]) if isinstance(odds, sympy.exp) else total
 
 
 def _shifted_extreme(total: Expr) -> Expr:

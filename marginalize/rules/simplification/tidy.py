@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import combinations, permutations
+from math import prod
 
 import sympy
 from sympy import Add, Expr, Mul, S, exp
@@ -95,8 +96,7 @@ class Tidier:
                 return min(expr, sympy.atan(self._algebraic(x / cosine)), key=size)
         if isinstance(expr, _EVEN):
             # One sign for the argument, so that like terms meet.
-            factors = (-f if f.could_extract_minus_sign() else f for f in Mul.make_args(expr.args[0]))
-            return expr.func(Mul(*factors), *expr.args[1:])
+            return expr.func(_unsigned(expr.args[0])[1], *expr.args[1:])
         return expr
 
     def _from_parts(self, expr: Expr) -> Expr:
@@ -200,8 +200,15 @@ def _without_sinh(product: Expr) -> Expr | None:
 def _one_tail(expr: Expr) -> Expr:
     """Where both F(z) and F(-z) appear, write one through the other."""
     links = set() if expr.has(Expectation) else expr.atoms(Phi, expit)
-    mirrored = {link: link.func(-link.args[0]) for link in links if link.args[0].could_extract_minus_sign()}
-    return expr.xreplace({link: 1 - mirror for link, mirror in mirrored.items() if mirror in links})
+    sides = {(link.func, *_unsigned(link.args[0])): link for link in links}
+    pairs = ((link, sides.get((kind, 1, z))) for (kind, sign, z), link in sides.items() if sign < 0)
+    return expr.xreplace({link: 1 - mirror for link, mirror in pairs if mirror is not None})
+
+
+def _unsigned(expr: Expr) -> tuple[int, Expr]:
+    """A sign and a product that is the same for the expression and its negative, however that is written."""
+    signs = {factor: -1 if factor.could_extract_minus_sign() else 1 for factor in Mul.make_args(expr)}
+    return prod(signs.values()), Mul(*(sign * factor for factor, sign in signs.items()))
 
 
 def _has_like_powers(expr: Expr) -> bool:

@@ -52,7 +52,7 @@ def read_symmetric(value: Any, size: int, what: str) -> Tuple:
     for i in range(size):
         for j in range(i):
             gap = rows[i][j] - rows[j][i]
-            if sympy.expand(gap) != 0 and not negligible(gap, i, j):
+            if gap != 0 and sympy.expand(gap) != 0 and not negligible(gap, i, j):
                 raise ModelError(
                     f"{what} is not symmetric: row {i + 1}, column {j + 1} is {raw[i][j]}, "
                     f"but row {j + 1}, column {i + 1} is {raw[j][i]}"
