@@ -70,6 +70,8 @@ CASES = [
     ("exp(x*w)", density("exp(a - w - exp(a - w))", "-inf")),
     ("w", density("phi(w - a)/Phi(a - c)", "c")),
     ("Abs(w - a)**x", density("k*exp(-Abs(w - a)**k)/(2*gamma(1/k))", "-inf")),
+    ("Abs(1 - w)", density("w**(k - 1)*exp(-w)/gamma(k)")),
+    ("Max(0, 1 - w)", density("phi(w - a)", "-inf")),
     ("log(w)", density("x*w**(x - 1)", 0, 1)),
 ]
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from itertools import combinations
 
-from sympy import Add, Expr, Heaviside, Max, Min, Mul, S, Symbol, sqrt
+from sympy import Add, Dummy, Expr, Heaviside, I, Max, Min, Mul, S, Symbol, sqrt
 
 from marginalize.rules.growth import surely_exists
 from marginalize.rules.library.canonical import bottom_up
 from marginalize.rules.library.kinks import innermost_kink, is_continuous
+from marginalize.rules.library.monotone import is_real
 from marginalize.rules.library.reduction import linear_forms
 from marginalize.rules.library.structure import connected, independent_blocks, inside, laws_used, over
 from marginalize.rules.rule import Rewrite, dimension, open_nodes, rule
@@ -113,7 +114,13 @@ def extreme(node: Expectation) -> Rewrite | None:
         map(len, owners)
     ):
         return None
-    if depends(node.integrand.xreplace({kink: S.Half}), effects) or kink.has(Expectation):
+    if depends(node.integrand.xreplace({kink: Dummy(real=True)}), effects) or kink.has(Expectation):
+        return None
+    # Each part stands in the integrand also where it is not the extreme one.
+    sides, known = (node.integrand.xreplace({kink: part}) for part in kink.args), inside(node)
+    if not all(
+        is_real(side, node.effects, known) and not side.has(S.ComplexInfinity, S.NaN, I) for side in sides
+    ):
         return None
     first, second, *_ = kink.args
     if _are_alike(kink.args, owners) and (varying := is_continuous(first, Expectation(first, *owners[0]))):

@@ -82,6 +82,15 @@ def noncentral_power(node: Expectation) -> Rewrite | None:
     return Rewrite(value, "a moment of the noncentral chi-square law", conditions)
 
 
+def split_by_signs(expr: Expr, known: Assumptions) -> Expr:
+    """A power, logarithm or step of a product, with the positive factors taken out."""
+    if expr.is_Pow:
+        return split_power(expr.base, expr.exp, known)
+    if isinstance(expr, sympy.log):
+        return split_logarithm(expr, known)
+    return decided(expr, known) if isinstance(expr, Heaviside | sympy.sign) else expr
+
+
 def with_shares(expr: Expr, share: Symbol, rest: Symbol, known: Assumptions) -> Expr:
     """An expression in a `share` and the `rest` of 1, with sums shortened and powers split by that."""
 
@@ -96,11 +105,7 @@ def with_shares(expr: Expr, share: Symbol, rest: Symbol, known: Assumptions) -> 
             if form and is_zero(form.intercept + form.slope) and form.slopes[1] == 0:
                 return form.intercept * rest
             return common_factor_out(part)
-        if part.is_Pow:
-            return split_power(part.base, part.exp, known)
-        if isinstance(part, sympy.log):
-            return split_logarithm(part, known)
-        return decided(part, known) if isinstance(part, Heaviside | sympy.sign) else part
+        return split_by_signs(part, known)
 
     return bottom_up(expr, [share, rest], change).xreplace({rest: 1 - share})
 

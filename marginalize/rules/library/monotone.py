@@ -95,7 +95,8 @@ def _solved(function: Expr, level: Expr, effects: Effects, known: Assumptions) -
     if function.func in _INVERSES:
         ends = zip((sympy.Gt, sympy.Lt), FUNCTIONS[function.func].range.ends, strict=True)
         within = sympy.And(*(test(level, end) for test, (end, _) in ends if end.is_finite))
-        return function.args[0] - _INVERSES[function.func](level), (_in_reach(within),)
+        root = S.Zero if within is S.false else _INVERSES[function.func](level)
+        return function.args[0] - root, (_in_reach(within),)
     powers = [factor.as_base_exp() for factor in Mul.make_args(function)]
     r = min((own for _, own in powers), key=lambda own: own.could_extract_minus_sign())
     if abs(r) == 1 or depends(r, effects) or any(own not in (r, -r) for _, own in powers):

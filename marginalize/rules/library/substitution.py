@@ -11,7 +11,7 @@ import sympy
 from sympy import Add, Dummy, Expr, Heaviside, Mul, S, Symbol, exp, gamma, log, pi, sqrt
 
 from marginalize.rules.library.canonical import bottom_up
-from marginalize.rules.library.gamma_algebra import with_shares
+from marginalize.rules.library.gamma_algebra import split_by_signs, with_shares
 from marginalize.rules.library.structure import over, standard_law
 from marginalize.rules.library.transforms import as_power
 from marginalize.rules.rule import Rewrite, open_nodes, rule
@@ -170,8 +170,10 @@ def _in_powers(expr: Expr, b: Symbol, path: Expr) -> Expr:
 
 
 def _in_new_variable(integrand: Expr, x: Symbol, kernel: _Kernel) -> Expr:
-    integrand = with_shares(substitute(integrand, {x.name: kernel.x}), kernel.law.effects[0], _REST, _SIGNS)
-    return over(integrand, [kernel.law])
+    integrand, (new,) = substitute(integrand, {x.name: kernel.x}), kernel.law.effects
+    if isinstance(kernel.law, Beta):
+        return over(with_shares(integrand, new, _REST, _SIGNS), [kernel.law])
+    return over(bottom_up(integrand, [new], lambda part, _: split_by_signs(part, _SIGNS)), [kernel.law])
 
 
 def _kernel(variable: _Variable, b: Symbol) -> _Kernel | None:
