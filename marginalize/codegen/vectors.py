@@ -9,7 +9,7 @@ from typing import Any
 
 from sympy import Expr, Symbol
 
-from marginalize.codegen.generating import MIN_RTOL, Options, planned
+from marginalize.codegen.generating import MIN_RTOL, Options, code, planned
 from marginalize.codegen.printing import LANGUAGES, source
 from marginalize.codegen.printing.identifiers import Identifiers, comment
 from marginalize.codegen.printing.languages import Language
@@ -38,6 +38,8 @@ class Vectors:
 def code_in_vectors(
     quantity: Quantity, reference: References, description: str, options: Options, of: Vectors
 ) -> str:
+    if quantity.inputs.isdisjoint(of.products) and set(options.over or ()) <= quantity.inputs:
+        return code(quantity, reference, description, options)
     if options.rtol < 2 * MIN_RTOL:
         raise ModelError(f"with vectors, rtol must be at least {2 * MIN_RTOL}")
     over = None if options.over is None else dict(_ranges(options.over, of))

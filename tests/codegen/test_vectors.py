@@ -93,3 +93,10 @@ def test_design_matrices_and_wrong_lengths_in_python():
         made["f"](**{**AT, "beta": [1]})
     with pytest.raises(mg.ModelError, match="x'beta"):
         PROBIT.code("python", over={"x": (0, 1)})
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R")
+def test_design_matrices_in_r(tmp_path):
+    calls = [list({**AT, "x": [AT["x"], [0, 0, 0], AT["x"]], "z": [[1, 2], [1, 2], [0, 0]]}.values())]
+    want = special.ndtr([0.9 / 2.2**0.5, 0, 0.9])
+    assert r(PROBIT.code("r", name="f"), calls, [], tmp_path) == pytest.approx(want, rel=1e-10)

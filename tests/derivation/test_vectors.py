@@ -105,6 +105,11 @@ def test_a_product_in_a_law():
         assert found == pytest.approx(np.exp(size * np.exp(0.5) / 2), rel=1e-13)
 
 
+def test_a_nested_expectation():
+    found = mg.expect(mg.Expectation("w*exp(z'b)", LAW), mg.Normal("w", mean=3, sd=1))
+    assert found.evaluate({"z": Z, "G": G}) == pytest.approx(3 * np.exp(V / 2), rel=1e-13)
+
+
 def test_each_way_to_a_value():
     logit, want = mg.expect("expit(x'beta + z'b)", LAW), mg.expect(f"expit({ETA} + b)", mg.Normal("b", var=V))
     want = want.evaluate()

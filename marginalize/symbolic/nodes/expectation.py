@@ -15,7 +15,9 @@ from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.kinks import differentiate
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.base import MAX_EFFECTS
+from marginalize.symbolic.laws.vector import VectorLaw, with_vectors
 from marginalize.symbolic.nodes.binding import Node
+from marginalize.symbolic.vectors.products import Product
 
 
 class Expectation(Node):
@@ -26,6 +28,8 @@ class Expectation(Node):
         for law in laws:
             if not isinstance(law, Law):
                 raise ModelError(f"expected a law such as Normal('b', sd=1), got {str(law)[:60]!r}")
+        if any(law.typed and not isinstance(law, VectorLaw) for law in laws) and integrand.has(Product):
+            laws = with_vectors(laws, integrand)
         return super().__new__(cls, integrand, *laws) if laws else integrand
 
     @property
