@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,11 +17,9 @@ from sympy import Expr
 from marginalize.derivation.references import reference
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Solved
-from marginalize.derivation.statements import check_requirements
 from marginalize.derivation.vectors import twin
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
-from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import OnlyRoot
 from marginalize.symbolic.numbers import RTOL, Floats, point_number
 from marginalize.symbolic.points import Point, by_name, require_names
@@ -107,19 +104,8 @@ def _vouched(
 ) -> tuple[Floats, NDArray[np.intp]]:
     """The values from the fast back end, and the points that it declined."""
     given = frozenset(arrays)
-    evaluator, exact_only = solved.memo(
-        ("fast", given, log, rtol), lambda: _compile(solved, given, log, rtol)
-    )
+    evaluator = solved.memo(("fast", given, log, rtol), lambda: _compile(solved, given, log, rtol))
     values, pending = evaluator(arrays, inexact)
-    for names in exact_only:
-        if not set(names).isdisjoint(inexact):
-            return values, np.flatnonzero(~np.isnan(sum(arrays.values()) + np.zeros(values.shape)))
-        for row in _distinct_rows([arrays[name] for name in names]):
-            if not np.isnan(row).any():
-                check_requirements(solved, dict(zip(names, map(point_number, row), strict=True)))
-    for need in solved.needs:
-        # What the fast path can compute exists. The other points are left to `reference`.
-        pending = np.union1d(pending, solved.memo(need, partial(_rough, solved, need))(arrays, inexact)[1])
     if solved.rests_on_doubles:
         from marginalize.derivation.roots.uniqueness import doubtful
 
@@ -127,33 +113,13 @@ def _vouched(
     return values, pending
 
 
-def _distinct_rows(columns: list[Floats]) -> Floats:
-    if not columns:
-        return np.empty((1, 0))
-    return np.unique(np.stack(np.broadcast_arrays(*columns), -1).reshape(-1, len(columns)), axis=0)
-
-
-def _compile(
-    solved: Solved, given: frozenset[str], log: bool, rtol: float
-) -> tuple[Evaluator, list[list[str]]]:
-    """The evaluator, and the names in each requirement that is an integral, which doubles cannot decide."""
+def _compile(solved: Solved, given: frozenset[str], log: bool, rtol: float) -> Evaluator:
     from marginalize.fast import Evaluator
 
     require_names(given, solved.inputs)
-    required = [own.holds for own in solved.requirements if names_in(own.holds) <= given]
-    integrals = [statement for statement in required if statement.has(Expectation)]
-    statements = [s for s in required if s not in integrals]
+    statements = [own.holds for own in solved.requirements if names_in(own.holds) <= given]
     statements += [own.holds for own in solved.conditions if not own.holds.has(OnlyRoot)]
-    evaluator = Evaluator(solved.result, statements, log=log, rtol=rtol)
-    return evaluator, [sorted(names_in(statement)) for statement in integrals]
-
-
-def _rough(solved: Solved, need: Expr) -> Evaluator:
-    from marginalize.fast import Evaluator
-
-    # Without the signs that the requirements give, an integrand such as (1 + w/k)**k would be declined.
-    known = [own.holds for own in solved.requirements if names_in(own.holds) <= names_in(need)]
-    return Evaluator(sympy.pi + need, [own for own in known if not own.has(Expectation)], rtol=_LOOSEST)
+    return Evaluator(solved.result, statements, log, rtol, solved.needs)
 
 
 def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:

@@ -2,17 +2,18 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sympy import Expr
+from sympy import Expr, Tuple
 from sympy.logic.boolalg import Boolean
 
 from marginalize.errors import AccuracyError
 from marginalize.fast.arithmetic.balls import (
+    COMPLETE,
     DOUBLE,
     EXTENDED,
     TABULATED,
@@ -38,14 +39,14 @@ from marginalize.symbolic.numbers import RTOL, Floats
 
 _HEADROOM = 100  # between a loose tolerance and the error sought of each part, for formulas that cancel
 _BLOCK = 16384  # points at a time: the intermediates of a closed form stay in the cache
-_INTEGRAL_BLOCK = 49152  # interpolants sort their points by panel, and want many in each
+_INTEGRAL_BLOCK = 131072  # interpolants sort their points by panel, and want many in each
 _DEAR_BLOCK = 2**18  # the more points in a block, the more panels it earns
 _THREADS_FROM = 1_000_000  # points
 _MOST_THREADS = 8  # beyond that they only wait for the interpreter
 
 
 class Evaluator:
-    """`expr`, or its logarithm, compiled for the points at which all the `statements` hold. Thread-safe.
+    """`expr`, or its logarithm, where all the `statements` hold and the `needs` have values. Thread-safe.
 
     Every point is tried in float64. Those whose error bound is too large are tried in more careful forms and
     in double-double, and what is still in doubt is declined.
@@ -53,16 +54,22 @@ class Evaluator:
 
     @locked
     def __init__(
-        self, expr: Expr, statements: Iterable[Boolean] = (), log: bool = False, rtol: float = RTOL
+        self,
+        expr: Expr,
+        statements: Iterable[Boolean] = (),
+        log: bool = False,
+        rtol: float = RTOL,
+        needs: Sequence[Expr] = (),
     ) -> None:
         statements = list(statements)
         self._tolerance = 0.99 * rtol / DOUBLE.unit  # leaves room for the terms of second order
         self._tabulated = replace(TABULATED, aim=max(TABULATED.aim, rtol / DOUBLE.unit / _HEADROOM))
-        self._names = sorted(names_in(expr, *statements))
+        self._names = sorted(names_in(expr, *statements, *needs))
         self._statements = Statements(list(map(symbol, self._names)), [renamed(lift(s)) for s in statements])
         # What the statements say of signs may be used: other points are declined anyway.
         signed = nonnegative_names(statements)
-        self._formula = Formula(lift(expr, signed), self._names, signed, log)
+        lifted, *needs = lift(Tuple(expr, *needs), signed)
+        self._formula = Formula(lifted, self._names, signed, log, needs)
         integrals = self._formula.integrals
         self._block = _INTEGRAL_BLOCK if integrals else _BLOCK
         if expr.has(Root) or not all(integral.is_plain for integral in integrals):
@@ -104,7 +111,10 @@ class Evaluator:
         inputs: list[Ball] = [
             (block[name], abs(block[name]) + DOUBLE.tiny if name in inexact else None) for name in self._names
         ]
-        valid, is_finite = self._statements.clearly_hold(DOUBLE, inputs), all(map(_is_finite, block.values()))
+        valid, is_finite = (
+            self._statements.clearly_hold(COMPLETE, inputs),
+            all(map(_is_finite, block.values())),
+        )
         wanted = None if is_finite and is_all(valid) else self._wanted(inputs, valid)
         out[...], error, rest = self._formula.evaluate(
             self._tabulated, inputs, self._tolerance, wanted=wanted

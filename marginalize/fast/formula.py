@@ -33,7 +33,7 @@ from marginalize.fast.expressions.lowering import lower, witnesses
 from marginalize.fast.expressions.rewriting import bottom_up, centre_joint, complement, stable
 from marginalize.fast.expressions.special_forms import careful, quick
 from marginalize.fast.expressions.tape import Tape
-from marginalize.fast.interpolation.interpolant import LINE, Allowance, Interpolant
+from marginalize.fast.interpolation.interpolant import COARSE_LINE, LINE, Allowance, Interpolant
 from marginalize.symbolic.building import locked, symbol
 from marginalize.symbolic.functions import E1, OwenT, Phi2, log1p, uppergamma
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -43,7 +43,7 @@ Floor = Callable[[Array], Array]
 NONE: Indices = np.empty(0, np.intp)
 _INNER_TOLERANCE = 40  # for a part of a larger formula, as a multiple of the error that interpolation seeks
 _SAMPLE_TOLERANCE = 300  # in units
-_FEW = 64
+_MANY = 1000  # points
 # A sample of the whole is dearer than one of an integral, as it may take double-doubles.
 _CLOSED, _SIMPLE, _NESTED = Allowance(0, 0, 0), Allowance(2500, 16, 60_000), Allowance(0, 4, 20_000)
 
@@ -59,13 +59,22 @@ class Stage:
 class Formula:
     """`expr`, or its logarithm, as a function of `names`. Those in `signed` are known not to be negative."""
 
-    def __init__(self, expr: Expr, names: Sequence[str], signed: Collection[str], log: bool = False) -> None:
-        bound = {effect.name for node in expr.atoms(Expectation) for effect in node.effects}
+    def __init__(
+        self,
+        expr: Expr,
+        names: Sequence[str],
+        signed: Collection[str],
+        log: bool = False,
+        needs: Sequence[Expr] = (),
+    ) -> None:
+        bound = {
+            effect.name for node in sympy.Tuple(expr, *needs).atoms(Expectation) for effect in node.effects
+        }
         signed = set(signed) - bound
         hoped = _hoped_positive(expr).intersection(names) - signed - bound
         self._arity, self._hoped = len(names), [index for index, name in enumerate(names) if name in hoped]
-        self._any_sign = _stages(expr, names, signed, log)
-        self._if_positive = _stages(expr, names, signed | hoped, log) if hoped else self._any_sign
+        self._any_sign = _stages(expr, names, signed, log, needs)
+        self._if_positive = _stages(expr, names, signed | hoped, log, needs) if hoped else self._any_sign
         first = self._first_tape([])
         self._operations, self.integrals = (first.operations, first.integrals) if first else ([], [])
         has_root = sum(bool(own.over_panel) for own in self._operations) > len(self.integrals)
@@ -89,7 +98,7 @@ class Formula:
         the first stage. A value that certainly overflows is infinite, with no error.
         """
         stages = self._stages(inputs)
-        if at.tables and 0 < self._whole_first_to >= sum(x.size > 1 for x, _ in inputs):
+        if at.tables and self._is_whole_first(inputs):
             stages = sorted(stages, key=lambda stage: stage.tape is not None)
         elif not at.tables:
             stages = [stage for stage in stages if stage.at.care >= at.care]
@@ -116,6 +125,12 @@ class Formula:
     def is_smooth(self, inputs: Sequence[Sampled]) -> bool:
         tape = self._first_tape([ball for ball, _ in inputs])
         return tape is not None and tape.is_smooth(inputs)
+
+    def _is_whole_first(self, inputs: Sequence[Ball]) -> bool:
+        """Whether the interpolant of the whole is cheaper than those of the integrals."""
+        if self._arity == 1 and self.integrals and inputs[0][0].size >= _MANY:
+            return True
+        return 0 < self._whole_first_to >= sum(x.size > 1 for x, _ in inputs)
 
     def _stages(self, inputs: Sequence[Ball]) -> list[Stage]:
         has_negative = self._hoped and inputs and any((double(inputs[i][0]) < 0).any() for i in self._hoped)
@@ -149,10 +164,12 @@ class Formula:
                 rest = rest[~(error[rest] / tolerance < least)]
             if not len(rest):
                 break
-            if stage.tape is None and len(rest) < _FEW and np.isnan(error[rest]).all():
-                continue  # what defeats the panels of one integral is dear to sample, for so few points
+            # What defeats the panels of single integrals is dear to sample, and gets no samples for nothing.
+            is_free = stage.tape is not None or bool(np.isfinite(error[rest]).any())
             own = replace(stage.at, aim=at.aim) if stage.at.tables else stage.at
-            found = self._try(stage, own, [converted(ball, at, own) for ball in take(flat, rest)], tolerance)
+            found = self._try(
+                stage, own, [converted(ball, at, own) for ball in take(flat, rest)], tolerance, is_free
+            )
             new, bound = (
                 part if part.ndim else np.broadcast_to(part, len(rest)) for part in converted(found, own, at)
             )
@@ -161,11 +178,13 @@ class Formula:
             rest = rest[~_is_accurate(at, value[rest], error[rest], tolerance)]
         return value.reshape(shape), error.reshape(shape), rest
 
-    def _try(self, stage: Stage, at: Precision, inputs: Sequence[Ball], tolerance: float) -> Ball:
+    def _try(
+        self, stage: Stage, at: Precision, inputs: Sequence[Ball], tolerance: float, is_free: bool = True
+    ) -> Ball:
         if stage.tape is None and self._interpolant:
             shape = common_shape(inputs)
             found = self._interpolant(
-                [flattened(ball, shape) for ball in inputs], math.prod(shape), at.aim, tolerance
+                [flattened(ball, shape) for ball in inputs], math.prod(shape), at.aim, tolerance, is_free
             )
             return found[0].reshape(shape)[()], found[1].reshape(shape)[()]
         if not (tape := stage.tape and stage.tape()):
@@ -177,8 +196,15 @@ class Formula:
     def _interpolant(self) -> Interpolant | None:
         if not self._operations or not all(own.interval or own.over_panel for own in self._operations):
             return None
-        allowance = _NESTED if self._whole_first_to == math.inf else _SIMPLE if self.integrals else _CLOSED
-        return Interpolant(self._sample, self.is_smooth, [LINE] * self._arity, allowance, precisely=True)
+        has_quadrature = self.integrals or any(stage.at is DOUBLE for stage in self._any_sign)
+        allowance = _NESTED if self._whole_first_to == math.inf else _SIMPLE if has_quadrature else _CLOSED
+        return Interpolant(
+            self._sample,
+            self.is_smooth,
+            [LINE if self._arity < 3 else COARSE_LINE] * self._arity,
+            allowance,
+            precisely=True,
+        )
 
     def _sample(self, at: Precision, inputs: Sequence[Ball], count: int) -> Ball:
         stages = [stage for stage in self._stages(inputs) if stage.at.extended == at.extended and stage.tape]
@@ -214,7 +240,9 @@ def _hoped_positive(expr: Expr) -> set[str]:
     }
 
 
-def _stages(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> list[Stage]:
+def _stages(
+    expr: Expr, names: Sequence[str], signed: set[str], log: bool, needs: Sequence[Expr]
+) -> list[Stage]:
     """Each form is compiled when a point first needs it. One with two outputs is rest * exp(exponent)."""
 
     def lazily(outputs: Callable[[], Sequence[Expr]], scaled: bool = False) -> Callable[[], Tape | None]:
@@ -223,7 +251,7 @@ def _stages(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> li
         def tape() -> Tape | None:
             try:
                 required = [
-                    part for own in needs() for part in (split(own, closed=True) if scaled else [own])
+                    part for own in witnessed() for part in (split(own, closed=True) if scaled else [own])
                 ]
                 return Tape([input_symbol(name, signed) for name in names], outputs(), required)
             except (Unsupported, ValueError, TypeError):  # SymPy will not order what it sees is not real
@@ -238,7 +266,7 @@ def _stages(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> li
     def partly_centred() -> list[Expr]:
         return [lower(quick(bottom_up(form(), partial(centre_joint, innermost=False))))]
 
-    needs = cache(lambda: witnesses(expr, lambda part: quick(renamed(part, signed))))
+    witnessed = cache(lambda: witnesses(expr, lambda part: quick(renamed(part, signed)), needs))
     form = cache(lambda: stable(renamed(expr, signed)))
     fast, slow = cache(lambda: lower(quick(form()))), cache(lambda: lower(careful(form())))
     if log:
@@ -258,7 +286,7 @@ def _stages(expr: Expr, names: Sequence[str], signed: set[str], log: bool) -> li
     stages = [Stage(TABULATED, lazily(lambda: [fast()])), Stage(TABULATED)]
     if any(len(node.effects) > 1 for node in expr.atoms(Expectation)):
         stages.append(Stage(NESTED, lazily(partly_centred)))
-    if expr.has(Expectation, OwenT, Phi2, E1, uppergamma, sympy.besselk, Lifted):
+    if sympy.Tuple(expr, *needs).has(Expectation, OwenT, Phi2, E1, uppergamma, sympy.besselk, Lifted):
         stages.append(Stage(DOUBLE, whole))
     if any(part.has(Expectation) for part in expr.atoms(sympy.log)):
         stages.append(Stage(DOUBLE, scaled))

@@ -150,7 +150,7 @@ def test_a_small_covariance_of_two_effects():
 
 
 @pytest.mark.parametrize("link", ["logit", "cloglog", "cauchit"])
-def test_an_icc_over_many_draws_comes_from_tables(link, monkeypatch):
+def test_an_icc_over_many_draws_comes_from_panels(link, monkeypatch):
     derivation, at = glmm(link).icc(), {"m": np.linspace(-2.4, -1.6, 300), "s": np.array([[4.0], [4.1]])}
     fast(derivation, at)
     monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the panels"))
@@ -161,7 +161,7 @@ def test_an_icc_over_many_draws_comes_from_tables(link, monkeypatch):
 @pytest.mark.parametrize(
     "link", [LINKS[0], "expit(ETA)*expit(-ETA)*tanh(ETA/2)", "expit(ETA)*expit(k - ETA)"]
 )
-def test_large_batches_through_the_tables(link, shared):
+def test_large_batches_through_the_panels(link, shared):
     rng, size = np.random.default_rng(5), 6000
     derivation = derived(link, "normal")
     at = {"m": rng.uniform(-3, 3, size), "s": 0.7 if shared else rng.uniform(0, 1.2, size), "k": 0.3}
@@ -189,13 +189,13 @@ def test_large_batches_through_the_tables(link, shared):
     ],
 )
 @pytest.mark.parametrize("law", ["normal", "t"])
-def test_a_narrow_feature_that_no_effect_smooths_is_not_lost_between_the_nodes_of_a_table(text, law):
+def test_a_narrow_feature_that_no_effect_smooths_is_not_lost_between_the_nodes(text, law):
     derivation = derived(text, law)
     for at in {"m": 0.31, "s": 1.0}, {"m": [0.31, 0.2], "s": 1.0}:
         assert_agree(derivation, at, derivation.evaluate(at))
 
 
-def test_an_effect_with_a_mean_times_a_covariate_comes_from_a_table(monkeypatch):
+def test_an_effect_with_a_mean_times_a_covariate_comes_from_panels(monkeypatch):
     derivation = mg.expect("expit(m + x*(1/2 + b))", mg.Normal("b", sd="s"))
     fast(derivation, at := {"m": 0.3, "x": [-1.5, 0.2, 2.0], "s": 0.8})
     monkeypatch.setattr(Kernel, "_directly", lambda *_: pytest.fail("left the panels"))
@@ -204,7 +204,7 @@ def test_an_effect_with_a_mean_times_a_covariate_comes_from_a_table(monkeypatch)
 
 @pytest.fixture
 def integrated(monkeypatch):
-    """The number of points of each call for quadrature, by the integral's dimensions and use of tables."""
+    """The number of points of each call for quadrature, by the integral's dimensions and use of panels."""
     counts, directly = Counter(), Kernel._directly
 
     def counted(kernel, at, parameters, size, log):
@@ -215,7 +215,7 @@ def integrated(monkeypatch):
     return counts
 
 
-def test_a_covariance_of_two_effects_keeps_its_inner_table(integrated):
+def test_a_covariance_of_two_effects_keeps_its_inner_panels(integrated):
     law = mg.Normal(["b", "c"], cov=[[1.3, 0.2], [0.2, 0.4]])
     derivation = mg.GLMM("x/2 + b + c*x", link="logit", family="bernoulli", random=law).icc("b")
     at = {"x": [-1.0, 0.5, 1.5]}
@@ -247,7 +247,7 @@ def test_a_third_parameter_that_varies_is_interpolated(text, rtol, integrated):
     )
 
 
-def test_a_narrow_feature_in_a_third_parameter_is_not_lost_between_the_nodes_of_a_box():
+def test_a_narrow_feature_in_a_third_parameter_is_not_lost_between_the_nodes():
     derivation = derived("expit(ETA)*(1 + exp(-(3000*(k - 1.337 + b))^2))", "normal")
     at = {"m": 0.2, "s": 1e-5, "k": [*np.linspace(0.5, 1.337, 3000), 2.0]}
     assert_agree(derivation, {**at, "k": 1.337}, derivation.evaluate(at)[-2])

@@ -31,6 +31,7 @@ class Precision:
     tables: bool = False
     inner_tables: bool = False  # for those inside an integrand only
     complete: bool = False  # whether an integral takes by quadrature what its interpolant leaves
+    most_cells: int = 1000  # into which quadrature may split the range for one point
     aim: float = 20  # the error sought where interpolation has a choice, in units
 
     def number(self, x: Any) -> Array:

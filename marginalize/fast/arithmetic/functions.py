@@ -15,7 +15,7 @@ import sympy
 from sympy import Expr, gamma
 
 from marginalize.fast.arithmetic import balls, distributions, intervals, special
-from marginalize.fast.arithmetic.balls import LIBM, Ball, Precision, error_of, small
+from marginalize.fast.arithmetic.balls import DOUBLE, LIBM, Ball, Precision, error_of, small
 from marginalize.fast.arithmetic.extended import Array, double, size
 from marginalize.fast.arithmetic.intervals import Interval, Roughness
 from marginalize.fast.arithmetic.operations import (
@@ -80,6 +80,24 @@ def _log_normal_error(z: Array, value: Array) -> Array:
     return abs(value) * (12 + 3 * np.maximum(z, 0) ** 2) + _FLUSHED
 
 
+def _log_between(at: Precision, centre: Ball, half: Ball) -> Ball:
+    """It is even in the centre, and is taken in the lower tail."""
+    below = -abs(centre[0]), centre[1]
+    top, bottom = (_LOG_PHI.ball(at, balls.add(at, below, own)) for own in (half, balls.negate(at, half)))
+    share = balls.negate(at, EXP.ball(at, gap := balls.add(at, bottom, balls.negate(at, top))))
+    near, far = balls.logarithm(at, balls.negate(at, _EXPM1.ball(at, gap))), _LOG1P.ball(at, share)
+    return balls.add(at, top, tuple(choose(gap[0] > -1, *pair) for pair in zip(near, far, strict=True)))
+
+
+def _log_between_interval(found: Roughness, centre: Interval, half: Interval) -> Interval:
+    """It rises with the width, and falls away from zero. Far out only the nearer end counts."""
+    found.singular(half)
+    near, far = intervals.magnitude(centre)
+    found.smooth((near - half[1], far - half[0]))
+    low, high = (_log_between(DOUBLE, (c, None), (h, None))[0] for c, h in ((far, half[0]), (near, half[1])))
+    return np.fmax(low, -np.inf), np.where(near < 1e3, high, special.log_normal_cdf(half[1] - near))
+
+
 def _digamma_bound(x: Array) -> Array:
     return abs(np.log(size(x))) + 1 / _from_pole(x) + 4 * (x < 0)
 
@@ -113,6 +131,29 @@ def _log_gamma_interval(found: Roughness, a: Interval) -> Interval:
     found.singular(a)
     lowest = special.log_gamma(np.clip(1.4616321449683623, *a))
     return lowest, np.maximum(*map(special.log_gamma, a))
+
+
+def _log_rising(at: Precision, u: Ball, n: Ball) -> Ball:
+    """The slope in u is at most max(n, 1), and that in n is digamma(exp(u) + n)."""
+    value, x, count = (
+        special.log_rising_of_exp(u[0], n[0]),
+        np.exp(np.clip(double(u[0]), -100, 100)),
+        double(n[0]),
+    )
+    error = 8 * (size(value) + size(u[0]) + count) + np.maximum(count, 1) * (LIBM + error_of(u))
+    error += (x < 16) * (2 * _STIRLING_ERROR if at.extended else 16 + 32 * x)
+    if n[1] is not None:
+        error += (_digamma_bound(x + count) + size(u[0])) * (n[1] + 0 * small(at, n[1] / (x + count)))
+    return value, choose((count == 0) & (error_of(n) == 0), 0 * error, error)
+
+
+def _log_rising_interval(found: Roughness, u: Interval, n: Interval) -> Interval:
+    """It rises in u and is convex in n. It falls in n only for exp(u) + n below 1.47, and then not far."""
+    found.smooth(u)
+    found.undefined = found.undefined | (n[0] < 0)
+    low = special.log_rising_of_exp(u[0], n[0])
+    low = np.where((n[0] < n[1]) & (u[0] < 0.4), np.minimum(low, np.minimum(u[0], 0) - 0.13), low)
+    return low, np.maximum(*(special.log_rising_of_exp(u[1], end) for end in n))
 
 
 def _owen(at: Precision, h: Ball, a: Ball) -> Ball:
@@ -172,7 +213,7 @@ def _log_add(at: Precision, a: Ball, b: Ball) -> Ball:
 
 
 def _exp_difference(at: Precision, part: Ball, whole: Ball) -> Ball:
-    return _EXP.ball(at, balls.add(at, part, balls.negate(at, whole)))
+    return EXP.ball(at, balls.add(at, part, balls.negate(at, whole)))
 
 
 def _exp_difference_interval(found: Roughness, part: Interval, whole: Interval) -> Interval:
@@ -187,18 +228,21 @@ def _relative_slope(a: Interval) -> list[Array]:
     return [1 / intervals.magnitude(a)[0]]
 
 
-_EXP = rising(np.exp, lambda z, v: v, positive=True)
+EXP = rising(np.exp, lambda z, v: v, positive=True)
+_EXPM1 = rising(np.expm1, lambda z, v: np.exp(z))
+_LOG1P = Operation(
+    np.log1p,
+    unary_ball(np.log1p, lambda z, v: 1 / (1 + z), room=lambda z: 1 + z),
+    _log1p_interval,
+    lambda a: [1 / (1 + a[0])],
+)
+_LOG_PHI = rising(special.log_normal_cdf, _log_normal_slope, _log_normal_error)
 
 ROWS: dict[Any, Operation | Callable[..., Expr]] = {
-    sympy.exp: _EXP,
-    expm1: rising(np.expm1, lambda z, v: np.exp(z)),
+    sympy.exp: EXP,
+    expm1: _EXPM1,
     sympy.log: Operation(np.log, balls.logarithm, intervals.logarithm, _relative_slope),
-    log1p: Operation(
-        np.log1p,
-        unary_ball(np.log1p, lambda z, v: 1 / (1 + z), room=lambda z: 1 + z),
-        _log1p_interval,
-        lambda a: [1 / (1 + a[0])],
-    ),
+    log1p: _LOG1P,
     expit: rising(special.expit, lambda z, v: v * (1 - v), lambda z, v: 6 * v, positive=True),
     Phi: replace(
         rising(special.normal_cdf, lambda z, v: special.normal_pdf(z), positive=True), ball=_normal_cdf
@@ -242,7 +286,7 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
     sympy.polygamma: from_scipy(scipy.special.polygamma, lambda n, x: (n == np.rint(n)) & (n >= 0) & (x > 0)),
     sympy.zeta: from_scipy(scipy.special.zeta, lambda s, a=1: (s > 1) & (a > 0)),
     # Those that only the stable forms hold.
-    own.plain_exp: _EXP,
+    own.plain_exp: EXP,
     own.softplus: rising(special.softplus, lambda z, v: np.minimum(v, 1), lambda z, v: 5 * v, True),
     own.log_softplus: rising(special.log_softplus, lambda z, v: 1, lambda z, v: 3 * abs(v) + 5),
     own.log_cloglog: rising(
@@ -250,7 +294,8 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
         lambda z, v: np.minimum(1, abs(v) * (1 + np.exp(np.minimum(z, 10)))),
         lambda z, v: abs(v) * (6 + LIBM * np.exp(np.minimum(z, 10))),
     ),
-    own.log_Phi: rising(special.log_normal_cdf, _log_normal_slope, _log_normal_error),
+    own.log_Phi: _LOG_PHI,
+    own.log_Phi_between: from_ball(_log_between, _log_between_interval),
     upper_pgamma: distributions.upper_gamma_cdf(),
     own.log_pgamma: distributions.gamma_cdf(log=True),
     own.log_upper_pgamma: distributions.upper_gamma_cdf(log=True),
@@ -258,7 +303,13 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
     own.log_beta_cdf: distributions.beta_cdf(log=True),
     own.log_pt: distributions.t_cdf(log=True),
     own.E1_of_exp: in_double(
-        from_ball(lambda at, u: _exponential_integral(at, _EXP.ball(at, u)), _exponential_integral_of_exp)
+        from_ball(lambda at, u: _exponential_integral(at, EXP.ball(at, u)), _exponential_integral_of_exp)
+    ),
+    own.log_rising_of_exp: Operation(
+        special.log_rising_of_exp,
+        _log_rising,
+        _log_rising_interval,
+        lambda u, n: (np.maximum(n[1], 1), np.inf),
     ),
     own.logit: Operation(
         special.logit,

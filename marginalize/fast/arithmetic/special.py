@@ -45,7 +45,7 @@ def expit(z: Array) -> Array:
         value = np.negative(z)
         np.exp(value, out=value)
         value += 1
-        return np.reciprocal(value, out=value)
+        return np.divide(1, value, out=value)
     decay = np.exp(-abs(z))
     return np.maximum(decay, 1.0 * (z > 0)) / (1 + decay)
 
@@ -201,14 +201,21 @@ def log_gamma(x: Array) -> Array:
 def _stirling(x: Array) -> Array:
     series, inverse = 0, 1 / (x * x)
     for n in reversed(range(len(_STIRLING))):
-        series = series * inverse + _STIRLING[n]
+        series = series * inverse + like(x, _STIRLING[n])
     return series / x
 
 
 def log_rising(x: Array, n: Array) -> Array:
-    """log(gamma(x + n)/gamma(x)) in double-double, for positive arguments. A large x does not cancel."""
+    """log(gamma(x + n)/gamma(x)), for x > 0 and n >= 0. A large x does not cancel."""
     far = (x - 0.5) * np.log1p(n / x) + n * (np.log(x + n) - 1) + _stirling(x + n) - _stirling(x)
-    return np.where(x < _STIRLING_FROM, log_gamma(x + n) - log_gamma(x), far)
+    return choose(x < _STIRLING_FROM, log_gamma(x + n) - log_gamma(x), far)
+
+
+def log_rising_of_exp(u: Array, n: Array) -> Array:
+    """`log_rising` at x = exp(u). Beyond +-100 it is linear in u, for any n from 1e-20 to 1e20."""
+    near = np.clip(u, -100, 100)
+    value = log_rising(np.exp(near), n) + (u - near) * np.where(u > 0, n, 1)
+    return choose(n == 0, 0 * u, np.where((n > 1e-20) & (n < 1e20), value, np.nan))
 
 
 def gamma(x: Array) -> Array:

@@ -89,6 +89,14 @@ class E1_of_exp(Primitive):
     """E1(exp(u)), which is still bounded where exp(u) underflows."""
 
 
+class log_rising_of_exp(Primitive):
+    """log(gamma(exp(u) + n)/gamma(exp(u))), of (u, n)."""
+
+
+class log_Phi_between(Primitive):
+    """log(Phi(c + h) - Phi(c - h)), of (c, h)."""
+
+
 class logit(Primitive):
     """log(p/(1 - p))."""
 
@@ -168,6 +176,9 @@ def sign_of(expr: Expr) -> int:
         return int(sign_of(expr.args[0]) > 0)
     return (
         -1
-        if isinstance(expr, log_Phi | log_cloglog | log_beta_cdf | log_pgamma | log_upper_pgamma | log_pt)
+        if isinstance(
+            expr,
+            log_Phi | log_Phi_between | log_cloglog | log_beta_cdf | log_pgamma | log_upper_pgamma | log_pt,
+        )
         else 0
     )

@@ -1,7 +1,7 @@
 """Expectations as kernels: integrals of one variable, with what is free of it lifted out."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count, product, repeat
 from math import prod
 
@@ -10,7 +10,13 @@ from sympy import Add, Basic, Dummy, Expr, Mul, S, Symbol, Tuple, exp
 
 from marginalize.fast.expressions.existence import doubtful_parts, is_bounded
 from marginalize.fast.expressions.functions import Applied, Integrated, Unsupported, nonnegative_part, sign_of
-from marginalize.fast.expressions.rewriting import bottom_up, elementary, stable
+from marginalize.fast.expressions.rewriting import (
+    bottom_up,
+    elementary,
+    log_of_normal_mass,
+    rising_factorials,
+    stable,
+)
 from marginalize.fast.quadrature.integrand import T, dimensions_in
 from marginalize.fast.quadrature.kernel import LOCATION, SCALE, Kernel, kernel_of, parameter
 from marginalize.symbolic.building import bit_size
@@ -34,14 +40,24 @@ def lower(expr: Expr, distinct: bool = False) -> Expr:
     With `distinct`, no two of its integrals cancel.
     """
     copies = count() if distinct else _ONE_COPY
-    return bottom_up(
-        expr, lambda node: _expectation(node, copies) if isinstance(node, Expectation) else elementary(node)
-    )
+
+    def rule(node: Expr) -> Expr:
+        return (
+            _expectation(node, copies)
+            if isinstance(node, Expectation)
+            else log_of_normal_mass(rising_factorials(elementary(node)))
+        )
+
+    return bottom_up(expr, rule)
 
 
-def witnesses(expr: Basic, prepare: Callable[[Expr], Expr]) -> list[Expr]:
-    """Lowered expressions that have values only where the nodes of `expr` exist, whatever cancels in it."""
-    return [lower(prepare(part), distinct=True) for part in doubtful_parts(expr)]
+def witnesses(expr: Basic, prepare: Callable[[Expr], Expr], needs: Sequence[Expr] = ()) -> list[Expr]:
+    """Lowered expressions that have values only where the `needs` do, and the nodes of `expr` exist."""
+    parts = [
+        *doubtful_parts(Tuple(expr, *needs)),
+        *(own for own in needs if not isinstance(own, Expectation)),
+    ]
+    return [lower(prepare(part), distinct=True) for part in dict.fromkeys(parts)]
 
 
 def _expectation(node: Expectation, copies: Iterator[int]) -> Expr:

@@ -7,7 +7,14 @@ import sympy
 from sympy import Add, Basic, Expr, Mul, S, atan, erf, exp, log, pi, sqrt, tanh
 
 from marginalize.fast.arithmetic.functions import ROWS
-from marginalize.fast.expressions.functions import atan2, log_Phi, sign_of, softplus
+from marginalize.fast.expressions.functions import (
+    atan2,
+    log_Phi,
+    log_Phi_between,
+    log_rising_of_exp,
+    sign_of,
+    softplus,
+)
 from marginalize.fast.expressions.logarithms import logarithm, split
 from marginalize.symbolic.building import locked
 from marginalize.symbolic.functions import (
@@ -66,6 +73,41 @@ def elementary(expr: Expr) -> Expr:
     """One node, in terms of the functions that a tape has."""
     row = ROWS.get(expr.func)
     return row(*expr.args) if callable(row) else expr
+
+
+def rising_factorials(node: Expr) -> Expr:
+    """One sum or product, with gamma(x + n)/gamma(x) as one function where x is exponential, of any size."""
+    if not (node.is_Mul or node.is_Add):
+        return node
+    factors = (factor.as_base_exp()[0] for part in node.args for factor in Mul.make_args(part))
+    found = [factor for factor in factors if isinstance(factor, sympy.gamma | sympy.loggamma)]
+    joined = {}
+    for above, below in permutations(found, 2):
+        (x,), (raised,) = below.args, above.args
+        if (
+            above.func is below.func
+            and x in Add.make_args(raised)
+            and raised != x
+            and sign_of(x) > 0
+            and split(x)[1] != 0
+        ):
+            growth = log_rising_of_exp(logarithm(x), raised - x)
+            joined[above] = below * exp(growth) if isinstance(below, sympy.gamma) else below + growth
+    node = node.xreplace(joined)
+    return sympy.expand_mul(node, deep=False) if joined and node.is_Add else node
+
+
+def log_of_normal_mass(node: Expr) -> Expr:
+    """One node, with the logarithm of the stable form of Phi(u) - Phi(v) as one function.
+
+    Interval arithmetic could not tell that the difference is positive.
+    """
+    for term in node.args[0].args if isinstance(node, log) and node.args[0].is_Add else ():
+        if term.is_Mul and len(term.args) == 2 and all(isinstance(factor, Phi) for factor in term.args):
+            a, b = (factor.args[0] for factor in term.args)
+            if node.args[0] == term - Phi(-a) * Phi(-b):
+                return log_Phi_between((a - b) / 2, sympy.expand_mul(a + b) / 2)
+    return node
 
 
 def _rewrite(expr: Expr) -> Expr:

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from typing import Any, NamedTuple
 
@@ -87,6 +87,8 @@ class Statements:
         if isinstance(statement, PositiveSemidefinite):
             places = [[self._side(entry) for entry in row] for row in statement.args[0]]
             return lambda at, sides: _is_definite(at, [[sides[place] for place in row] for row in places])
+        if (number := whole_number(statement)) is not None:
+            return partial(_is_whole, self._side(number))
         if not statement.is_Relational:
             raise Unsupported(type(statement).__name__)
         relation = statement.rel_op.replace("<", ">")
@@ -138,6 +140,10 @@ def _unscaled(statement: Boolean) -> Boolean:
         )
     )
     return PositiveSemidefinite(inner) if inner.free_symbols < rows.free_symbols else statement
+
+
+def _is_whole(place: int, at: Precision, sides: Sequence[Ball]) -> Array:
+    return (error_of(sides[place]) == 0) & (sides[place][0] == np.rint(double(sides[place][0])))
 
 
 def _is_definite(at: Precision, rows: Sequence[Sequence[Ball]]) -> Array:

@@ -14,7 +14,7 @@ from marginalize.fast.arithmetic import operations
 from marginalize.fast.arithmetic.balls import DOUBLE, EXTENDED, NESTED, Ball, Precision, error_of
 from marginalize.fast.arithmetic.extended import Array, from_fractions
 from marginalize.fast.arithmetic.functions import ROWS
-from marginalize.fast.arithmetic.intervals import Interval, Roughness
+from marginalize.fast.arithmetic.intervals import Interval, Roughness, magnitude
 from marginalize.fast.arithmetic.operations import Operation, Sampled
 from marginalize.fast.expressions.functions import (
     Applied,
@@ -30,6 +30,7 @@ from marginalize.symbolic.indicators import indicator
 Ranged = tuple[Interval, Array | None]  # with how far it varies, as in `Roughness`
 _CONSTANT_DIGITS = 40  # more than a double-double has
 _OUTWARD = 2.0**-40  # covers the rounding of any function
+_STEEPER = 16
 _MARGIN = 0.25  # of its range, by which a smooth function may go beyond its samples
 
 
@@ -131,6 +132,12 @@ class Tape:
                 sampled.add(target)
             elif operation.interval:
                 ball = operation.ball(NESTED, *(ball for ball, _ in arguments))
+                # A divisor may fall steeply towards a corner, where the nodes see it.
+                found.variations = (
+                    [None, None]
+                    if operation is operations.DIVIDE and _is_least_at_a_corner(*arguments[1])
+                    else None
+                )
                 low, high = operation.interval(found, *(interval for _, interval in arguments))
                 if not sampled.isdisjoint(sources):
                     sampled.add(target)
@@ -249,6 +256,11 @@ class Tape:
 
 def _is_reciprocal(factor: Expr) -> bool:
     return bool(factor.is_Pow and factor.exp.is_Rational and factor.exp.p < 0)
+
+
+def _is_least_at_a_corner(ball: Ball, interval: Interval) -> bool:
+    corners = ball[0][np.ix_(*[[0, -1]] * ball[0].ndim)]
+    return bool(abs(corners).min() < _STEEPER * magnitude(interval)[0])
 
 
 def _widened(interval: Interval, error: Array | None) -> Interval:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -21,11 +22,23 @@ from marginalize.fast.arithmetic.intervals import Interval
 
 Sampler = Callable[[Precision, Sequence[Ball]], Ball]
 _LEBESGUE = 2  # sample errors are bounds several times their true size, and do not line up with the weights
-_MAX_TAIL, _MAX_ERROR, _NOISE = 150, 750, 12  # in units of roundoff, unless less accuracy is wanted
+_MAX_TAIL, _MAX_ERROR, _NOISE = 150, 750, 40  # in units of roundoff, unless less accuracy is wanted
 _DEEP_TAIL = 1e-3  # for the points near a zero
 _FAR_FROM_CONVERGED = 1e7
 _LOST = 1e6  # the relative error of a sample, in units, from which it may be a zero
+_LEADING = 1e-5  # the size of the coefficients for which doubles do not suffice there
+_SMALL_ERROR = 200  # within which accuracy is traded for lower orders
+_SPARE = 4  # orders
 _SMALLEST = 1e-280
+
+
+@dataclass(frozen=True)
+class Precise:
+    """Coefficients for the points near a zero: the `leading` ones in double-double, and the small `rest`."""
+
+    leading: Array
+    rest: Array
+    error: float
 
 
 @dataclass(frozen=True)
@@ -40,7 +53,7 @@ class Polynomial:
     logarithmic: bool
     error: float
     slopes: tuple[float, ...]  # bounds on those of p
-    precise: tuple[Array, float] | None  # the coefficients in full, and their error
+    precise: Precise | None
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,11 @@ def _to_series(order: int) -> Array:
     halved = np.where(n % (order - 1) == 0, 0.5, 1)
     angles = PI * (np.outer(n, n[::-1]) % (2 * order - 2)).astype(float) / (order - 1)
     return np.cos(angles) * (2 * np.outer(halved, halved)) / (order - 1)
+
+
+@cache
+def _to_values(order: int) -> Array:
+    return EXTENDED.number(chebyshev.chebvander(_places(order).head, order - 1))
 
 
 @cache
@@ -121,24 +139,29 @@ def grid(at: Precision, box: Sequence[Interval], orders: Sequence[int]) -> list[
 
 def fit(sample: Sampler, box: Sequence[Interval], order: int, aim: float, precisely: bool) -> Outcome:
     """`order` is the most nodes on an axis, and `aim` the error sought. `precisely` allows double-doubles."""
-    orders, count = [order] * len(box), 0
+    orders, may_be_logarithmic, count = [order] * len(box), True, 0
     if len(box) > 2:
-        orders, count = _needed_orders(sample, box, order + 4, aim), 2 * len(box) * (order + 4)
+        orders, may_be_logarithmic = _needed_orders(sample, box, order, aim)
+        count = len(box) * 2 ** (len(box) - 1) * (order + _SPARE)
         if axes := tuple(axis for axis, needed in enumerate(orders) if not 0 < needed <= order):
             return Outcome(count, axes=axes, is_singular=0 in orders)
-    count += math.prod(orders)
-    values, errors = sample(DOUBLE, grid(DOUBLE, box, orders))
-    polynomial, axes = (
-        _fitted((values, errors), DOUBLE, box, aim) if np.isfinite(errors).all() else (None, ())
-    )
-    if precisely and not axes and not (polynomial and _serves_everywhere(polynomial, values, aim)):
-        values, errors = sample(EXTENDED, grid(EXTENDED, box, orders))
+    at = DOUBLE
+    while True:
+        values, errors = sample(at, grid(at, box, orders))
+        count, known = count + errors.size * (not at.extended), np.isfinite(errors)
         polynomial, axes = (
-            _fitted((values, errors), EXTENDED, box, aim) if np.isfinite(errors).all() else (None, ())
+            _fitted((values, errors), at, box, aim, may_be_logarithmic) if known.all() else (None, ())
         )
-    if 0 < np.isfinite(errors).sum() < errors.size:
-        return Outcome(count, axes=tuple(range(len(box))), is_singular=True)
-    return Outcome(count, polynomial, axes)
+        if axes and all(orders[axis] < order for axis in axes):  # the edges needed less than the inside does
+            orders = [min(own + _SPARE * (axis in axes), order) for axis, own in enumerate(orders)]
+        elif precisely and not (
+            at.extended or axes or (polynomial and _serves_everywhere(polynomial, values, aim))
+        ):
+            at = EXTENDED
+        elif 0.25 < known.mean() < 1:
+            return Outcome(count, axes=tuple(range(len(box))), is_singular=True)
+        else:
+            return Outcome(count, polynomial, axes)
 
 
 def _serves_everywhere(polynomial: Polynomial, values: Array, aim: float) -> bool:
@@ -150,37 +173,49 @@ def _allowed(aim: float) -> float:
     return max(_MAX_ERROR, 8 * aim)
 
 
-def _needed_orders(sample: Sampler, box: Sequence[Interval], order: int, aim: float) -> list[int]:
-    """From samples along two opposite edges for each axis. 0 where some fail."""
-    places = EXTENDED.full((len(box), len(box), 2, order), -1)
-    places[:, :, 1] = 1
-    places[range(len(box)), range(len(box))] = _places(order)
+def _needed_orders(sample: Sampler, box: Sequence[Interval], most: int, aim: float) -> tuple[list[int], bool]:
+    """From samples along the edges, or 0 where some fail; and whether they are for the logarithm."""
+    count, order = len(box), most + _SPARE
+    places = EXTENDED.full((count, count, 2 ** (count - 1), order), 0)
+    corners = np.array(list(product((-1.0, 1.0), repeat=count - 1))).T[..., None]
+    for axis in range(count):
+        places[np.arange(count) != axis, axis], places[axis, axis] = corners, _places(order)
     values, errors = sample(DOUBLE, [nodes(DOUBLE, interval, places[i]) for i, interval in enumerate(box)])
     if not np.isfinite(errors).all():
-        return [0] * len(box)
-    has_one_sign = (values > 0).all() or (values < 0).all()
-    heights = np.log(values / np.median(values)) if has_one_sign else values / abs(values).max()
-    sizes = abs(heights @ _to_series(order).head.T).max(1)
-    large = sizes > DOUBLE.unit * max(aim, 4 * abs(heights).max())
-    return [int(np.flatnonzero(line).max(initial=0)) + 3 for line in large]
+        return [0] * count, False
+
+    def orders(heights: Array) -> list[int]:
+        sizes = abs(heights @ _to_series(order).head.T).max(1)
+        large = sizes > DOUBLE.unit * max(aim / 16, 4 * abs(heights).max())
+        return [int(np.flatnonzero(line).max(initial=0)) + 3 for line in large]
+
+    plain = orders(values / abs(values).max())
+    if not ((values > 0).all() or (values < 0).all()):
+        return plain, False
+    logarithmic = orders(np.log(values / np.median(values)))
+    return (plain, False) if max(logarithmic) > most + 2 >= max(plain) + 2 else (logarithmic, True)
 
 
 def _fitted(
-    samples: Ball, at: Precision, box: Sequence[Interval], aim: float
+    samples: Ball, at: Precision, box: Sequence[Interval], aim: float, may_be_logarithmic: bool
 ) -> tuple[Polynomial | None, tuple[int, ...]]:
     """The polynomial, or the axes to split. It is neither where the samples are not good enough."""
     values, errors = converted(samples, at, DOUBLE)
     if not (largest := abs(values).max()) > max(_SMALLEST, errors.max() / _LOST):
         return None, ()
     has_one_sign = values.min() > _SMALLEST or values.max() < -_SMALLEST
-    if has_one_sign and (errors < _LOST * abs(values)).all():
+    if may_be_logarithmic and has_one_sign and (errors < _LOST * abs(values)).all():
         scale = values[tuple(order // 2 for order in values.shape)]
         noise = _LEBESGUE * (errors / abs(values)).max()
+        if _LEBESGUE * np.quantile(errors / abs(values), 0.25) > _allowed(aim) and not at.extended:
+            return None, ()
         heights = np.log(values / scale)
         heights = heights if at.extended else _at_exact_nodes(heights, box)
         polynomial, axes = _polynomial(heights, scale, True, noise + 2, aim)
         # Only a zero close by, at which the logarithm is singular, is a reason to do without it.
-        if polynomial or _tails(_by_order(_transformed(heights, _to_series))).sum() < _FAR_FROM_CONVERGED:
+        if polynomial or _tails(_transformed(heights, _to_series)).sum() < max(
+            _FAR_FROM_CONVERGED, 100 * aim
+        ):
             return polynomial, axes
     scale = 2.0 ** math.frexp(largest)[1]
     noise = _LEBESGUE * samples[1].max() / scale * (at.unit / DOUBLE.unit)
@@ -195,8 +230,11 @@ def _by_order(series: Array) -> list[Array]:
     return [sizes.sum(tuple(set(range(sizes.ndim)) - {axis})) for axis in range(sizes.ndim)]
 
 
-def _tails(by_order: Sequence[Array]) -> Array:
-    return np.array([line[-2:].sum() for line in by_order])
+def _tails(series: Array) -> Array:
+    """For each axis, the largest size that its last two orders reach at the nodes of the other axes."""
+    last = (np.moveaxis(double(series), axis, 0)[-2:] for axis in range(series.ndim))
+    sizes = (sum(abs(_transformed(part, _to_values)) for part in pair) for pair in last)
+    return _LEBESGUE * np.array([np.max(own) for own in sizes]) / DOUBLE.unit
 
 
 def _polynomial(
@@ -204,16 +242,18 @@ def _polynomial(
 ) -> tuple[Polynomial | None, tuple[int, ...]]:
     series = _transformed(heights, _to_series)
     by_order = _by_order(series)
-    tails = _tails(by_order)
+    tails = _tails(series)
     limit = max(_DEEP_TAIL if is_extended(heights) and aim < _MAX_TAIL else max(_MAX_TAIL, aim), noise)
     if not tails.sum() <= limit:
         return None, tuple(np.flatnonzero(tails > limit / len(tails)).tolist())
-    # Orders that hold only rounding noise are dropped, which saves a third of the work.
-    dropped = [np.cumsum(line[::-1]) for line in by_order]
-    kept = [max(int((sums > max(_NOISE, aim / 4)).sum()), 1) for sums in dropped]
-    powers = double(_transformed(series[tuple(map(slice, kept))], _to_powers))
+    # The last orders, which hold little more than rounding noise, are dropped. That saves half of the work.
+    signal = _by_order(np.where(size(series) > DOUBLE.unit * min(noise, 1), double(series), 0))
+    noise_level = 1 if is_extended(heights) else max(min(_NOISE, (_SMALL_ERROR - noise) / 3), 8, aim / 4)
+    kept = tuple(slice(max(int((np.cumsum(line[::-1]) > noise_level).sum()), 1)) for line in signal)
+    powers, dropped = double(_transformed(series[kept], _to_powers)), double(series).copy()
+    dropped[kept] = 0
+    trimmed = _LEBESGUE * abs(_transformed(dropped, _to_values)).max() / DOUBLE.unit
     slopes = tuple(float(line @ np.arange(len(line)) ** 2) * DOUBLE.unit for line in by_order)
-    trimmed = sum(line[order:].sum() for line, order in zip(by_order, kept, strict=True))
     rounding = 4 * abs(powers).sum() + 2 * sum(slopes) + 4
     error = noise + tails.sum() + trimmed + rounding
     if not error <= _allowed(aim) + excused:
@@ -221,5 +261,9 @@ def _polynomial(
     precise = None
     if is_extended(heights):
         full = _transformed(series, _to_powers)
-        precise = full, noise + 2 * tails.sum() + (8 + size(full).sum()) * EXTENDED.unit / DOUBLE.unit
+        large = [np.cumsum(line[::-1]) > _LEADING / DOUBLE.unit for line in _by_order(full)]
+        leading, rest = tuple(slice(max(int(own.sum()), 1)) for own in large), full.head.copy()
+        rest[leading] = 0
+        rounding = 24 * abs(rest).sum() + (8 + size(full).sum()) * EXTENDED.unit / DOUBLE.unit
+        precise = Precise(full[leading], rest, noise + 2 * tails.sum() + rounding)
     return Polynomial(powers, float(scale), logarithmic, float(error), slopes, precise), ()

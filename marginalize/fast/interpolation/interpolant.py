@@ -28,9 +28,12 @@ from marginalize.fast.interpolation.polynomials import Patchwork, at_point
 Edges = tuple[float, ...]
 Axis = Edges | Ball  # an input that varies, or the one value at which it is held
 
-_POSITIVE = (1.0, 2.0, 3.0, 4.0, 6.0, *(2.0**n for n in range(3, 16)))
+_POSITIVE = (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, *(2.0**n for n in range(3, 16)))
 LINE: Edges = (*(-edge for edge in reversed(_POSITIVE)), 0.0, *_POSITIVE)
 VARIANCE: Edges = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 6.0, 8.0, 12.0, *(2.0**n for n in range(4, 27)))
+# With three axes or more, small panels would be too many.
+COARSE_LINE: Edges = tuple(edge for edge in LINE if edge % 2 == 0)
+COARSE_VARIANCE: Edges = (0.0, *(2.0**n for n in range(27)))
 _ORDERS = {1: 24, 2: 22, 3: 21, 4: 14, 5: 12}  # the most nodes on an axis, by the number of axes
 _SURVEY_ORDER = 7
 _OVERHEAD = 100  # of fitting a panel, in samples
@@ -64,7 +67,9 @@ class Interpolant:
         precisely: bool = False,
     ) -> None:
         self._sample, self._is_smooth, self._edges = sample, is_smooth, tuple(edges)
-        self._allowance, self._precisely = allowance, precisely
+        # A panel with three axes takes thousands of samples, which a few points earn only if they are cheap.
+        self._allowance = replace(allowance, free=allowance.free // 5) if len(edges) > 2 else allowance
+        self._precisely = precisely
         self._shared = self._new_tree(self._edges, TABULATED.aim) if 0 < len(edges) <= 3 else None
         self._trees = lru_cache(maxsize=_TREES)(self._new_tree)
         self._patchwork = lru_cache(maxsize=_TREES)(_patchwork)
@@ -74,14 +79,17 @@ class Interpolant:
         polynomial = panel and panel.outcome and panel.outcome.polynomial
         return at_point(polynomial, panel.box, inputs, allowed) if panel and polynomial else None
 
-    def __call__(self, inputs: Sequence[Ball], count: int, aim: float, allowed: float = math.inf) -> Ball:
+    def __call__(
+        self, inputs: Sequence[Ball], count: int, aim: float, allowed: float = math.inf, is_free: bool = True
+    ) -> Ball:
         """Values and errors for flattened inputs. The errors are NaN where no panel serves.
 
-        With more than two inputs, or samples that are dear, the first panels tried are made for this call:
-        they hold scalars fixed, fit round a narrow range, and need only be as good as `aim`.
+        `is_free` grants the free part of the allowance. With more than two inputs, or samples that are dear,
+        the first panels tried are made for this call: they hold scalars fixed, fit round a narrow range, and
+        need only be as good as `aim`.
         """
         if not any(x.ndim for x, _ in inputs):
-            value, error = self.at_point(inputs, allowed) or (np.nan, np.nan)
+            value, error = (is_free and self.at_point(inputs, allowed)) or (np.nan, np.nan)
             return np.full(count, value), np.full(count, error)
         found: Ball | None = None
         rest: Array = slice(None)
@@ -90,8 +98,9 @@ class Interpolant:
             found = self._through(self._trees(axes, aim), [b for b in inputs if b[0].ndim], count, allowed)
         if found and not len(rest := np.flatnonzero(np.isnan(found[1]))):
             return found
-        if self._shared:
-            budget = self._allowance(len(rest) if found else count)
+        # Panels with three axes, at full accuracy, are too dear for a call that wants less.
+        if self._shared and (len(inputs) < 3 or aim <= TABULATED.aim):
+            budget = self._allowance(len(rest) if found else count) - (0 if is_free else self._allowance.free)
             more = self._through(self._shared, take(inputs, rest), budget, allowed)
             if not found:
                 found = more
@@ -129,7 +138,7 @@ class Interpolant:
         order = _ORDERS[len(edges)]
         # Past two axes the orders are found first, and fewer digits need fewer nodes.
         likely = (
-            order * 0.75 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
+            order * 0.9 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
             if len(edges) > 2
             else order
         )
@@ -179,5 +188,5 @@ def _round(x: Array, edges: Edges) -> Edges:
     low, high = float(np.fmin.reduce(x)), float(np.fmax.reduce(x))
     if not (edges[0] <= low and high < edges[-1] and high - low < 2):
         return edges
-    step = 2.0 ** math.frexp(max(high - low, abs(high) / 2**10, 2.0**-20))[1] / 8
+    step = 2.0 ** math.frexp(max(high - low, abs(high) / 2**10, 2.0**-20))[1] / 4
     return math.floor(low / step) * step, (math.floor(high / step) + 1) * step

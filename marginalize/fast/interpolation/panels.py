@@ -45,7 +45,8 @@ class Layout:
     """The leaves under a block of roots, as they are now, and a grid that finds each point's leaf."""
 
     def __init__(self, roots: Sequence[Panel]) -> None:
-        self.paths = [path for root in roots for path in root.leaves()]
+        # Polynomials of one size follow each other, as they are summed together.
+        self.paths = sorted((path for root in roots for path in root.leaves()), key=_orders)
         self.leaves = [path[-1] for path in self.paths]
         panels = {panel for path in self.paths for panel in path}
         self.panels, self.samples = (
@@ -76,8 +77,8 @@ class Layout:
         offset, stride = 0.0, self._cells.size
         for axis, (x, edges) in enumerate(zip(coordinates, self._edges, strict=True)):
             stride //= len(edges) - 1
-            if self._scales:
-                own, first = np.floor(x * self._scales[axis]), edges[0] * self._scales[axis]
+            if scale := self._scales and self._scales[axis]:
+                own, first = np.floor(x if scale == 1 else x * scale), edges[0] * scale
             else:
                 own, first = np.searchsorted(edges, x, "right"), 1
             if stride > 1:
@@ -90,6 +91,11 @@ class Layout:
             offset -= first * stride
         cell += cell.dtype.type(offset)
         return self._cells.take(cell.astype(np.intp))
+
+
+def _orders(path: Sequence[Panel]) -> tuple[int, ...]:
+    outcome = path[-1].outcome
+    return outcome.polynomial.powers.shape if outcome and outcome.polynomial else ()
 
 
 def _cells_a_unit(edges: Array) -> float:
@@ -127,7 +133,7 @@ class PanelTree:
     def leaves_at(
         self, coordinates: Sequence[Array], hull: Sequence[Interval], budget: float
     ) -> tuple[Layout, Array, Array] | None:
-        """A layout, each point's leaf in it, and the number of points in each leaf that may be used."""
+        """A layout, each point's leaf in it, and which leaves may be used."""
         block = tuple(
             range(bisect_right(own, low), bisect_right(own, high) + 1)
             for own, (low, high) in zip(self.edges, hull, strict=True)
@@ -140,12 +146,12 @@ class PanelTree:
             if not layout.is_usable:
                 return None
             leaf = layout.locate(coordinates)
-            counts = np.bincount(leaf, minlength=len(layout.leaves))
-            if layout.samples + layout.panels * self._cost <= budget and layout.is_fitted[counts > 0].all():
-                return layout, leaf, counts
-            earned, unfitted = self._earned(layout, counts, budget)
+            is_afforded = layout.samples + layout.panels * self._cost <= budget
+            if is_afforded and (layout.is_fitted.all() or layout.is_fitted.take(leaf).all()):
+                return layout, leaf, layout.is_fitted
+            earned, unfitted = self._earned(layout, np.bincount(leaf, minlength=len(layout.leaves)), budget)
             if not unfitted:
-                return layout, leaf, counts * earned
+                return layout, leaf, earned
             for panel in unfitted:
                 self._fitted(panel)
 

@@ -1,7 +1,7 @@
 """Replacing each average over rows, statement about rows and root by a symbol that a tape can compute."""
 
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 
 from sympy import Basic, Expr, Symbol
 
@@ -53,7 +53,8 @@ def _over_rows(node: OverRows, signed: Collection[str]) -> Basic:
     inputs = [*names, *rows.columns]
     if isinstance(node, EveryRow):
         statements = Statements(list(map(symbol, inputs)), [renamed(lift(rows.body))])
-        return Lifted(from_ball(partial(rows.all_hold, statements)), names) > 0
+        test = partial(rows.all_hold, statements)
+        return Lifted(from_ball(test if names else cache(test)), names) > 0
     signed = {*signed} - node.bound_names | rows.nonnegative
     body = lift(rows.body, signed)
     formula = Formula(body, inputs, signed)

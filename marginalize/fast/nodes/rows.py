@@ -9,7 +9,16 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from marginalize.fast.arithmetic.balls import DOUBLE, EXTENDED, Ball, Precision, common_shape, flattened, take
+from marginalize.fast.arithmetic.balls import (
+    COMPLETE,
+    DOUBLE,
+    EXTENDED,
+    Ball,
+    Precision,
+    common_shape,
+    flattened,
+    take,
+)
 from marginalize.fast.arithmetic.extended import Array, Extended, double, size
 from marginalize.fast.arithmetic.intervals import Interval, Roughness
 from marginalize.fast.expressions.statements import Exact, Statements
@@ -121,7 +130,7 @@ class Rows:
         def test(block: list[Ball], count: int) -> Ball:
             own, shape = [*block, *self._balls(_base(at))], (count, self._size)
             if not at.extended:
-                holds = np.broadcast_to(statements.clearly_hold(at, own), shape)
+                holds = np.broadcast_to(statements.clearly_hold(COMPLETE, own), shape)
             else:
                 exact = [*map(Exact.of, block), *map(_exact, self.columns.values())]
                 flat = [Exact(np.broadcast_to(keys, shape).ravel(), read) for keys, read in exact]

@@ -9,12 +9,12 @@ from marginalize.fast.arithmetic.elementary import like
 from marginalize.fast.arithmetic.extended import Array, Extended, double, is_extended, size, sum_by
 from marginalize.fast.arithmetic.special import gauss_legendre
 from marginalize.fast.quadrature.integrand import Integrand
-from marginalize.fast.quadrature.mesh import MAX_CELLS, Limits, Mesh, build_mesh, halve
+from marginalize.fast.quadrature.mesh import Limits, Mesh, build_mesh, halve
 
 _FINE, _COARSE = 21, 18  # nodes of the rule that is used, and of the rule whose distance from it is the error
 _TOLERANCE = 4  # for each cell, in units of roundoff of the whole integral
 _MAX_ROUNDS = 30
-POINTS = 1024  # points at a time, which with MAX_CELLS bounds the memory
+POINTS = 1024  # points at a time, which bounds the memory
 _CELLS = 400  # cells at a time, so that their nodes stay in the cache
 _UNSHIFTED = 200  # within exp(+-200) an integral needs no scaling
 
@@ -65,7 +65,7 @@ def _sum_cells(integrand: Integrand, at: Precision, parameters: Sequence[Ball], 
         error += sum_by(owner[done], (distance + rounding)[done], points)
         mass += sum_by(owner[done], absolute[done], points)
         count += np.bincount(owner, minlength=points)
-        failed |= count > 2 * MAX_CELLS
+        failed |= count > 2 * at.most_cells
         failed[owner[~np.isfinite(distance + rounding)]] = True
         cut = ~done & ~failed[owner]
         owner, low, high = halve(owner[cut], low[cut], (low[cut] + high[cut]) / 2, high[cut])

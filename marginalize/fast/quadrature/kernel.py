@@ -1,7 +1,7 @@
 """An integral as a function of its parameters: an operation that a tape can hold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial, reduce
 from typing import Any, TypeVar
@@ -21,12 +21,20 @@ from marginalize.fast.arithmetic.balls import (
     take,
 )
 from marginalize.fast.arithmetic.extended import double, size
-from marginalize.fast.arithmetic.intervals import Interval, Roughness, magnitude
+from marginalize.fast.arithmetic.functions import EXP
+from marginalize.fast.arithmetic.intervals import Interval, Roughness, increasing, magnitude
 from marginalize.fast.arithmetic.operations import Operation, Sampled, from_ball
 from marginalize.fast.arithmetic.special import choose
 from marginalize.fast.expressions.functions import Applied, sign_of
 from marginalize.fast.expressions.tape import range_of
-from marginalize.fast.interpolation.interpolant import LINE, VARIANCE, Allowance, Interpolant
+from marginalize.fast.interpolation.interpolant import (
+    COARSE_LINE,
+    COARSE_VARIANCE,
+    LINE,
+    VARIANCE,
+    Allowance,
+    Interpolant,
+)
 from marginalize.fast.quadrature import gauss_legendre, trapezoid
 from marginalize.fast.quadrature.integrand import MODERATE_BITS, Integrand, T
 from marginalize.fast.quadrature.mesh import integral_bounds, log_bounds
@@ -36,10 +44,12 @@ X = TypeVar("X")
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
 _CANCELLED = 100  # the relative error of a scale, in units, from which it counts as cancelled
 _CHEAP, _COSTLY, _COSTLY_CURVE = (
-    Allowance(100_000, 32, 900_000),
+    Allowance(100_000, 20, 1_500_000),
     Allowance(0, 1, 20_000),
     Allowance(2000, 1, 20_000),
 )
+_LINK_LENGTH = 16  # operations
+_SAMPLING = replace(NESTED, most_cells=40)  # a harder integrand is not worth hundreds of samples
 _SMOOTHED = 8  # a panel may be this many times as wide as the scale that smooths it
 
 
@@ -65,19 +75,24 @@ class Kernel(AtomicExpr):
         self._is_smoothed = body.has(SCALE) and is_normal_convolution(body, LOCATION, SCALE)
         self._is_on_line = self._limits == (-math.inf, math.inf) and not self._integrand.has_kinks
         self._used = [index for index, own in enumerate(parameters) if body.has(own)]
+        # An integral is often singular where a positive parameter is zero, so its axis is logarithmic.
+        self._is_logged = [bool(parameters[index].is_nonnegative) for index in self._used]
         self.dimensions = self._integrand.dimensions
         self.sign = sign_of(body)
         self.even = limits[0] == -limits[1] and body.xreplace({T: -T, SCALE: -SCALE}) == body
         # Whether its panels are so few and so cheap that every call uses them.
         self.is_plain = len(self._used) <= 2 and not self._integrand.is_costly
         self.arity = len(self._used)
+        line, variance = (LINE, VARIANCE) if self.arity < 3 else (COARSE_LINE, COARSE_VARIANCE)
         allowance = _CHEAP if not self._integrand.is_costly else _COSTLY if self.arity > 1 else _COSTLY_CURVE
+        # A long integrand has dear samples, and a call gets fewer of them for nothing.
+        allowance = replace(
+            allowance, free=int(allowance.free * min(_LINK_LENGTH / self._integrand.length, 1) ** 2)
+        )
         self._interpolant = Interpolant(
-            lambda at, own, count: self._directly(
-                NESTED, self._among_all(own, (np.float64(0), None)), count, False
-            ),
-            lambda own: self._is_smooth(self._among_all([ends for _, ends in own], (np.float64(0),) * 2)),
-            [VARIANCE if index == 1 and self.even else LINE for index in self._used],
+            self._sample,
+            self._is_panel_smooth,
+            [variance if index == 1 and self.even else line for index in self._used],
             Allowance(0, 0, 0) if body.has(Applied) else allowance,
         )
 
@@ -92,31 +107,44 @@ class Kernel(AtomicExpr):
         more = {"over_panel": partial(self._over_panel, log), "bounds": None if log else self._bounds}
         return from_ball(partial(self._ball, log), interval, COMPLETE, **more)
 
-    def _among_all(self, used: Sequence[X], other: X) -> list[X]:
-        own = dict(zip(self._used, used, strict=True))
-        return [own.get(index, other) for index in range(2 + len(self._content[2]))]
+    def _coordinates(self, at: Precision, parameters: Sequence[Ball]) -> list[Ball]:
+        pairs = zip(self._used, self._is_logged, strict=True)
+        return [balls.logarithm(at, parameters[i]) if is_logged else parameters[i] for i, is_logged in pairs]
+
+    def _parameters(self, coordinates: Sequence[X], exp: Callable[[X], X], unused: X) -> list[X]:
+        found = [unused] * (2 + len(self._content[2]))
+        for index, is_logged, own in zip(self._used, self._is_logged, coordinates, strict=True):
+            found[index] = exp(own) if is_logged else own
+        return found
+
+    def _sample(self, at: Precision, coordinates: Sequence[Ball], count: int) -> Ball:
+        parameters = self._parameters(coordinates, partial(EXP.ball, at), (np.float64(0), None))
+        return self._directly(NESTED if self.dimensions > 1 else _SAMPLING, parameters, count, False)
+
+    def _is_panel_smooth(self, coordinates: Sequence[Sampled]) -> bool:
+        ranges = [interval for _, interval in coordinates]
+        return self._is_smooth(self._parameters(ranges, partial(increasing, np.exp), (np.float64(0),) * 2))
 
     def _ball(self, log: bool, at: Precision, *parameters: Ball) -> Ball:
         shape, tabulated = common_shape(parameters), at.tables and not log
-        if (
-            tabulated
-            and not shape
-            and (found := self._interpolant.at_point([parameters[i] for i in self._used]))
-        ):
-            return found
+        is_complete = at.complete or not self.is_plain
+        if tabulated and not shape:
+            found = self._interpolant.at_point(self._coordinates(at, parameters))
+            if found or not is_complete:
+                return found or (np.float64(np.nan), np.float64(np.nan))
         count, flat = math.prod(shape), [flattened(ball, shape) for ball in parameters]
         if not (tabulated and shape and count):
             values, errors = self._directly(at, flat, count, log)
         else:
-            values, errors = self._interpolant([flat[index] for index in self._used], count, at.aim)
-            if (at.complete or not self.is_plain) and np.isnan(errors.max()):
+            values, errors = self._interpolant(self._coordinates(at, flat), count, at.aim)
+            if is_complete and np.isnan(errors.max()):
                 rest = np.flatnonzero(np.isnan(errors))
                 values[rest], errors[rest] = self._directly(at, take(flat, rest), len(rest), log)
         return values.reshape(shape)[()], errors.reshape(shape)[()]
 
     def _directly(self, at: Precision, parameters: Sequence[Ball], count: int, log: bool) -> Ball:
         location, spread, *further = parameters
-        at = replace(COMPLETE, aim=at.aim) if at.tables or at.inner_tables else at
+        at = replace(COMPLETE, aim=at.aim, most_cells=at.most_cells) if at.tables or at.inner_tables else at
         if not self.even:
             return self._integrate(at, parameters, count, log)
         scale, moved = balls.root(at, spread)

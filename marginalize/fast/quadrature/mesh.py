@@ -24,7 +24,6 @@ _ENDS = np.array([0, 2, 5, 11, 32, *2.0 ** np.array([8, 12, 18, 27, 40, 60, 90, 
 _CORE = 11  # cells within this are enclosed for every point
 _VANISHED = -1e6  # a tail this low decays faster than any power
 _STEEP = 100  # how far a term's exponent may vary in a cell for the nodes still to see its peak
-MAX_CELLS = 1000  # for one point
 _MAX_ROUNDS = 90
 _SLICE = 16384
 _DARBOUX_PARTS, _DIED_OUT = 16, 1e-12
@@ -92,7 +91,7 @@ def build_mesh(
         done = ~dropped & ~cut
         kept.append((owner[done], low[done], high[done], ceiling[done]))
         count += np.bincount(owner[cut], minlength=size)
-        failed |= (count > MAX_CELLS) | (lost == np.inf)
+        failed |= (count > at.most_cells) | (lost == np.inf)
         cut &= ~failed[owner]
         owner, low, high = halve(owner[cut], low[cut], middle[cut], high[cut])
         if turn == 0 and len(far_mass):
@@ -179,6 +178,8 @@ def log_bounds(
 
 def integral_bounds(integrand: Integrand, limits: Limits, parameters: Sequence[Interval]) -> Interval:
     """Bounds on the integral over intervals of its parameters, from Darboux sums. NaN if it may diverge."""
+    if integrand.dimensions > 2:  # the sums would take a minute
+        return np.float64(np.nan), np.float64(np.nan)
     shape = np.broadcast_shapes(*(np.shape(end) for interval in parameters for end in interval))
     flat = [[np.broadcast_to(end, shape).reshape(-1, 1) for end in interval] for interval in parameters]
     cells = fine_partition(limits, _DARBOUX_PARTS if integrand.dimensions == 1 else 1)

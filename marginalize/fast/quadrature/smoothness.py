@@ -13,8 +13,8 @@ from marginalize.symbolic.functions import phi
 
 _PARTS = 4  # what is smooth on this share of a panel still shows at the panel's nodes
 _STEEP = 50  # how far a term's exponent may vary in such a part
-_NEGLIGIBLE = 55  # how far below the largest mass, in the logarithm, a cell may hold anything
-_MOST_PARTS = 2**15
+_NEGLIGIBLE = 42  # how far below the largest mass, in the logarithm, a cell may hold anything
+_MOST_PARTS = 2**16
 
 
 def is_normal_convolution(body: Expr, location: Symbol, scale: Symbol) -> bool:
@@ -52,13 +52,14 @@ def is_smooth(
     cells = np.flatnonzero(doubtful(found, width))
     if (
         not len(cells)
-        or len(cells) * _PARTS ** (1 + len(asked)) * 28 ** (integrand.dimensions - 1) > _MOST_PARTS
+        or len(cells) * _PARTS ** (2 + len(asked)) * 28 ** (integrand.dimensions - 1) > _MOST_PARTS
     ):
         return not len(cells)
     own = list(parameters)
     for axis, index in enumerate(asked, 2):
         own[index] = _in_parts(*own[index], axis)
-    return not doubtful(*enclose(_in_parts(low[cells], high[cells], 1), own)).any()
+    low, high = (ends.ravel() for ends in _in_parts(low[cells], high[cells], 1))
+    return not doubtful(*enclose(_in_parts(low, high, 1), own)).any()
 
 
 def _in_parts(low: Array, high: Array, axis: int) -> Interval:

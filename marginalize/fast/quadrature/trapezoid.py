@@ -15,18 +15,19 @@ import numpy as np
 
 from marginalize.fast.arithmetic.balls import DOUBLE, Ball, Precision, error_of, take
 from marginalize.fast.arithmetic.extended import Array, double, extended, size
-from marginalize.fast.quadrature.integrand import Integrand
+from marginalize.fast.arithmetic.intervals import Interval
+from marginalize.fast.quadrature.integrand import Enclosure, Integrand
 from marginalize.fast.quadrature.mesh import fine_partition, may_not_decay
 
 POINTS = 4096  # at a time
 _REACH = 64  # of the nodes
-_MOST_NODES = {False: 700, True: 3000}  # without and with the substitution
-_PILOTS, _PILOT_NODES = 6, {False: 512, True: 2048}  # points whose spectra show what step is needed
+_MOST_NODES = {False: 1200, True: 3000}  # without and with the substitution
+_PILOTS, _PILOT_NODES = 6, {False: 640, True: 2048}  # points whose spectra show what step is needed
 _SPECTRUM_FLOOR = 2e-15  # below this share of the mass a spectrum is rounding noise
 _TOLERANCE = 24  # between the two rules, in units
-_SPARSE = 5  # a bound on rounding needs little accuracy, so it is taken at every fifth node
+_SPARSE = 7  # a bound on rounding needs little accuracy, so it is taken at every seventh node
 _SUMMING = 6  # units of error in the sum
-_BLOCK = 12288  # values at a time, so that they stay in the cache
+_BLOCK = 32000  # values at a time, so that they stay in the cache
 _SIZES = 1e-200, 1e200  # of an integral whose terms may be formed without scaling
 
 
@@ -52,7 +53,7 @@ def integrate(integrand: Integrand, at: Precision, parameters: Sequence[Ball], c
     lost = chosen[1] / at.unit
     for rule in (chosen[0], chosen[0].halved()):
         total, distance, rounding, mass = _sums(integrand, at, rule, take(parameters, points), len(points))
-        usable = (mass > _SIZES[0]) & (mass < _SIZES[1]) & (lost <= mass)
+        usable = (mass > _SIZES[0]) & (mass < _SIZES[1]) & (lost <= _TOLERANCE * mass)
         done = usable & (distance <= _TOLERANCE * mass + rounding)
         values[points[done]] = total[done]
         errors[points[done]] = (distance + rounding + _SUMMING * mass + lost)[done]
@@ -73,18 +74,33 @@ def _cell_ends(in_sinh: bool) -> tuple[Array, Array]:
     return np.concatenate([[-140], places, [140]]), np.concatenate([ends[:1], np.sinh(places), ends[-1:]])
 
 
+def _hull(values: Array) -> Interval:
+    """Rounded outward but not across zero, so that calls with like points can share an enclosure."""
+    low, high = (values.min(), values.max()) if values.ndim else (values, values)
+    if low == high or not np.isfinite(high - low):
+        return low, high
+    step = 2.0 ** (math.frexp(high - low)[1] - 1)
+    below, above = np.floor(low / step) * step, np.ceil(high / step) * step
+    return below or low, above or high
+
+
+@lru_cache(maxsize=32)
+def _enclosure(integrand: Integrand, in_sinh: bool, hull: Sequence[Interval]) -> Enclosure:
+    ends = _cell_ends(in_sinh)[1]
+    return integrand.enclose_varying(((ends[:-1], ends[1:]), np.diff(ends)), [(own, None) for own in hull])
+
+
 def _choose(
     integrand: Integrand, at: Precision, values: Sequence[Array], count: int, in_sinh: bool
 ) -> tuple[_Rule, float] | None:
     """A rule, and a bound on what lies beyond its nodes."""
     places, ends = _cell_ends(in_sinh)
     partition, widths = (ends[:-1], ends[1:]), np.diff(ends)
-    hull = [((value.min(), value.max()) if value.ndim else (value, value), None) for value in values]
-    found = integrand.enclose_varying((partition, widths), hull)
+    found = _enclosure(integrand, in_sinh, tuple(map(_hull, values)))
     masses = found.ceiling + np.log(widths)
 
     def cells_above(level: float) -> slice | None:
-        needed = np.flatnonzero(masses > level + math.log(at.unit) - 4)
+        needed = np.flatnonzero(masses > level + math.log(at.unit) - 2)
         is_near = len(needed) and max(-places[needed[0]], places[needed[-1] + 1]) <= _REACH
         cells = slice(needed[0], needed[-1] + 1) if is_near else None
         return cells if cells and not np.broadcast_to(found.rough, widths.shape)[cells].any() else None
@@ -109,7 +125,9 @@ def _choose(
     frequency = np.flatnonzero(spectrum > _SPECTRUM_FLOOR).max(initial=0) + 1
     step = (u[-1] - u[0]) / (2.08 * frequency) * math.log(DOUBLE.unit, at.unit)
     # A peak whose exponent varies by v in a cell has a width of at least the cell's over sqrt(8 v).
-    variation = np.max(np.broadcast_arrays(np.full(len(widths), 8), *found.variations), axis=0)
+    level = math.log(sizes.min() * spacing * at.unit) - 4
+    terms = zip(found.variations, found.ceilings, strict=True)
+    variation = np.max([np.where(top + np.log(widths) < level, 0, own) for own, top in terms], 0, initial=8)
     step = min(step, (1.42 * np.diff(places) / np.sqrt(variation))[cells].min())
     low, high = places[cells.start], places[cells.stop]
     if not high - low < _MOST_NODES[in_sinh] * (1 + at.extended) * step:
@@ -155,4 +173,4 @@ def _sums(
             else:
                 total[some], distance[some] = weights @ terms
             mass[some] = plain @ size(terms)
-    return [total, abs(distance) / at.unit, (1 if sparse == 1 else 1.15) * rounding * mass, mass]
+    return [total, abs(distance) / at.unit, (1 if sparse == 1 else 1.2) * rounding * mass, mass]

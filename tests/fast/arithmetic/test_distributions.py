@@ -111,3 +111,13 @@ def test_every_function_has_a_row(function):
     expr = function(*(special.get(function) or [x, third, third][: min(function.nargs)]))
     want = float(expr.subs(x, sympy.Rational(5, 8)).evalf(20))
     assert value(expr, x=0.625) == pytest.approx(want, rel=1e-13, abs=0)
+
+
+@pytest.mark.parametrize("count", [0, 9])
+def test_a_ratio_of_gamma_functions_whose_argument_takes_any_size(count):
+    node = mg.Expectation(to_expr("gamma(exp(b) + x)/gamma(exp(b))*exp(-exp(b))"), mg.Normal("b", sd=1))
+    want = (
+        mp.fsum(mp.rf(mp.exp(z), count) * mp.exp(-mp.exp(z)) * mp.npdf(z) for z in mp.linspace(-10, 6, 257))
+        / 16
+    )
+    assert value(node, x=count) == pytest.approx(float(want), rel=1e-13, abs=0)

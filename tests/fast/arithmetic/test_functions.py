@@ -59,6 +59,11 @@ def probit_of_logit(z):
     return -mp.sign(z) * mp.findroot(lambda q: mp.log(mp.ncdf(q)) + softplus(abs(z)), start)
 
 
+def log_rising(u, n):
+    with mp.workdps(130):
+        return mp.loggamma(mp.exp(u) + n) - mp.loggamma(mp.exp(u))
+
+
 def decades(low, high):
     return lambda rng: 10 ** rng.uniform(low, high, SIZE)
 
@@ -130,6 +135,12 @@ CASES = {
     ),
     pt(x, y): (student, line(40), decades(-1, 2.5)),
     E1(x): (mp.e1, decades(-5, 2.8)),
+    own.log_rising_of_exp(x, y): (log_rising, line(150), lambda rng: np.rint(decades(-1, 3)(rng)) / 2),
+    own.log_Phi_between(x, y): (
+        lambda c, h: log_tail(mp.ncdf(h - abs(c)) - mp.ncdf(-h - abs(c)), mp.ncdf(c - h) + mp.ncdf(-c - h)),
+        line(60),
+        decades(-3, 1),
+    ),
     own.logit(x): (lambda p: mp.log(p / (1 - p)), above(0, 0.99)),
     own.probit_of_logit(x): (probit_of_logit, line(900)),
     OwenT(x, y): (owen, line(30), above(0, 20)),

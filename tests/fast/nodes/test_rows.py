@@ -99,3 +99,13 @@ def test_an_average_inside_an_integrand_below_the_range_of_doubles():
     for expr, log in ((node, True), (sympy.log(node), False)):
         value, pending = run(expr, log=log, a=0.5)
         assert not pending and value == pytest.approx(want, rel=1e-13)
+
+
+def test_an_ordinal_probit_likelihood_of_many_rows():
+    rows = table(x=np.arange(-20, 20) / 16)
+    body = RowAverage(to_expr("log(Phi(1 - a*x - b) - Phi(-1/2 - a*x - b))"), rows)
+    value, pending = run(mg.Expectation(sympy.exp(40 * body), mg.Normal("b", sd=1)), a=0.5)
+    t = np.arange(-4, 4, 1 / 64)
+    eta = rows.columns["x"] / 2 + t[:, None]
+    terms = (special.ndtr(1 - eta) - special.ndtr(-0.5 - eta)).prod(1) * np.exp(-t * t / 2)
+    assert not pending and value == pytest.approx(terms.sum() / 64 / np.sqrt(2 * np.pi), rel=1e-13, abs=0)
