@@ -130,7 +130,7 @@ class Formula:
         """Whether the interpolant of the whole is cheaper than those of the integrals."""
         if self._arity == 1 and self.integrals and inputs[0][0].size >= _MANY:
             return True
-        return 0 < self._whole_first_to >= sum(x.size > 1 for x, _ in inputs)
+        return 0 < sum(x.size > 1 for x, _ in inputs) <= self._whole_first_to
 
     def _stages(self, inputs: Sequence[Ball]) -> list[Stage]:
         has_negative = self._hoped and inputs and any((double(inputs[i][0]) < 0).any() for i in self._hoped)
@@ -197,7 +197,7 @@ class Formula:
         if not self._operations or not all(own.interval or own.over_panel for own in self._operations):
             return None
         has_quadrature = self.integrals or any(stage.at is DOUBLE for stage in self._any_sign)
-        allowance = _NESTED if self._whole_first_to == math.inf else _SIMPLE if has_quadrature else _CLOSED
+        allowance = _NESTED if self._whole_first_to else _SIMPLE if has_quadrature else _CLOSED
         return Interpolant(
             self._sample,
             self.is_smooth,

@@ -241,7 +241,9 @@ def _check_t(found: Roughness, t: Interval, df: Interval) -> None:
 
 
 def _operation(tail: Tail, places: int, check: Callable[..., None], log: bool = False) -> Operation:
-    return from_ball(partial(_ball, tail, places, log), partial(_interval, tail, places, log, check))
+    return from_ball(
+        partial(_ball, tail, places, log), partial(_interval, tail, places, log, check), cost=300
+    )
 
 
 gamma_cdf = partial(_operation, partial(_gamma_cdf, False), 1, _check_gamma)

@@ -248,7 +248,7 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
         rising(special.normal_cdf, lambda z, v: special.normal_pdf(z), positive=True), ball=_normal_cdf
     ),
     phi: even(special.normal_pdf, lambda z, v: v * (abs(z) + 1e-6), lambda z, v: v * (6 + z * z)),
-    OwenT: Operation(special.owen_t, _owen, _owen_interval),
+    OwenT: Operation(special.owen_t, _owen, _owen_interval, cost=30),
     qnorm: lambda p: own.probit_of_logit(own.logit(p)),
     pgamma: distributions.gamma_cdf(),
     pbeta: lambda x, a, b: own.beta_cdf(x, 1 - x, a, b),
@@ -295,7 +295,7 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
         lambda z, v: abs(v) * (6 + LIBM * np.exp(np.minimum(z, 10))),
     ),
     own.log_Phi: _LOG_PHI,
-    own.log_Phi_between: from_ball(_log_between, _log_between_interval),
+    own.log_Phi_between: from_ball(_log_between, _log_between_interval, cost=10),
     upper_pgamma: distributions.upper_gamma_cdf(),
     own.log_pgamma: distributions.gamma_cdf(log=True),
     own.log_upper_pgamma: distributions.upper_gamma_cdf(log=True),
@@ -310,6 +310,7 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
         _log_rising,
         _log_rising_interval,
         lambda u, n: (np.maximum(n[1], 1), np.inf),
+        cost=20,
     ),
     own.logit: Operation(
         special.logit,

@@ -44,6 +44,7 @@ class Operation:
     slopes: Callable[..., Sequence[Array]] | None = None
     over_panel: Callable[..., Sampled | None] | None = None
     bounds: Callable[..., Interval] | None = None  # tighter and dearer than `interval`
+    cost: int = 1  # roughly, against an elementary function
 
 
 def unary_ball(

@@ -1,7 +1,5 @@
 """Expressions as rest * exp(exponent), so that the part that overflows or underflows is never formed."""
 
-from functools import reduce
-
 import sympy
 from sympy import Add, Expr, Mul, S, cosh, exp, log, pi, tanh
 
@@ -135,7 +133,7 @@ def _sum(expr: Expr, closed: bool) -> Split:
         rest, exponent = split(-expr, closed)
         return -rest, exponent
     if sign_of(expr) > 0 and (not closed or all(rest.is_number for rest, _ in parts)):
-        total = reduce(logaddexp, (exponent + _log(rest) for rest, exponent in steep))
+        total = _log_sum([exponent + _log(rest) for rest, exponent in steep])
         return (S.One, total) if plain == 0 else (plain, softplus(total - _log(plain)))
     if closed:
         return _shifted(parts)
@@ -144,7 +142,13 @@ def _sum(expr: Expr, closed: bool) -> Split:
     return expr, S.Zero
 
 
+def _log_sum(logs: list[Expr]) -> Expr:
+    """By halves, so that a long sum is no deep expression."""
+    half = len(logs) // 2
+    return logaddexp(_log_sum(logs[:half]), _log_sum(logs[half:])) if half else logs[0]
+
+
 def _shifted(parts: list[Split]) -> Split:
     """A sum relative to the size of its largest term."""
-    shift = rounded(reduce(logaddexp, dict.fromkeys(exponent for _, exponent in parts)))
+    shift = rounded(_log_sum(list(dict.fromkeys(exponent for _, exponent in parts))))
     return Add(*(rest * exp_difference(exponent, shift) for rest, exponent in parts)), shift

@@ -7,7 +7,7 @@ of a positive function, so it keeps relative accuracy in every tail.
 from itertools import permutations
 
 import sympy
-from sympy import Dummy, Expr, Piecewise, S, Tuple, atanh, cosh, exp, gamma, hyper, pi, sqrt
+from sympy import Add, Dummy, Expr, Mul, Piecewise, S, Tuple, atanh, cosh, exp, gamma, hyper, pi, sift, sqrt
 
 from marginalize.fast.expressions.functions import E1_of_exp, beta_cdf, probit_of_logit, sign_of, unevaluated
 from marginalize.fast.expressions.logarithms import logarithm, split
@@ -25,6 +25,8 @@ from marginalize.symbolic.functions import (
     upper_pgamma,
     uppergamma,
 )
+from marginalize.symbolic.nodes.binding import outermost
+from marginalize.symbolic.nodes.expectation import Expectation
 
 _HALF_LINE, _UNIT = Tuple(0, S.Infinity), Tuple(0, 1)
 # From 500 on, with parameters within 6, the 25th term of Kummer's asymptotic series is below 1e-22.
@@ -32,11 +34,13 @@ _ASYMPTOTIC_FROM, _ASYMPTOTIC_TERMS, _ASYMPTOTIC_PARAMETERS = 500, 24, 6
 
 
 def quick(expr: Expr) -> Expr:
-    return bottom_up(expr, _as_formula)
+    return bottom_up(_scaled_upper_gammas(expr), _as_formula)
 
 
 def careful(expr: Expr) -> Expr:
-    return bottom_up(bottom_up(expr, lambda node: _join_pairs(centre_joint(node))), _as_integral)
+    return bottom_up(
+        bottom_up(_scaled_upper_gammas(expr), lambda node: _join_pairs(centre_joint(node))), _as_integral
+    )
 
 
 def _as_formula(node: Expr) -> Expr:
@@ -47,9 +51,32 @@ def _as_formula(node: Expr) -> Expr:
     return _owens_formula(*node.args) if isinstance(node, Phi2) else _other(node)
 
 
+def _scaled_upper_gammas(expr: Expr) -> Expr:
+    """Closed forms hold exp(x) uppergamma(a, x). As an integral, that loses both of its exponentials."""
+    found = {
+        node: _upper_gamma(node.args[0] if isinstance(node, uppergamma) else S.Zero, node.args[-1])
+        for node in outermost(expr, (Expectation, uppergamma, E1))
+        if isinstance(node, E1) or (isinstance(node, uppergamma) and node.args[0].is_Rational)
+    }
+    return bottom_up(expr.xreplace(found), _merge_exponentials) if found else expr
+
+
+def _merge_exponentials(node: Expr) -> Expr:
+    """One node, with the exponentials of a product as one, and those that all terms share taken out."""
+    if node.is_Add:
+        shared = Mul(
+            *set.intersection(*({f for f in Mul.make_args(t) if isinstance(f, exp)} for t in node.args))
+        )
+        return shared * Add(*(term / shared for term in node.args))
+    exponents, others = (
+        sift(node.args, lambda f: isinstance(f, exp), binary=True) if node.is_Mul else ([], [])
+    )
+    return exp(Add(*(factor.exp for factor in exponents))) * Mul(*others) if len(exponents) > 1 else node
+
+
 def _upper_gamma(a: Expr, x: Expr) -> Expr:
     s = Dummy("s", real=True)
-    return exp(a * sympy.log(x) - x) * integral(exp(a * s - x * expm1(s)), s, _HALF_LINE)
+    return x**a * exp(-x) * integral(exp(a * s - x * expm1(s)), s, _HALF_LINE)
 
 
 def _owens_formula(h: Expr, k: Expr, rho: Expr) -> Expr:

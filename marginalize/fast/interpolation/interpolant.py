@@ -138,7 +138,7 @@ class Interpolant:
         order = _ORDERS[len(edges)]
         # Past two axes the orders are found first, and fewer digits need fewer nodes.
         likely = (
-            order * 0.9 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
+            order * 0.75 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
             if len(edges) > 2
             else order
         )
