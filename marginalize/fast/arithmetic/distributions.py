@@ -8,7 +8,7 @@ falling function. One Gauss rule takes that, unless it falls slowly. Then a shap
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import product
 
 import numpy as np
@@ -119,6 +119,7 @@ def _log_tail(at: Precision, law: _Law, upper: bool) -> Ball:
     )
 
 
+@cache
 def _rule(count: int) -> tuple[Array, Array]:
     nodes, weights = special.gauss_legendre(count)
     return (1 + nodes) / 2, weights / 2

@@ -75,7 +75,7 @@ def _function(expr: Expr, z: Expr, closed: bool) -> Split:
         return 1 / sympy.sqrt(2 * pi), -(z**2) / 2
     if isinstance(expr, softplus):
         return S.One, log_softplus(z)
-    if isinstance(expr, sympy.gamma) and sign_of(z) > 0:
+    if isinstance(expr, sympy.gamma) and (closed or sign_of(z) > 0):
         return S.One, sympy.loggamma(z, evaluate=False)
     if isinstance(expr, cosh):
         return S.Half, logaddexp(z, -z)
