@@ -21,7 +21,6 @@ from marginalize.precise import Formula
 from marginalize.precise.result import decimal
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute
 from marginalize.symbolic.laws import Mixture
-from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.shown import as_expectations
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point, require_names
@@ -119,8 +118,7 @@ def _check_line(
     try:
         with SYMPY_LOCK:
             side = rules.solve(side, (), closing=False).result
-        # Quadrature is slow along a step that cuts across several laws, or across three effects.
-        is_hard = rules.dimension(side) > 2 or any(node.laws[1:] for node in side.atoms(Expectation))
+        is_hard = rules.dimension(side) > 1  # quadrature across steps in two dimensions takes many seconds
         try:
             found = _sampled(side, point) if is_hard else values(side, step)
         except AccuracyError:

@@ -33,6 +33,7 @@ from marginalize.symbolic.nodes.expectation import independent_laws
 from marginalize.symbolic.points import Point, by_name
 from marginalize.symbolic.ranges import required_ranges, supports, value_range
 from marginalize.symbolic.record import Definition, Subject, Target
+from marginalize.symbolic.vectors.products import Product
 
 
 @dataclass(frozen=True)
@@ -208,7 +209,7 @@ class Structure:
                 ("eta", self.predictor, "the fixed part of the predictor"),
                 ("zeta", self.zero, "the fixed part of the logit of an extra zero"),
             )
-            if part is not None and (value := self._nameable(part)).is_Add
+            if part is not None and ((value := self._nameable(part)).is_Add or isinstance(value, Product))
         ]
         return Described(
             quantity,

@@ -19,6 +19,7 @@ from marginalize.symbolic.nodes.row_table import RowTable
 from marginalize.symbolic.vectors.products import Product
 from marginalize.symbolic.vectors.shapes import directions_in
 
+FIT_DIGITS = 4  # that are shown of an estimate
 Power = tuple[Expr, Expr]  # a base and its exponent
 
 
@@ -40,6 +41,7 @@ class Style:
     decimals: bool = False  # whether the model was typed in decimals
     typed: frozenset[Expr] = frozenset()  # the terms and the weights that the user typed
     radicands: tuple[Rational, ...] = ()  # numbers such as 1 + v, whose roots SymPy takes apart
+    rounds: bool = False  # whether long numbers are a fit's, and shown rounded
     tables: tuple[RowTable, ...] = ()
 
     def rows(self, table: RowTable) -> str:
@@ -103,7 +105,7 @@ def decimal(number: Rational) -> tuple[str, int] | None:
 def _as_decimal(number: Rational, rest: Expr, style: Style) -> bool:
     if not decimal(number):
         return False
-    if number.q % 5 == 0:
+    if number.q % 5 == 0 or (style.rounds and number.q > 4):
         return True
     if number == S.Half and rest != 1:
         # The half in v/2 comes from the mathematics, the one in 0.5 x from the user.
@@ -126,9 +128,20 @@ class Quotient:
     bottom: tuple[Power, ...]
 
 
+def _rounded(term: Expr) -> Expr:
+    """With one short decimal for the term's long numbers and their roots."""
+    numbers, rest = sympy.sift(
+        Mul.make_args(term), lambda own: own.is_number and not own.atoms(sympy.Function, Add), binary=True
+    )
+    constant = Mul(*numbers)
+    if all(max(abs(own.p), own.q) < 10 ** (FIT_DIGITS + 2) for own in constant.atoms(Rational)):
+        return term
+    return Mul(Rational(str(constant.evalf(FIT_DIGITS + 10).evalf(FIT_DIGITS))), *rest, evaluate=False)
+
+
 def _quotient(term: Expr, style: Style, exact: bool = False) -> Quotient:
     """`exact` keeps fractions, as in an exponent."""
-    number, rest = term.as_coeff_Mul(rational=True)
+    number, rest = (_rounded(term) if style.rounds else term).as_coeff_Mul(rational=True)
     negative, number = bool(number < 0), abs(number)
     powers = [(f.base, f.exp) if f.is_Pow else (f, S.One) for f in Mul.make_args(rest) if f != 1]
     number, powers = _tidy_roots(number, powers, style)
@@ -254,7 +267,8 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     # Indexed coefficients keep the order of their indices, whatever they multiply.
     betas = [natural(name) for name in names if split(name)[0] == "beta" and split(name)[1]]
     lead = [natural(name) for name in names if name in style.effects] or betas
-    order = (not lead, lead, sum(varying)) if varying else (False, [], sum(powers.values()))
+    is_covariance = kind == 3 and split(names[0])[0] == "c"  # which follows the variances
+    order = (not lead, lead, sum(varying)) if varying else (is_covariance, [], sum(powers.values()))
     return kind, bool(varying), order, list(map(natural, names)), _structure(rest)
 
 
@@ -276,6 +290,8 @@ def terms(expr: Expr, style: Style) -> list[Expr]:
             *sorted((t for t in ordered if t != remainder), key=lambda t: t.as_coeff_exponent(name)[1]),
             remainder,
         ]
+    if style.integrals & names_in(expr):
+        ordered.sort(key=lambda term: bool(term.as_coeff_Mul()[0] < 0))  # as in mu + m - mu^2
     numbers = [term.as_coeff_Mul()[0] for term in ordered]
     is_predictor = ordered[0].is_Rational and (
         style.typed.issuperset(ordered)

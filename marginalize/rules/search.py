@@ -1,5 +1,6 @@
 """Chooses a rewrite for each expectation, within a budget."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -127,6 +128,7 @@ class Search:
             return None
         for part in parts.values():
             conditions += [replace(c, existence=False) if demote else c for c in part.conditions]
+        conditions = [_without_new_effects(own, rewrite) for own in conditions]
         if failed := _fails(conditions):
             if not failed.existence:
                 return None
@@ -147,6 +149,14 @@ class Search:
         reasons = [] if rewrite.bookkeeping else [rewrite.reason]
         reasons += [reason for part in parts.values() for reason in part.reasons]
         return Outcome(value, _once(conditions), _once(reasons), _once(needs))
+
+
+def _without_new_effects(condition: Condition, rewrite: Rewrite) -> Condition:
+    """A reason is read apart from the steps, where an effect that they brought in means nothing."""
+    reason = condition.reason
+    for own in rewrite.definitions:
+        reason = re.sub(rf"law of {re.escape(own.name)}\b", f"law of {own.meaning} of the effects", reason)
+    return condition if reason == condition.reason else replace(condition, reason=reason)
 
 
 def _once(items: list[T]) -> tuple[T, ...]:

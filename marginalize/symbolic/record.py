@@ -1,8 +1,9 @@
 """What a derivation records for its reader: the subject, and the steps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple, Protocol
 
 from sympy import Expr
 
@@ -64,6 +65,25 @@ class Restatement:
         return Restatement(substitute(self.problem, values), lines)
 
 
+class Estimate(NamedTuple):
+    name: str
+    value: float
+    error: float  # NaN where unknown
+
+
+class Fitted(Protocol):
+    """The fit whose estimates a record holds as exact numbers, which are too long to print."""
+
+    @property
+    def source(self) -> tuple[str, str]:
+        """The fitter and the formula that it was given. Either may be empty."""
+
+    def estimates(self) -> list[Estimate]: ...
+
+    def in_vectors(self, problem: Expr) -> "Record | None":
+        """The derivation of that problem for the model x'beta + z'b, if there is one."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """What a derivation is of. All but `notation` is plain text, which renderers escape."""
@@ -79,6 +99,7 @@ class Subject:
     definitions: tuple[Definition, ...] = ()
     notes: tuple[str, ...] = ()
     restatement: Restatement | None = None
+    fit: Fitted | None = field(default=None, compare=False, repr=False)
     linked: str = "parameter"  # what the link is of, such as the mean
     remainder: Expr | None = None  # of a series: the power whose order its error has
     symbol: str | None = None  # a plain name, like "mu", that stands for the quantity in formulas

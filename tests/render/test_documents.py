@@ -120,7 +120,7 @@ def test_appendix_defines_each_thing_once():
     assert document.count("&= 0.36 + 0.16 x^{2}") == document.count(r"\subsection*{Model}") == 1
     assert "Why $x$ matters." in document
     assert r"\subsection*{Share}" in document
-    assert r"(by \eqref{eq:mean})" in document
+    assert r"found in \eqref{eq:mean}" in document
 
 
 def test_a_result_is_not_quoted_once_its_names_mean_something_else():

@@ -12,6 +12,7 @@ from sympy import Expr
 
 from marginalize.fitted.design.encoding import factor_of
 from marginalize.fitted.record.arguments import held_by, translated
+from marginalize.fitted.record.in_print import in_print
 from marginalize.fitted.record.record import FitRecord
 from marginalize.model import GLMM
 from marginalize.model.glmm import structure_of
@@ -71,6 +72,7 @@ def for_fit(fit: FitRecord, model: GLMM, name: str) -> Callable[..., Any]:
     def call(*args: Any, **keywords: Any) -> Any:
         given = inspect.signature(method).bind(*args, **keywords).arguments
         fit.require_variance(held_by(fit, name, given))
-        return method(**translated(fit, name, given))
+        found = method(**(arguments := translated(fit, name, given)))
+        return in_print(found, fit, name, arguments)
 
     return call

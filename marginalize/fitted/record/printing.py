@@ -7,19 +7,19 @@ from marginalize.fitted.design.doubles import derivative, evaluate
 from marginalize.fitted.record.record import FitRecord
 from marginalize.symbolic.building import locked, names_in, symbol
 from marginalize.symbolic.laws import Normal
+from marginalize.symbolic.record import Estimate
 
 _MAX_CORRELATED = 8  # effects of one law, for every correlation to be listed
 
 
 @locked
 def summary(fit: FitRecord) -> str:
-    model, shown = fit.model, _shown(fit)
+    model, rows = fit.model, estimate_rows(fit)
     lines = [f"Fit: {model.family.name}, {model.link.name} link{fit.source and '; ' + fit.source}"]
     lines += [f"  response: {fit.response}"] if fit.response else []
     lines += [f"  categories: {' < '.join(fit.categories)}"] if fit.categories else []
-    width = max(map(len, shown))
-    for name, expr in shown.items():
-        value, se = float(evaluate(expr, fit.estimates)), _standard_error(fit, expr)
+    width = max(len(row.name) for row in rows)
+    for name, value, se in rows:
         number = f"{value:12.6g}" if np.isfinite(value) else f"{'undefined':>12}"
         lines.append(f"  {name:{width}} {number}" + (f"  (se {se:.3g})" if np.isfinite(se + value) else ""))
     for name in fit.covariates:
@@ -36,6 +36,13 @@ def summary(fit: FitRecord) -> str:
         lines.append(f"  log-likelihood: {fit.loglik:.5f}")
     notes = [*fit.notes, *filter(None, [fit.unusable_variance])]
     return "\n".join([*lines, *(f"  note: {note}" for note in notes)])
+
+
+def estimate_rows(fit: FitRecord) -> list[Estimate]:
+    return [
+        Estimate(name, float(evaluate(expr, fit.estimates)), _standard_error(fit, expr))
+        for name, expr in _shown(fit).items()
+    ]
 
 
 def _shown(fit: FitRecord) -> dict[str, Expr]:

@@ -60,7 +60,10 @@ def _covariance(model: Structure, first: Any, second: Any, shared: Any) -> tuple
             f"{min(varying)} is a parameter of the effects' law, so two responses cannot differ in it"
         )
     one, other = pair.both(model.given.mean)
-    notes = [f"The two responses share {listed(common) or 'no effect'}."]
+    notes = [
+        f"The two responses share {listed(common) or 'no effect'}.",
+        "They are independent given the effects, so their covariance is that of their conditional means.",
+    ]
     return pair, of_effects.covariance(one, other, model.random, common), notes
 
 

@@ -16,6 +16,7 @@ from marginalize.model.quantities.means import population_mean, unit_means
 from marginalize.model.quantities.populations import Population
 from marginalize.model.structure import Structure
 from marginalize.model.wording import describe, in_words
+from marginalize.render.latex.names import split
 from marginalize.render.phrases import Phrase
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.conditions import Condition
@@ -75,6 +76,9 @@ class Pair:
         names = model.names - (self.first.keys() & self.second.keys())
         one, other = (in_words(setting) or "the covariates as given" for setting in settings)
         where = Phrase.of("The responses are `Y_1` at ", one, " and `Y_2` at ", other, ".")
+        if all(map(_only_relabels, settings)):
+            one, other = (Phrase.of(Tuple(*setting.values())) for setting in settings)
+            where = Phrase.of("The response `Y_1` has the covariates ", one, ", and `Y_2` has ", other, ".")
         definitions = [
             replace(
                 definition,
@@ -95,6 +99,13 @@ class Pair:
         return model.combine(
             formula, parts, subject, self.population.requirements(required), self.population.names(names)
         )
+
+
+def _only_relabels(setting: Setting) -> bool:
+    """Whether it only gives each covariate a subscript, as x_j does x."""
+    return bool(setting) and all(
+        own.is_Symbol and split(own.name)[0] == name != own.name for name, own in setting.items()
+    )
 
 
 _ODDS_RATIO = "p*not_q/(not_p*q)"

@@ -33,7 +33,8 @@ def expectation(printer: Printer, node: Expectation) -> Box:
 def _probability(printer: Printer, node: Expectation, events: Sequence[AtMost]) -> Box:
     """Given any effects that the node does not average over."""
     listed = joined(
-        joined((printer.box(side, True) for side in own.args), rf" {SPACE}\le ") for own in in_order(events)
+        joined((printer.box(side, True) for side in own.args), rf" {LAST_RESORT}\le ")
+        for own in in_order(events)
     )
     if held := in_order(own for own in node.free_symbols if own.name in printer.style.effects):
         listed = row(listed, rf" {SPACE}\mid ", joined(map(printer.box, held)))

@@ -338,6 +338,8 @@ class Printer:
         return listed if len(effects) == 1 else bracketed(listed)
 
     def law(self, law: Law, labels: bool = True) -> Box:
+        if not law.effects[1:] and (fixed := law.constants()):
+            return row(self.effects(law.effects), f" {SPACE}= ", self.box(*fixed.values()))
         name, shown = laws.notation(law)
         parts = [
             row(rf"{literal(key)} = " if key and labels else "", self.box(value, inner=True))

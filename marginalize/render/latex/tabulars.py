@@ -1,6 +1,7 @@
 """Tables that stay inside the margin and the page, with no package."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,9 +17,20 @@ class Column:
 
     head: str
     cells: tuple[str, ...]
+    side: str = "r"
 
     def width(self) -> float:
         return max(width(rf"\text{{{cell}}}") for cell in (self.head, *self.cells))
+
+
+def aligned_numbers(numbers: Sequence[str], pads: bool = True) -> Sequence[str]:
+    """Plain decimals are padded so that their points line up."""
+    if not (pads and numbers and all(re.fullmatch(r"-?[0-9]+\.?[0-9]*", number) for number in numbers)):
+        return numbers
+    tails = ["".join(number.partition(".")[1:]) for number in numbers]
+    padding = "." + "0" * (max(map(len, tails)) - 1) if any(tails) else ""
+    missing = [padding[len(tail) :] for tail in tails]
+    return [n + (rf"\phantom{{{m}}}" if m else "") for n, m in zip(numbers, missing, strict=True)]
 
 
 def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Iterator[str]:
@@ -37,7 +49,7 @@ def tables(keys: Sequence[Column], values: Sequence[Column], line: float) -> Ite
             groups.append(list(keys))
         groups[-1].append(column)
     for columns in groups:
-        kinds = "".join("r" if c.width() <= widest else f"p{{{widest:g}em}}" for c in columns)
+        kinds = "".join(c.side if c.width() <= widest else f"p{{{widest:g}em}}" for c in columns)
         head, *body = (
             " & ".join(cells) + r" \\" for cells in zip(*((c.head, *c.cells) for c in columns), strict=True)
         )

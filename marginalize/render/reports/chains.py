@@ -28,7 +28,7 @@ class Line:
     before: Expr = S.Zero
     skipped: tuple[str, ...] = ()  # the reasons of the bookkeeping that changed a law in `before`
     like: str | None = None  # cites where its rule was argued
-    cited: tuple[str, ...] = ()  # the results that it uses
+    cited: tuple[str, ...] = ()  # the result that it quotes
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Chain:
     left: Expr | None
     lines: tuple[Line, ...]
     label: str = ""  # of its last line, if that has a number
+    uses: tuple[str, ...] = ()  # cites the earlier results that it rests on
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,15 @@ class Named:
 
 
 @dataclass
+class Argued:
+    """Where a rule was argued, by what reasons, and the functions in the results that those account for."""
+
+    citation: str
+    reasons: list[str]
+    functions: set[type]
+
+
+@dataclass
 class Context:
     """A citation is the label of an equation, or empty where equations have no numbers."""
 
@@ -33,12 +42,13 @@ class Context:
     wanted: frozenset[str] = frozenset()  # the names that the user gave a symbol
     is_shared: bool = False  # by several quantities
     shows_steps: bool = False  # if so, what has been derived is cited
+    is_print: bool = False  # if not, the numbers of a fit are given in full
     argue: Argue | None = None
     label: str | None = None  # what the labels of numbered equations start with
 
     named: dict[Expr, Named] = field(default_factory=dict)  # by value
     effects: dict[Expr, Symbol] = field(default_factory=dict)  # the new effects, by what they stand for
-    argued: dict[tuple[str, str], str] = field(default_factory=dict)  # citations, by rule and reason
+    argued: dict[tuple[str, str], Argued] = field(default_factory=dict)  # by rule and reason
     derived: dict[Expr, str] = field(default_factory=dict)  # citations, by the shape of an expectation
     stated: dict[str, str] = field(default_factory=dict)  # citations, by the head of a name
     _issued: set[str] = field(default_factory=set)

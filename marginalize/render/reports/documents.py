@@ -3,15 +3,16 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from marginalize.render.latex.displays import Row
+from marginalize.render.latex.displays import Row, reference
 from marginalize.render.latex.escaping import missing_glyphs
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.phrases import ModelNote
-from marginalize.render.reports import equations, prose
+from marginalize.render.reports import equations, fits, prose
 from marginalize.render.reports.assumptions import assumptions
 from marginalize.render.reports.context import Named
 from marginalize.render.reports.numerics import Entry, ExactPoint, checks, identity, values
 from marginalize.render.reports.symbols import LINKED
+from marginalize.render.reports.unknowns import Equation
 from marginalize.render.reports.writers import Latex
 from marginalize.symbolic.building import names_in, symbol
 
@@ -76,9 +77,9 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
     rows, opening = equations.laws(writer), "Expectations are over"
     if subject.predictor is not None and subject.family and subject.link and _is_equation(writer):
         linked = Row(f"g({writer.printer(symbol(LINKED))})", f"= {writer.printer(subject.predictor)}")
-        rows, link = [linked, *rows], f"{writer.phrase(subject.link)} link {writer.inline('g')}"
-        what = f"{subject.linked} {writer.maths(symbol(LINKED))}"
-        opening = f"{prose.response(writer)}, and its {what} has the {link}:"
+        rows, link = [linked, *rows], f"{writer.inline('g')} the {writer.phrase(subject.link)} link"
+        what = f"{writer.maths(symbol(LINKED))} its {subject.linked}"
+        opening = f"{prose.response(writer)}. With {what} and {link},"
     elif subject.predictor is not None:
         predictor = outline.named(subject.predictor)
         definitions = outline.named.used_in([predictor])
@@ -94,6 +95,8 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
         *_densities(writer),
         *stated,
         assumed,
+        fits.origin(writer),
+        *fits.table(writer),
         said.once(prose.units(writer, {name: unit for name, unit in units.items() if name in outline.names})),
     )
 
@@ -125,19 +128,55 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
         rest = ", and write" if len(meant) < len(definitions) else ":"
         yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
         yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
-    shown = names_in(*outline.in_steps)
-    given = outline.parts.given if outline.parts else []
-    heads = {own.head for own in given if own.symbol.name in shown}
-    parts = said.new([own for own in given if own.head in heads and own.meaning])
-    if meant := [f"{writer.maths(own.symbol)} for {writer.phrase(own.meaning)}" for own in parts]:
-        yield f"Write {prose.listed(meant)}."
-    yield "Then" if definitions or parts else "We have"
+    changes = equations.changes(writer)
+    preface = [*_parts(writer, said), *_changes(writer, changes, said)]
+    yield from preface
     names = equations.solved(writer, outline.unknowns) + equations.defined(writer, outline.integrals_in_steps)
-    yield writer.display(equations.punctuated(equations.where(equations.steps(writer), names)))
+    *chains, whole = equations.chain_rows(writer, changes)
+    opening, uses = "Then" if definitions or preface else "We have", [o for o in outline.chains[-1].uses if o]
+    if chains and whole:
+        yield opening
+        yield writer.display(equations.punctuated([row for rows in chains for row in rows]))
+        opening, chains = "Hence", []
+    yield f"Using {_cited(uses)}, we have" if uses else opening
+    rows = [row for own in (*chains, whole) for row in own]
+    yield writer.display(equations.punctuated(equations.where(rows, names)))
     densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]
     yield prose.glossary(writer, outline.in_steps + [pdf for pdf in densities if pdf is not None], said.once)
     if None in densities:
         yield said.once("Each $F$ is the distribution function of the effects in its argument.")
+
+
+def _cited(labels: Sequence[str]) -> str:
+    return prose.listed(reference(label).latex for label in labels)
+
+
+def _parts(writer: Latex, said: _Said) -> Iterator[str]:
+    """What the named parts are, and where those are that have been derived."""
+    outline = writer.outline
+    given, shown = outline.parts.given if outline.parts else [], names_in(*outline.in_steps)
+    heads, here = {own.head for own in given if own.symbol.name in shown}, {c.label for c in outline.chains}
+    clauses = []
+    for own in said.new([own for own in given if own.head in heads and own.meaning]):
+        label = outline.context.stated.get(own.head, "")
+        found = f", found in {_cited([label])}" * bool(label and label not in here)
+        clauses.append(f"{writer.maths(own.symbol)} for {writer.phrase(own.meaning)}{found}")
+    if clauses:
+        yield f"Write {prose.listed(clauses)}."
+
+
+def _changes(writer: Latex, changes: Sequence[equations.Change], said: _Said) -> Iterator[str]:
+    named = writer.outline.named
+    for change in (own for own in changes if said.once(str(own.laws))):
+        put = prose.listed(
+            writer.equation(Equation(symbol(own.name), named(own.value))) for own in change.variables
+        )
+        since = f"Since {writer.phrase(change.reason)}," if said.once(change.reason) else "As before,"
+        if any(law.effects[1:] for law in change.laws):
+            yield f"Put {put}. {since}"
+            yield writer.display(equations.punctuated(equations.laws(writer, change.laws)))
+        else:
+            yield f"Put {put}. {since} {prose.listed(map(writer.maths, change.laws))}."
 
 
 def _existence(writer: Latex, said: _Said) -> Iterator[str]:
@@ -158,7 +197,7 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
     ]:
         yield f"The formula holds provided that {prose.listed(needed)}."
     if outline.is_open:
-        yield said.once("What has no closed form is evaluated by numerical quadrature with error control.")
+        yield said.once("Where we found no closed form, we integrate numerically, with error control.")
     yield said.once(prose.numerical_roots(writer))
 
 
@@ -172,6 +211,8 @@ def document(
     """A file for pdfLaTeX that needs only amsmath and amssymb."""
     writer = entries[0].writer
     blocks = [*body(entries, title, units), *checks(entries), *values(entries, points, units)]
+    if columns > 1:
+        blocks[0] = rf"\twocolumn[{{{blocks[0]}\bigskip}}]"
     text = "\n\n".join(blocks)
     preamble = [
         r"\documentclass{article}" if columns == 1 else r"\documentclass[twocolumn]{article}",

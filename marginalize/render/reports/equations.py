@@ -1,7 +1,7 @@
 """The rows of a record's displays: its model, its steps, its result and its conditions."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import itemgetter
 
@@ -18,9 +18,11 @@ from marginalize.render.reports.context import Named
 from marginalize.render.reports.recognising import Recogniser
 from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
-from marginalize.symbolic.building import symbol
+from marginalize.symbolic.building import symbol, unsigned
 from marginalize.symbolic.laws import Density, Law, Normal
+from marginalize.symbolic.record import Definition
 
+_NARROW = 30  # ems: in a narrower column, a citation stands without the reason that it repeats
 Remark = str | Box | tuple[str | Box, ...]  # a clause beside a line
 
 
@@ -30,12 +32,38 @@ def left_side(writer: Latex) -> str:
     return writer.notation(notation) if notation else writer.printer(writer.outline.problem)
 
 
+@dataclass(frozen=True)
+class Change:
+    """New effects in terms of the old, with their laws and the reason for those."""
+
+    variables: tuple[Definition, ...]
+    laws: tuple[Law, ...]
+    reason: str
+
+
+def changes(writer: Latex) -> list[Change]:
+    """The changes to linear forms that a document can state before its display, as their names are unique."""
+    found, effects = [], writer.outline.context.effects
+    for line in (line for chain in writer.outline.chains for line in chain.lines):
+        names = {symbol(own.name) for own in line.variables}
+        is_unique = names and all(effects.get(unsigned(o.value)) == symbol(o.name) for o in line.variables)
+        if is_unique and len(line.reasons) == 1 and all(step.rule == "reduce" for step in line.steps):
+            own = [law for law in _new_laws(line.value, writer.printer.stated) if names >= {*law.effects}]
+            if names == {effect for law in own for effect in law.effects}:
+                found.append(Change(line.variables, tuple(own), line.reasons[0]))
+    return found
+
+
 def steps(writer: Latex) -> list[Row]:
-    """Each chain of equalities, with its reasons."""
-    rows = []
+    return [row for rows in chain_rows(writer) for row in rows]
+
+
+def chain_rows(writer: Latex, said: Sequence[Change] | None = None) -> Iterator[list[Row]]:
+    """Each chain of equalities, with its reasons. Prose around them has `said` some changes of effects."""
     introduced: set[Hashable] = set()
     for chain in writer.outline.chains:
-        shown = list(_lines(writer, chain, introduced))
+        rows: list[Row] = []
+        shown = list(_lines(writer, chain, introduced, said))
         shown = [(latex, [r for _, why in run for r in why]) for latex, run in groupby(shown, itemgetter(0))]
         if chain.left is not None:
             left = writer.printer(chain.left)
@@ -49,7 +77,7 @@ def steps(writer: Latex) -> list[Row]:
         for place, (latex, why) in enumerate(shown, 1):
             rows.append(Row(left, f"= {latex}", _remark(writer, why), chain.label * (place == len(shown))))
             left = ""
-    return rows
+        yield rows
 
 
 def _remark(writer: Latex, reasons: Iterable[Remark]) -> str:
@@ -58,7 +86,7 @@ def _remark(writer: Latex, reasons: Iterable[Remark]) -> str:
     return writer.remark(["(", *pieces, ")"]) if pieces else ""
 
 
-def _cited(words: str, labels: Sequence[str]) -> tuple[str | Box, ...]:
+def cited(words: str, labels: Sequence[str]) -> tuple[str | Box, ...]:
     """The words and the numbers of the equations, or "as above" where they have none."""
     if not all(labels):
         return ("as above",)
@@ -85,23 +113,33 @@ def solved(writer: Latex, unknowns: Iterable[Unknown]) -> list[Row]:
     return rows
 
 
-def _lines(writer: Latex, chain: Chain, introduced: set[Hashable]) -> Iterator[tuple[str, list[Remark]]]:
+def _lines(
+    writer: Latex, chain: Chain, introduced: set[Hashable], said: Sequence[Change] | None
+) -> Iterator[tuple[str, list[Remark]]]:
     """Each line's LaTeX and reasons. Why an effect has its law, or an integral is left, is said once."""
     printer = writer.printer  # a new effect is introduced in each chain that has it
     for line in chain.lines:
+        if known := [law for own in said or () if own.variables == line.variables for law in own.laws]:
+            printer, line = replace(printer, stated=printer.stated.union(known)), Line(line.value)
         new = _new_laws(line.value, printer.stated)
         printer = replace(printer, stated=printer.stated.union(new))
         is_said = (line.variables or line.is_verdict) and line.reasons in introduced
-        is_moot = line.is_verdict and writer.outline.divergence
+        # Prose says why an integral is left.
+        is_moot = line.is_verdict and (writer.outline.divergence or said is not None)
         reasons: list[Remark] = [] if is_said or is_moot else [*line.reasons]
         introduced.add(line.reasons)
         if line.like is not None and reasons:
-            reasons[-1] = (line.reasons[-1], ", ", *_cited("as for ", [line.like]))
-        reasons += [_cited("by ", line.cited)] if line.cited else []
+            again = () if line.like and writer.line < _NARROW else (line.reasons[-1], ", ")
+            reasons[-1] = (*again, *cited("as for ", [line.like]))
+        reasons += [cited("by ", line.cited)] if line.cited else []
         effects: list[Remark] = [*_introduced(writer, line, new)]
         value = writer.outline.result if line.is_verdict and chain.left is None else line.value
         latex = replace(printer, integrals=line.is_verdict)(value)
-        yield latex, effects + reasons if line.is_argument else reasons + effects
+        if line.is_argument and effects:
+            clauses = [*_introduced(writer, line, new), *line.reasons]
+            yield latex, [tuple(part for clause in clauses for part in (", ", clause))[1:]]
+        else:
+            yield latex, reasons + effects
 
 
 def _introduced(writer: Latex, line: Line, new: Sequence[Law]) -> list[Box]:
@@ -137,7 +175,7 @@ def result(writer: Latex) -> list[Row]:
 def _alone(writer: Latex, latex: str, reason: str, label: str) -> list[Row]:
     """What no step changes is no equation. A bare root needs only the equation that it solves."""
     is_root = writer.outline.result in (own.symbol for own in writer.outline.unknowns)
-    return [] if is_root else [Row(latex, "", reason, label)]
+    return [] if is_root else [Row("", latex, reason, label)]
 
 
 def one_each(writer: Latex, definitions: Iterable[Named]) -> list[Named]:
@@ -155,11 +193,12 @@ def defined(writer: Latex, definitions: Iterable[Named]) -> list[Row]:
     return [Row(printer(d.symbol), f"= {printer(d.value)}") for d in one_each(writer, definitions)]
 
 
-def laws(writer: Latex) -> list[Row]:
+def laws(writer: Latex, given: Sequence[Law] = ()) -> list[Row]:
+    """Those given, or else the model's."""
     rows = []
-    for law in writer.outline.laws:
-        effects, _, rest = writer.printer(law).partition(rf" {SPACE}\sim ")
-        rows.append(Row(effects, rf"\sim {rest}"))
+    for law in given or writer.outline.laws:
+        effects = writer.printer.effects(law.effects).latex
+        rows.append(Row(effects, writer.printer(law).removeprefix(f"{effects} {SPACE}")))
     return rows
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from marginalize.errors import ModelError
 from marginalize.render.latex.vectors import RESPONSE, read_index
-from marginalize.render.reports import documents, fragments, prose
+from marginalize.render.reports import documents, fits, fragments, prose
 from marginalize.render.reports.context import PROBABILITY, Argue, Context
 from marginalize.render.reports.numerics import Entry
 from marginalize.render.reports.outline import Outline, symbol_names
@@ -57,11 +57,14 @@ def markdown(record: Record, names: Collection[str], title: Any, options: Option
 
 
 def methods(record: Record, names: Collection[str], latex: bool, options: Options) -> str:
-    if latex:
-        return prose.methods(*_writers(Latex, [record], names, options, _FRAGMENT_WIDTH))
-    if options.symbols or options.index:
-        raise ModelError("symbols and index are LaTeX, so they need latex=True")
-    return prose.methods(Plain(Outline(record)))
+    if options.symbols and not latex:
+        raise ModelError("symbols are LaTeX, so they need latex=True")
+    writer = (
+        _writers(Latex, [record], names, options, _FRAGMENT_WIDTH)[0]
+        if latex
+        else Plain(Outline(fits.as_printed(record), Context(is_print=True)))
+    )
+    return " ".join(filter(None, [prose.methods(writer), fits.origin(writer), fits.listed_estimates(writer)]))
 
 
 def notebook(record: Record) -> str:
@@ -81,13 +84,13 @@ def _writers(
     width: float,
     shows_steps: bool = False,
 ) -> list[Latex]:
+    records = list(map(fits.as_printed, records))
     taken = {name for record in records for name in symbol_names(record)}
     wanted = frozenset(map(str, options.symbols)) if isinstance(options.symbols, Mapping) else frozenset()
 
     def outlined(*reserved: str) -> list[Outline]:
-        context = Context(
-            {*taken, *reserved}, wanted, len(records) > 1, shows_steps, options.argue, _label(options.label)
-        )
+        context = Context({*taken, *reserved}, wanted, len(records) > 1, shows_steps, is_print=True)
+        context.argue, context.label = options.argue, _label(options.label)
         found = []
         for record in records:
             found.append(Outline(record, context))

@@ -6,7 +6,7 @@ from sympy import Basic
 
 from marginalize.render.latex.displays import Row
 from marginalize.render.latex.lines import unbroken
-from marginalize.render.reports import equations, prose
+from marginalize.render.reports import equations, fits, prose
 from marginalize.render.reports.context import Named
 from marginalize.render.reports.unknowns import Unknown
 from marginalize.render.reports.writers import Latex
@@ -43,7 +43,8 @@ def formula(writer: Latex) -> str:
 
 def steps(writer: Latex) -> str:
     outline, rows = writer.outline, equations.steps(writer)
-    return _with_names(writer, rows, outline.in_steps, outline.integrals_in_steps, outline.unknowns, True)
+    display = _with_names(writer, rows, outline.in_steps, outline.integrals_in_steps, outline.unknowns, True)
+    return writer.paragraph(display, fits.origin(writer), *fits.table(writer))
 
 
 def _with_names(

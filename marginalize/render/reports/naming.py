@@ -15,6 +15,7 @@ from marginalize.render.reports.recognising import Recogniser
 from marginalize.symbolic.building import names_in, symbol, unsigned
 from marginalize.symbolic.functions import RealFunction
 from marginalize.symbolic.record import Definition
+from marginalize.symbolic.vectors.products import Product
 
 Node = TypeVar("Node", bound=Basic)
 _REPEATS = 3  # of an argument in a result, before it gets a name
@@ -50,6 +51,10 @@ class Naming:
     def __call__(self, node: Node) -> Node:
         return self._recognise(unsigned(node)).xreplace(self._arguments)
 
+    def in_vectors(self, value: Expr) -> Expr:
+        """The value with its inner products and quadratic forms written out again."""
+        return value.xreplace({o.symbol: o.value for o in self.definitions if isinstance(o.value, Product)})
+
     def used_in(self, shown: Iterable[Basic]) -> list[Named]:
         used = names_in(*shown)
         used |= names_in(*(d.value for d in self.definitions if d.symbol.name in used))
@@ -84,6 +89,8 @@ class Naming:
         value = definition.value
         if definition.name in self.context.wanted and not value.is_Atom:
             return True
+        if isinstance(value, Product):
+            return self.context.shows_steps  # a result reads well in vectors, and the working in short names
         return bool(value.free_symbols and value.atoms(sympy.Add, sympy.Function))
 
 

@@ -1,6 +1,5 @@
 """The sections of a document that hold numbers: the check, and the table of values."""
 
-import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,7 +9,7 @@ from sympy import Expr
 from marginalize.render.latex.lines import SPACE
 from marginalize.render.latex.names import natural
 from marginalize.render.latex.pieces import digits
-from marginalize.render.latex.tabulars import Column, tables
+from marginalize.render.latex.tabulars import Column, aligned_numbers, tables
 from marginalize.render.phrases import ModelNote
 from marginalize.render.reports import prose
 from marginalize.render.reports.writers import Latex
@@ -81,17 +80,18 @@ def identity(writer: Latex) -> Hashable:
     """Equal for the quantities of one model."""
     subject = writer.outline.subject
     notes = tuple(note for note in subject.notes if isinstance(note, ModelNote))
-    return subject.family, subject.link, subject.predictor, writer.outline.laws, notes
+    return (
+        subject.family,
+        subject.link,
+        subject.predictor,
+        writer.outline.laws,
+        notes,
+        subject.fit and tuple(map(str, subject.fit.estimates())),
+    )
 
 
 def _column(writer: Latex, head: str, numbers: Sequence[str]) -> Column:
-    """Plain decimals are padded so that their points line up."""
-    if all(re.fullmatch(r"-?[0-9]+\.?[0-9]*", number) for number in numbers):
-        tails = ["".join(number.partition(".")[1:]) for number in numbers]
-        padding = "." + "0" * (max(map(len, tails)) - 1) if any(tails) else ""
-        missing = [padding[len(tail) :] for tail in tails]
-        numbers = [n + (rf"\phantom{{{m}}}" if m else "") for n, m in zip(numbers, missing, strict=True)]
-    return Column(head, tuple(map(writer.inline, numbers)))
+    return Column(head, tuple(map(writer.inline, aligned_numbers(numbers))))
 
 
 def checks(entries: Sequence[Entry]) -> Iterator[str]:

@@ -30,6 +30,7 @@ from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.vector import has_vectors
+from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition, Record, Step
 from marginalize.symbolic.vectors.shapes import ranks_in
@@ -117,11 +118,13 @@ class Outline:
         shown = (
             [line.value for chain in self.chains for line in chain.lines] if self.context.shows_steps else []
         )
+        parts = [own.left for own in self.parts.chains if own.left is not None] if self.parts else []
         return replace(
             self._style,
             effects=self._style.effects | style_of(shown).effects,
             named=named,
-            integrals=frozenset(integral.symbol.name for integral in self.integrals) - named,
+            rounds=self.context.is_print and self.subject.fit is not None,
+            integrals=names_in(*(own.symbol for own in self.integrals), *parts) - named,
         )
 
     def _explained(self, definition: Definition, step: Step) -> Definition:
@@ -188,14 +191,15 @@ class Outline:
         if self.context.shows_steps:
             signed = {(own.rule, own.before): s for own, s in zip(self.steps, self.record.steps, strict=True)}
             chains = Teller(self.named, signed, self.subject.quantity)(chains)
-        return [
-            replace(
-                chain,
-                left=None if chain.left is None else self.named(chain.left),
-                lines=tuple(replace(line, value=self.named(line.value)) for line in chain.lines),
-            )
-            for chain in chains
-        ]
+        return list(map(self._in_names, chains))
+
+    def _in_names(self, chain: Chain) -> Chain:
+        *lines, last = (replace(line, value=self.named(line.value)) for line in chain.lines)
+        if chain.left is not None:
+            return replace(chain, left=self.named(chain.left), lines=(*lines, last))
+        if not last.value.has(Node) and (written := self.named.in_vectors(last.value)) != last.value:
+            lines, last = [*lines, *[last] * bool(last.reasons)], Line(written)
+        return replace(chain, lines=(*lines, last))
 
     def _by_stages(self) -> list[Chain]:
         first, *derivatives = self._stages

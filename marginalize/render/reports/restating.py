@@ -71,7 +71,9 @@ def collected(formula: Expr, means: Collection[Symbol], is_factor: bool = False)
     if not formula.has(*means):
         return formula
     if formula.is_Mul:
-        return Mul(*(collected(factor, means, True) for factor in formula.args))
+        found = Mul(*(collected(factor, means, True) for factor in formula.args))
+        top, bottom = sympy.fraction(found)
+        return 1 + (top - bottom) / bottom if top.is_Add and bottom in top.args and bottom != 1 else found
     if formula.is_Pow:
         return collected(formula.base, means, True) ** formula.exp
     if not formula.is_Add or size(formula) > _MAX_SIZE:

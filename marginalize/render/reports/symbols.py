@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from sympy import Symbol
+from sympy import Expr, Symbol
 
 from marginalize.render.latex.names import PRIME, is_greek, split, symbol_table, symbolic
 from marginalize.render.latex.vectors import RESPONSE, Subscripts, decorated, labels_of
@@ -32,10 +32,16 @@ def latex_names(outline: Outline, symbols: Mapping[str, str], index: str) -> dic
     heads, plain = Counter(definition.head for definition in outline.context.named.values()), dict(table)
     for definition in outline.definitions:
         stock = r"\pi" if definition.head == PROBABILITY else symbolic(definition.head)
-        head, varying = symbols.get(definition.head, stock), names_in(definition.value) & covariates
+        head, varying = (
+            symbols.get(definition.head, stock),
+            names_in(_written(definition, outline)) & covariates,
+        )
         if (index or varying & arrays) and (label := _label(definition, outline, covariates)) is not None:
             is_own = definition.head in symbols and "_" in head
             labelled = f"{head}_{{{label}}}" if label and "_" not in head else head
+            if label[1:] and "_" not in head:  # of a pair of observations
+                table[definition.symbol.name] = f"{head}_{{{subscripts.of_observation(label)}}}"
+                continue
             table[definition.symbol.name] = subscripts.covariate(labelled) if varying and not is_own else head
             continue
         listed = ", ".join(plain.get(own.name) or symbolic(own.name) for own in definition.arguments)
@@ -43,6 +49,11 @@ def latex_names(outline: Outline, symbols: Mapping[str, str], index: str) -> dic
         has_arguments = listed and (is_wanted or heads[definition.head] > 1)
         table[definition.symbol.name] = f"{head}({listed})" if has_arguments else head
     return table
+
+
+def _written(definition: Named, outline: Outline) -> Expr:
+    """The value, with no other names in it."""
+    return definition.value.xreplace({own.symbol: own.value for own in outline.definitions})
 
 
 def _covariates(outline: Outline) -> set[str]:
@@ -62,9 +73,11 @@ def _label(definition: Named, outline: Outline, covariates: set[str]) -> str | N
 
     def label(own: Named) -> str:
         found = {
-            split(name)[1] for name in names_in(own.value) & covariates if labels_of([name], outline.ranks)
+            split(name)[1]
+            for name in names_in(_written(own, outline)) & covariates
+            if labels_of([name], outline.ranks)
         }
         return "".join(sorted(found))
 
     labels = [label(own) for own in outline.definitions if own.head == definition.head]
-    return label(definition) if len(set(labels)) == len(labels) and len(label(definition)) < 2 else None
+    return label(definition) if len(set(labels)) == len(labels) and len(label(definition)) <= 2 else None

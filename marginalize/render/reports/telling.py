@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sympy import Expr, Symbol
+from sympy import Expr, Function, Symbol
 
 from marginalize.render.arranging import size
 from marginalize.render.reports.chains import Chain, Line
+from marginalize.render.reports.context import Argued
 from marginalize.render.reports.naming import Naming
 from marginalize.symbolic.building import symbol, unsigned
 from marginalize.symbolic.nodes.binding import Node
@@ -25,7 +26,7 @@ class Teller:
         self.slug = "-".join(re.findall("[A-Za-z0-9]+", title)) if self.context.is_shared else ""
 
     def __call__(self, chains: Sequence[Chain]) -> list[Chain]:
-        *kept, whole = self._new(chains)
+        *kept, whole = map(_one_change_of_effects, self._new(chains))
         forms = [own.value for chain in (*kept, whole) for line in chain.lines for own in _renamed(line)]
         new = [form for form in dict.fromkeys(map(unsigned, forms)) if form not in self.context.effects]
         names = self.context.fresh("u", len(new), numbered=bool(self.context.effects))
@@ -36,12 +37,17 @@ class Teller:
         """The chains that have something to say, with their labels. The last cites those that have not."""
         context, cited = self.context, []
         heads = {own.symbol: own.head for own in context.named.values()}
+        meanings = {own.symbol: own.meaning for own in context.named.values()}
         here: set[str] = set()
         for chain in chains:
             first, last = chain.lines[0], chain.lines[-1]
             head, shape = heads.get(chain.left), self.naming.shape(first.value)[0]
             if head in context.stated:
                 cited += [] if head in here else [context.stated[head]]
+                continue
+            if head and shape in context.derived and meanings[chain.left] and context.derived[shape]:
+                context.stated[head] = context.derived[shape]  # the sentence that names it says where it is
+                here.add(head)
                 continue
             if head and shape in context.derived:
                 label, value = context.derived[shape], first.value if last.value.has(Node) else last.value
@@ -55,10 +61,7 @@ class Teller:
             if head:
                 context.stated[head] = label
                 here.add(head)
-            if chain.left is None and cited:
-                last = replace(last, cited=tuple(dict.fromkeys(cited)))
-                chain = replace(chain, lines=(*chain.lines[:-1], last))
-            yield chain
+            yield replace(chain, uses=tuple(dict.fromkeys(cited))) if chain.left is None else chain
 
     def _argued(self, chain: Chain) -> Iterator[Chain]:
         """The chain with its arguments, after any that are set apart from it."""
@@ -76,28 +79,50 @@ class Teller:
                 else:
                     own = _within(line, step, argument)
             elif line.steps and (key := _key(line.steps[0])) in self.context.argued:
-                earlier = self.context.argued[key]
-                own = [replace(line, like=earlier if earlier != chain.label else "")]
+                own = [replace(line, like=self.context.argued[key].citation)]
+            own = [replace(each, like="") if each.like == chain.label else each for each in own]
             lines += [_with_names(each, names) for each in own]
         yield replace(chain, lines=tuple(lines))
 
     def _argument(self, line: Line, label: str) -> tuple[Step, list[Line]] | None:
-        """The first of the line's steps that has an argument which the reader has not seen."""
+        """The first of the line's steps with an argument, or the end of one, that the reader has not seen."""
         context = self.context
         for step in line.steps:
-            if context.argue is None or _key(step) in context.argued:
+            earlier, functions = context.argued.get(_key(step)), {f.func for f in step.after.atoms(Function)}
+            if context.argue is None or (earlier and functions <= earlier.functions):
                 continue
-            if found := context.argue(self.signed[step.rule, step.before], context.taken).argument:
-                context.argued[_key(step)] = label
-                context.taken.update(own.name for each in found for own in each.variables)
-                lines = [
-                    Line(
-                        unsigned(own.value), (own.reason,) * bool(own.reason), own.variables, is_argument=True
-                    )
-                    for own in found
+            found = context.argue(self.signed[step.rule, step.before], context.taken).argument
+            reasons = [own.reason for own in found]
+            lines = [
+                Line(unsigned(own.value), (own.reason,) * bool(own.reason), own.variables, is_argument=True)
+                for own in found
+            ]
+            if earlier:
+                earlier.functions |= functions
+                seen = len(earlier.reasons)
+                if reasons[:seen] != earlier.reasons or len(reasons) == seen:
+                    continue
+                return step, [
+                    Line(lines[seen - 1].value, (step.reason,), like=earlier.citation),
+                    *lines[seen:],
                 ]
+            if found:
+                context.argued[_key(step)] = Argued(label, reasons, functions)
+                context.taken.update(own.name for each in found for own in each.variables)
                 return step, lines
         return None
+
+
+def _one_change_of_effects(chain: Chain) -> Chain:
+    """Where new effects give way to newer ones at once, the reader meets only the last."""
+    lines = [chain.lines[0]]
+    for line in chain.lines[1:]:
+        old = {symbol(own.name): unsigned(own.value) for own in _renamed(lines[-1])}
+        if old and _renamed(line) and len(line.steps) == len(lines[-1].steps) == 1:
+            variables = tuple(replace(own, value=unsigned(own.value).xreplace(old)) for own in line.variables)
+            line, _ = replace(line, variables=variables), lines.pop()
+        lines.append(line)
+    return replace(chain, lines=tuple(lines))
 
 
 def _key(step: Step) -> tuple[str, str]:

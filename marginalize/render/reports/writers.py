@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from sympy import Basic
 
 from marginalize.errors import ModelError
-from marginalize.render.arranging import indicated
+from marginalize.render.arranging import FIT_DIGITS, indicated
 from marginalize.render.latex import escaping
 from marginalize.render.latex.displays import Row, aligned, room
 from marginalize.render.latex.expectations import average_sign
@@ -16,6 +17,7 @@ from marginalize.render.latex.maths import Printer
 from marginalize.render.latex.names import PRIME, literal, symbolic
 from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.portable import portable
+from marginalize.render.latex.tabulars import Column, tables
 from marginalize.render.latex.widths import width
 from marginalize.render.plain_text import formula
 from marginalize.render.reports.outline import Outline
@@ -33,7 +35,7 @@ _STOCK = re.compile(
 )  # the response and the effects in a notation
 _SYMBOL = re.compile(r"(?<![\w'’.-])((?![aAI]\b)[^\W\d]|[^\W\d]\w*[\d_]\w*)(?![\w'’-]|\.\w)")
 _ALLOW = r"\allowbreak "
-_LONG_DISPLAY = 10  # rows
+_LONG_DISPLAY = 18  # rows
 _LONG_WORD = 24  # characters
 
 
@@ -49,6 +51,10 @@ class Plain:
         """Text that stays text."""
         return escaping.printable(text)
 
+    def code(self, text: str) -> str:
+        """What was typed into another program."""
+        return self.text(text)
+
     def maths(self, node: Basic) -> str:
         return formula(node, self.outline.style)
 
@@ -63,6 +69,8 @@ class Plain:
 
     def phrase(self, text: str) -> str:
         """The package's own text, in which maths stands between backticks."""
+        if self.outline.style.rounds:
+            text = re.sub(r"\d*\.\d{7,}", lambda number: f"{float(number[0]):.{FIT_DIGITS}g}", text)
         return self.text(text.replace("`", ""))
 
     @property
@@ -84,6 +92,12 @@ class Latex(Plain):
     def text(self, text: str) -> str:
         parts = re.split(rf"(\S{{{_LONG_WORD}}})(?=\S)", text)
         return "".join(escaping.in_text(p) + r"\allowbreak{}" * (i % 2) for i, p in enumerate(parts))
+
+    def code(self, text: str) -> str:
+        return rf"\texttt{{{self.text(text)}}}"
+
+    def tables(self, keys: Sequence[Column], values: Sequence[Column]) -> Iterator[str]:
+        return tables(keys, values, self.line)
 
     def inline(self, latex: str) -> str:
         """TeX breaks inline maths only after an operator, so wide maths gets more places."""
@@ -171,16 +185,17 @@ class Latex(Plain):
         return "".join(parts)
 
     def display(self, rows: Sequence[Row]) -> str:
-        first, *others = aligned(rows, self.line, self.has_tags)
+        lines = aligned(rows, self.line, self.has_tags)
+        ends = [self._end(line, following, len(lines)) for line, following in pairwise(lines)]
         return self._environment(
-            f"  {first}" + "".join(f" {self._end(own, len(others))}\n  {own}" for own in others)
+            "\n".join(f"  {line}{end}" for line, end in zip(lines, [*ends, ""], strict=True))
         )
 
-    def _end(self, following: str, rows: int) -> str:
-        """Of a row. A long display may break over pages, but not before a reason or within a formula."""
-        if not self.has_tags or rows < _LONG_DISPLAY:
-            return "\\\\"
-        return "\\\\*" if following.startswith(("& ", r"&\qquad")) else r"\displaybreak[0]\\"
+    def _end(self, line: str, following: str, rows: int) -> str:
+        """A long display may break over pages, but not between an equation and its reason."""
+        if self.has_tags and following.startswith("& ") and not line.startswith("& "):
+            return r" \\*"
+        return r" \displaybreak[0]" * (self.has_tags and rows >= _LONG_DISPLAY) + r" \\"
 
     def _environment(self, body: str) -> str:
         name = "align" if r"\label{" in body else "align*"
@@ -203,6 +218,13 @@ class Markdown(Latex):
 
     def text(self, text: str) -> str:
         return escaping.in_markdown(text)
+
+    def code(self, text: str) -> str:
+        return self.text(text)
+
+    def tables(self, keys: Sequence[Column], values: Sequence[Column]) -> Iterator[str]:
+        columns = ((own.head, "---:" if own.side == "r" else "---", *own.cells) for own in (*keys, *values))
+        yield "\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in zip(*columns, strict=True))
 
     def inline(self, latex: str) -> str:
         return portable(unbroken(latex), is_display=False)

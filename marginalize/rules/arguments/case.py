@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from sympy import Expr, Heaviside, Mul, S, Symbol, sqrt
+from sympy import Expr, Heaviside, Max, Min, Mul, S, Symbol, sqrt
 
-from marginalize.symbolic.building import substitute, symbol
+from marginalize.symbolic.building import apply, substitute, symbol
 from marginalize.symbolic.laws import Law, Normal
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import Expectation
@@ -61,13 +61,12 @@ def standardised(case: Case) -> tuple[Expr, Normal, Definition] | None:
 
 def integral(factors: Iterable[Expr], law: Law) -> Expr:
     """The integral of a product over the law's support. A step in it becomes an end, where that is plain."""
-    ends, kept = list(law.support), []
-    for factor in Mul.make_args(Mul(*factors)):
-        form = linear(factor.args[0], law.effects) if isinstance(factor, Heaviside) else None
+    low, high = law.support
+    kept = list(Mul.make_args(Mul(*factors)))
+    for step in (factor for factor in kept if isinstance(factor, Heaviside)):
+        form = linear(step.args[0], law.effects)
         if form and (form.slope.is_nonnegative or form.slope.is_nonpositive):
-            side = int(not form.slope.is_nonnegative)
-            if ends[side].is_infinite and law.support[1 - side].is_infinite and ends[1 - side].is_infinite:
-                ends[side] = -form.intercept / form.slope
-                continue
-        kept.append(factor)
-    return Integral(Mul(*kept), *ends, law)
+            cut = apply(Max, low, apply(Min, high, -form.intercept / form.slope))
+            ends = (cut, high) if form.slope.is_nonnegative else (low, cut)
+            return Integral(Mul(*(factor for factor in kept if factor != step)), *ends, law)
+    return Integral(Mul(*kept), low, high, law)

@@ -48,7 +48,7 @@ def orthant(case: Case) -> Lines:
     if errors:
         steps = Mul(*map(Heaviside, limits[len(errors) :]))
         given = Expectation(_probability(errors, limits, *laws) * steps, *node.laws)
-        yield ArgumentLine(given, "independent of the effects" if not errors[1:] else "independent errors")
+        yield ArgumentLine(given, "independent of the effects" if not errors[1:] else "all independent")
     lefts = [(errors[i] if smooth[i] else 0) - dot(forms[i].slopes, law.effects) for i in size]
     rights = [form.intercept for form in forms]
     yield ArgumentLine(_probability(lefts, rights, *laws, *node.laws), _TOTAL if errors else "")

@@ -31,7 +31,7 @@ def completing_the_square(case: Case) -> Lines:
         return
     level, slope, bend = (terms.get((power,), S.Zero) for power in range(3))
     precision, scale = 1 - 2 * bend, 1 / sqrt(2 * pi)
-    yield ArgumentLine(integral([scale, rest, exp(exponent - w**2 / 2)], law), variables=(change,))
+    yield ArgumentLine(scale * integral([rest, exp(exponent - w**2 / 2)], law), variables=(change,))
     # A number would be multiplied into the square.
     square = Mul(-precision / 2, (w - slope / precision) ** 2)
     outside = exponential(level + slope**2 / (2 * precision))

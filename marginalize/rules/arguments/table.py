@@ -13,7 +13,7 @@ from marginalize.symbolic.record import Step
 
 # The first that yields lines is taken. A rule that is not here, such as linearity, is its own argument.
 ARGUMENTS: dict[str, tuple[Argument, ...]] = {
-    "tilt": (normal.completing_the_square, normal.tilting),
+    "tilt": (normal.completing_the_square, normal.tilting, densities.against_density),
     "Stein": (normal.stein,),
     "jump": (normal.jump,),
     "reflection": (normal.reflection,),
@@ -28,6 +28,10 @@ ARGUMENTS: dict[str, tuple[Argument, ...]] = {
     "probability integral": (densities.probability_integral,),
     "characteristic function": (normal.wave, densities.against_density),
     "generating function": (densities.kernel,),
+    "partial moments": (densities.against_density,),
+    "incomplete gamma": (densities.against_density,),
+    "change of variable": (densities.against_density,),
+    "chi-square": (densities.against_density,),
     "Mellin": (densities.against_density,),
     "antiderivative": (densities.against_density,),
 }

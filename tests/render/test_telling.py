@@ -1,0 +1,108 @@
+"""Names, arguments and numbers through a whole report."""
+
+import re
+
+import pytest
+
+import marginalize as mg
+
+B = mg.Normal("b", var="v")
+SLOPE = mg.Normal(["b0", "b1"], cov=[["g00", "g01"], ["g01", "g11"]])
+PAIR = {"x": "x_j", "z": "z_j"}, {"x": "x_k", "z": "z_k"}
+
+
+def intercept(link, family, random=B):
+    return mg.GLMM("eta + b", link=link, family=family, random=random)
+
+
+def in_vectors(link, family):
+    model = mg.GLMM("x'beta + z'b", link=link, family=family, random=mg.Normal("b", cov="G"))
+    return model.mean(), model.variance(), model.covariance(*PAIR), model.icc()
+
+
+def test_moments_are_stated_in_the_mean():
+    icc = intercept("log", mg.families.NegativeBinomial("k")).icc().latex("formula")
+    assert r"\frac{\mu \{\exp(v) - 1\}}{1 + \mu \{(1 + 1/k) \exp(v) - 1\}}" in icc
+    variance = intercept("logit", mg.families.Binomial("n")).variance().latex("formula")
+    assert r"n\pi(1-\pi)\{1+(n-1)\rho\}" in variance.replace(r"\,", "").replace(" ", "")
+    covariance = in_vectors("log", "poisson")[2].latex("formula")
+    assert r"\mu_{j} \mu_{k} \{\exp(\mathbf{z}_{j}'\mathbf{G} \mathbf{z}_{k}) - 1\}" in covariance
+
+
+@pytest.mark.filterwarnings("ignore:The log link")
+def test_pi_is_no_probability_beside_the_constant():
+    text = intercept("log", "bernoulli").variance().latex()
+    assert r"\sqrt{2 \pi}" in text and "p (1 - p)" in text
+
+
+def test_one_set_of_symbols_serves_every_quantity():
+    model = mg.GLMM("a + c*t + b0 + b1*t", link="log", family="poisson", random=SLOPE)
+    symbols = {"v": r"\tau", "mu": r"\lambda"}
+    assert all(
+        r"\tau" in own.latex(symbols=symbols)
+        for own in (model.mean(), model.icc(), model.latent_icc(residual=1))
+    )
+    assert r"\tau" not in model.mean_at_zero().latex(symbols=symbols)
+
+
+def test_a_rule_is_argued_once_and_then_cited():
+    text = mg.appendix(*in_vectors("log", "poisson"))
+    assert text.count("completing the square") == 1 and text.count(r"as for \eqref{eq:mean}") == 2
+    assert "completing the square" not in mg.appendix(*in_vectors("log", "poisson"), brief=True)
+
+
+def test_a_name_has_one_meaning_in_an_appendix():
+    models = [mg.GLMM(f"{k} + x + b0 + b1*x", link="log", family="poisson", random=SLOPE) for k in (1, 2)]
+    text = mg.appendix(*(own.variance() for own in models))
+    defined = re.findall(r"^  (\S+) &=", text, re.MULTILINE)
+    names = [name for name in defined if "Var" not in name]
+    assert len(names) == len(set(names)) and r"\eta_{2}(x)" in names
+
+
+@pytest.mark.parametrize(
+    ("link", "family", "columns"),
+    [("log", "poisson", 1), ("probit", "bernoulli", 2), ("logit", "bernoulli", 2)],
+)
+def test_an_appendix_in_vectors_compiles(link, family, columns, pdflatex):
+    text = mg.appendix(*in_vectors(link, family), index="ij", columns=columns)
+    labels = re.findall(r"\\label\{(.*?)\}", text)
+    assert len(set(labels)) == len(labels) and set(re.findall(r"\\eqref\{(.*?)\}", text)) <= set(labels)
+    pdflatex(text)
+
+
+def test_a_fragment_takes_a_label():
+    mean = intercept("probit", "bernoulli").mean()
+    assert r"\label{eq:a}" in mean.latex("formula", label="eq:a") and r"\label" not in mean.latex()
+    with pytest.raises(mg.ModelError, match="label"):
+        mean.latex(label=r"a}\input{b")
+
+
+@pytest.mark.parametrize("quantity", ["mean", "mean_at_zero", "variance", "icc", "gap"])
+def test_nothing_idle_is_said_of_an_effect_with_no_variance(quantity):
+    model = mg.GLMM("eta + b", link="log", family="poisson", random=mg.Normal("b", var=0))
+    text = getattr(model, quantity)().latex("document")
+    assert "N}(0, 0)" not in text and not re.search(r"^\s*(\S.*) &= \1[.,]", text, re.MULTILINE)
+
+
+def test_a_series_ends_in_its_remainder():
+    series = intercept("logit", "bernoulli").mean().series("v", 1)
+    assert all("O(v^{2})" in series.latex(form) for form in ("steps", "formula", "inline"))
+    assert "approximation" in (2 * series).latex("formula")
+
+
+def test_a_derivative_is_of_the_averaged_mean():
+    assert str(intercept("log", "poisson").mean().diff("v")).startswith(
+        "Derivative in v of the population-averaged"
+    )
+
+
+def test_markdown_holds_nothing_that_github_misreads():
+    model = mg.GLMM("a*age_group + b", link="logit", family=mg.families.Binomial("n"), random=B)
+    maths = re.findall(r"\$\$(.*?)\$\$|\$(.*?)\$", model.icc().markdown(), re.DOTALL)
+    assert len(maths) > 5
+    assert not re.search(r"\\[^A-Za-z ]|operatorname|phantom|_\S|[<>*]", " ".join(map("".join, maths)))
+
+
+def test_a_divergence_names_no_effect_that_is_never_shown():
+    found = mg.expect("exp(b0 + 2*b1)", mg.StudentT(["b0", "b1"], df=4, scale=[[1, 0], [0, 1]]))
+    assert "law of a linear form of the effects" in found.methods()
