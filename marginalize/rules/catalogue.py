@@ -76,6 +76,7 @@ CLOSING = Catalogue(
     ),
     each=(
         gamma_algebra.noncentral_power,
+        gamma_algebra.principal_axes,
         gamma_algebra.squares,
         gamma_algebra.sum_and_ratio,
         nesting.one_law_first,

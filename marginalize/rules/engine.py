@@ -11,8 +11,9 @@ from marginalize.rules import catalogue
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, Rule, UserRule, containers, dimension, open_nodes, replace_nodes
 from marginalize.rules.search import Search
+from marginalize.rules.simplification.algebraic import size
 from marginalize.rules.simplification.assumptions import Assumptions
-from marginalize.rules.simplification.simplify import is_implied, simplify
+from marginalize.rules.simplification.simplify import is_implied, plainer, simplify
 from marginalize.rules.vectors import through_scalars
 from marginalize.symbolic.building import names_in, substitute, symbol
 from marginalize.symbolic.conditions import Condition
@@ -24,6 +25,8 @@ from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.nodes.row_average import RowAverage
 from marginalize.symbolic.nodes.scopes import lifted, within
 from marginalize.symbolic.record import ArgumentLine, Step
+
+_MAX_COMPARED = 40  # conditions that are compared with each other
 
 
 @dataclass(frozen=True)
@@ -118,29 +121,26 @@ def _solve_expectations(
             steps.append(
                 Step("simplify", state, short.value, short.value, reason, short.conditions, bookkeeping=True)
             )
-        state, conditions, needs = short.value, [*conditions, *short.conditions], [*needs, *short.needs]
+        state, needs = short.value, [*needs, *short.needs]
+        conditions = _still_open([*conditions, *short.conditions], known) if short.conditions else conditions
     steps += [_left_open(node, state, search) for node in open_nodes(state)]
     needs += [node for outcome in outcomes for node in unproven(outcome.value) if not state.has(node)]
     return Solution(state, tuple(steps), _distinct(conditions), _once(needs))
 
 
 def _still_open(conditions: list[Condition], known: Assumptions) -> list[Condition]:
-    """The conditions without their parts that are sure to hold."""
+    """The conditions without their parts that are sure to hold, or that follow from others.
 
-    def is_plain(own: Condition) -> bool:
-        return (
-            not own.existence and own.holds.is_Relational and own.holds.lhs.is_Symbol and own.holds.rhs == 0
-        )
-
-    # Where a name has the wrong sign the quantity is derived again, so the others need not provide for that.
-    signed = known.given(own.holds for own in conditions if is_plain(own))
-    found = []
-    for own in _distinct(conditions):
-        parts = [
-            p for p in sympy.And.make_args(own.holds) if not is_implied(p, known if is_plain(own) else signed)
-        ]
-        found += [replace(own, holds=sympy.And(*parts))] if parts else []
-    return found
+    Where a condition of the formula fails the quantity is derived again, so no other need provide for that.
+    """
+    pairs = [(own, part) for own in _distinct(conditions) for part in sympy.And.make_args(own.holds)]
+    kept: dict[Condition, list[Basic]] = {own: [] for own, _ in pairs}
+    # The plainest and strictest go first, as the others follow from them.
+    for own, part in sorted(pairs, key=lambda p: (p[0].existence, isinstance(p[1], sympy.Ne), size(p[1]))):
+        if not is_implied(part, known):
+            kept[own].append(plainer(part, known))
+            known = known if own.existence or len(pairs) > _MAX_COMPARED else known.given([part])
+    return [replace(own, holds=sympy.And(*parts)) for own, parts in kept.items() if parts]
 
 
 def _signed(statement: Basic, signed: dict[str, Symbol]) -> Basic:

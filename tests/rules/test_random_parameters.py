@@ -72,6 +72,7 @@ CASES = [
     ("Abs(w - a)**x", density("k*exp(-Abs(w - a)**k)/(2*gamma(1/k))", "-inf")),
     ("Abs(1 - w)", density("w**(k - 1)*exp(-w)/gamma(k)")),
     ("Max(0, 1 - w)", density("phi(w - a)", "-inf")),
+    ("w + c", density("t*exp(k*w)*exp(-t/k*(exp(k*w) - 1))")),
     ("log(w)", density("x*w**(x - 1)", 0, 1)),
 ]
 

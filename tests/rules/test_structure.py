@@ -105,3 +105,16 @@ def test_a_jump_in_a_monotone_function_gives_the_density(q):
     want = stats.gamma(2.5).pdf(math.exp(q)) * math.exp(q) * math.atan(math.exp(q))
     assert slope.is_closed_form
     assert slope.evaluate({"q": q}) == pytest.approx(want, rel=1e-12)
+
+
+@pytest.mark.parametrize(("r", "c"), [(0.35, 0), (-0.8, 1), (0, -1.5), (1, 0), (0.5, 2)])
+def test_the_root_of_a_quadratic_form(r, c):
+    result = mg.expect("sqrt(u**2 + c*u*w + w**2)", mg.Normal(["u", "w"], sd=[1, 2], corr="r"))
+
+    def along(angle):
+        u, w = math.cos(angle), 2 * (r * math.cos(angle) + math.sqrt(1 - r * r) * math.sin(angle))
+        return math.sqrt(abs(u * u + c * u * w + w * w))
+
+    want = math.sqrt(math.pi / 2) * integrate.quad(along, 0, math.pi, limit=200)[0] / math.pi
+    assert result.is_closed_form
+    assert float(result.reference({"r": r, "c": c}, digits=10)) == pytest.approx(want, rel=1e-7)

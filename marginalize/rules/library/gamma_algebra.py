@@ -19,7 +19,7 @@ from marginalize.symbolic.functions import pgamma
 from marginalize.symbolic.laws import Beta, Gamma, Law, Normal
 from marginalize.symbolic.nodes.binding import fresh_name
 from marginalize.symbolic.nodes.expectation import Expectation
-from marginalize.symbolic.polynomials import Effects, bilinear, depends, linear
+from marginalize.symbolic.polynomials import Effects, bilinear, depends, linear, polynomial
 
 _MAX_EFFECTS = 12
 
@@ -51,6 +51,30 @@ def squares(node: Expectation) -> Rewrite | None:
         return None
     integrand = node.integrand.xreplace({Abs(b): path for b, path in paths.items()} | paths)
     return Rewrite(Expectation(integrand, *laws), "the square of a normal effect is a gamma variable")
+
+
+@rule("chi-square")
+def principal_axes(node: Expectation) -> Rewrite | None:
+    """A quadratic form in two centred normal effects is a weighted sum of two independent squares."""
+    if len(node.effects) != 2 or not (law := normal_law(node.laws)) or law.centre != (0, 0):
+        return None
+    sums = {own: found for own in node.integrand.atoms(Add) if (found := polynomial(own, law.effects, 2))}
+    forms = {own: found for own, found in sums.items() if {(2, 0), (0, 2)} <= found.keys()}
+    if len(forms) != 1 or node.integrand.has(Expectation, DiracDelta):
+        return None
+    ((total, found),), ((v, cov), (_, w)) = forms.items(), law.matrix
+    a, b, c = (found.get(powers, S.Zero) for powers in ((2, 0), (1, 1), (0, 2)))
+    if b == cov == 0 or any(sum(powers) == 1 for powers in found):
+        return None
+    if depends(node.integrand.xreplace({total: sympy.Dummy(real=True)}), law.effects):
+        return None
+    # The weights are the eigenvalues of the form's matrix times the covariance.
+    mean = (a * v + b * cov + c * w) / 2
+    gap = sqrt(sympy.expand(mean**2 - (a * c - b**2 / 4) * (v * w - cov**2)))
+    squares = (mean + gap) * law.effects[0] ** 2 + (mean - gap) * law.effects[1] ** 2
+    standard = (Normal.of([effect], [S.Zero], [[S.One]]) for effect in law.effects)
+    value = over(node.integrand.xreplace({total: found.get((0, 0), S.Zero) + squares}), standard)
+    return Rewrite(value, "a quadratic form along its principal axes")
 
 
 @rule("chi-square")

@@ -122,6 +122,10 @@ def _variables(pdf: Expr, b: Symbol, low: Expr, high: Expr) -> Iterator[_Variabl
         yield _Variable((b,), pdf, low, high)
     if not low.is_infinite:
         yield along(low + _X, S.Zero, high - low)
+        # Gompertz's density is exponential in exp(c b) - 1.
+        rates = (linear(own.args[0], [b]) for own in sorted(exponent.atoms(exp), key=str))
+        for form in (form for form in rates if form and form.slope.is_positive and high.is_infinite):
+            yield along(low + log(1 + _X) / form.slope)
         if low.is_positive:
             yield along(_X, low, high)
     elif not high.is_infinite:

@@ -140,3 +140,11 @@ def is_implied(statement: Basic, known: Assumptions) -> bool:
         and known.decide(statement)
         and all(known.decide(own.statement) for own in restrictions(statement))
     )
+
+
+def plainer(statement: Basic, known: Assumptions) -> Basic:
+    """A comparison with zero, without the numbers and the names that are positive factors."""
+    if not statement.is_Relational or statement.rhs != 0 or statement.has(Node):
+        return statement
+    factors = Mul.make_args(statement.lhs.primitive()[1])
+    return statement.func(Mul(*(f for f in factors if not (f.is_Atom and known.is_positive(f)))), 0)

@@ -133,7 +133,7 @@ class Tidier:
     def _collected(self, expr: Expr) -> Expr:
         plain = self._product(self._from_parts(expr))
         if not any(factor.is_Add and not is_algebraic(factor) for factor in Mul.make_args(plain)):
-            return plain
+            return self._cancelled(plain) if _has_exponential_divisor(plain) else plain
         candidates = [plain]
         for source in dict.fromkeys([plain, _one_tail(plain)]):
             if (terms := _terms(source)) is not None and self.algebra.spend(len(terms)):
@@ -149,6 +149,11 @@ class Tidier:
             shorter = map(self._product, self.algebra.rational_forms(_one_tail(best)))
             best = min([best, *(form for form in shorter if size(form) < limit)], key=size)
         return best
+
+    def _cancelled(self, product: Expr) -> Expr:
+        """exp(2 x)/(exp(2 x) + exp(x)) without the factor that numerator and denominator share."""
+        forms = map(self._product, self.algebra.rational_forms(product))
+        return min([product, *(form for form in forms if size(form) < 0.8 * size(product))], key=size)
 
     def _reduced(self, product: Expr) -> Expr:
         """A term that multiplying out has made, with what now cancels in it cancelled."""
@@ -209,6 +214,11 @@ def _unsigned(expr: Expr) -> tuple[int, Expr]:
     """A sign and a product that is the same for the expression and its negative, however that is written."""
     signs = {factor: -1 if factor.could_extract_minus_sign() else 1 for factor in Mul.make_args(expr)}
     return prod(signs.values()), Mul(*(sign * factor for factor, sign in signs.items()))
+
+
+def _has_exponential_divisor(product: Expr) -> bool:
+    divisors = (f.base for f in product.args if f.is_Pow and f.exp.is_negative and f.base.is_Add)
+    return not product.has(Node) and any(all(term.has(exp) for term in own.args) for own in divisors)
 
 
 def _has_like_powers(expr: Expr) -> bool:

@@ -300,7 +300,7 @@ class StudentT(Elliptical):
     def partial_moment(self, order: int, x: Expr, is_upper: bool) -> Formula:
         """By parts, as (df + b**2) times the density has the slope -(df - 1) b times the density."""
         df, x = self.df, x if is_upper else -x
-        edge = (df + x**2) * self.unit_pdf(x)
+        edge = df * self.unit_pdf(S.Zero) * power(1 + x**2 / df, (1 - df) / 2)
         moments = [pt(-x, df), edge / (df - 1)]
         for n in range(2, order + 1):
             moments.append((x ** (n - 1) * edge + (n - 1) * df * moments[n - 2]) / (df - n))
