@@ -34,7 +34,9 @@ def assert_near(result, truth, relative=0.02):
 
 def test_an_orthant_in_five_dimensions():
     # With correlation 1/2, each of six exchangeable variables is as likely as any other to be the least.
-    derivation = mg.expect("*".join(f"Heaviside({name})" for name in NAMES), EXCHANGEABLE)
+    # The positive factors change no sign, but keep the rules from closing it.
+    steps = (f"Heaviside({name}*(1 + {NAMES[i - 1]}**2))" for i, name in enumerate(NAMES))
+    derivation = mg.expect("*".join(steps), EXCHANGEABLE)
     result = derivation.estimate(samples=10_000)
     assert_near(result, 1 / 6)
     assert result.samples == 2**14

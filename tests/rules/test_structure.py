@@ -118,3 +118,9 @@ def test_the_root_of_a_quadratic_form(r, c):
     want = math.sqrt(math.pi / 2) * integrate.quad(along, 0, math.pi, limit=200)[0] / math.pi
     assert result.is_closed_form
     assert float(result.reference({"r": r, "c": c}, digits=10)) == pytest.approx(want, rel=1e-7)
+
+
+def test_a_common_factor_is_kept_only_where_it_helps():
+    law = mg.Normal(list("abcde"), sd=1, corr=0.5)
+    assert mg.expect("(a > 0)*(b > 0)*(c > 0)*(d > 0)*(e > 0)", law).expr == sympy.Rational(1, 6)
+    assert rules.dimension(mg.expect("expit(a*b*c*d)*atan(e)", law).expr) == 5

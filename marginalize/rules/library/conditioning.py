@@ -78,9 +78,11 @@ def common_factor(node: Expectation, search: Search) -> Rewrite | None:
         for b, m, s in zip(law.effects, law.centre, scales, strict=True)
     )
     integrand = bottom_up(substitute(node.integrand, paths), [z], _shift_outside)
-    value = Expectation(integrand, Normal.of([z], [S.Zero], [[S.One]]), *own)
-    reduced = linear_forms.apply(node)
-    if dimension(search.reduced(value).value) >= dimension(reduced.value if reduced else node):
+    laws = laws_used(integrand, [Normal.of([z], [S.Zero], [[S.One]]), *own])
+    if not isinstance(value := Expectation(integrand, *laws), Expectation):
+        return None
+    # Unless the integrand now falls apart, the reduction would only undo this.
+    if not (extreme.apply(value) or given_shared.apply(value, search)):
         return None
     condition = Condition(r >= 0, "the correlation is negative", existence=False)
     return Rewrite(value, "equally correlated effects share one normal factor", (condition,))

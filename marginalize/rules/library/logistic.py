@@ -26,6 +26,9 @@ from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import MAX_TERMS, Effects, Linear, linear, whole_power
 
 MAX_ORDER = 12  # of the rational function; higher ones have no closed form worth reading
+_MAX_CANCELLING = (
+    4  # different links in a product, as in a cluster's likelihood, whose poles might all cancel
+)
 
 
 def _rising(expr: Expr, effects: Effects) -> Expr:
@@ -86,6 +89,8 @@ def in_partial_fractions(expr: Expr, effects: Effects) -> Terms | None:
 
 
 def _without_links(integrand: Expr, node: Expectation, reason: str) -> Rewrite | None:
+    if len(node.integrand.atoms(expit)) > _MAX_CANCELLING and _order(node.integrand) > 2:
+        return None
     terms = in_partial_fractions(integrand, node.effects)
     if terms is None or any(product.has(expit) for product in terms):
         return None
