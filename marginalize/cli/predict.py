@@ -49,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--shared", action="append", metavar="FACTOR", help="for --icc; a grouping factor or effect"
     )
+    what.add_argument("--residual", metavar="VARIANCE", help="for --icc latent, where the family has none")
     what.add_argument("--backtransform", action="store_true", help="undo a response's log or square root")
 
     versus = parser.add_argument_group("contrasts")
@@ -114,8 +115,8 @@ def run(args: argparse.Namespace) -> int:
 def _check(args: argparse.Namespace) -> None:
     if bool(args.contrast) != bool(args.against):
         raise ModelError("a contrast needs both sides, like --contrast arm=drug --against arm=placebo")
-    if args.shared and not args.icc:
-        raise ModelError("--shared is for --icc")
+    if (args.shared and not args.icc) or (args.residual and args.icc != "latent"):
+        raise ModelError("--shared is for --icc, and --residual for --icc latent")
     if args.plot:
         if args.rows or args.csv or not args.output:
             raise ModelError("--plot takes its covariates from --at, and needs -o FILE, such as curve.png")
@@ -132,7 +133,11 @@ def _quantity(args: argparse.Namespace) -> Any:
     from marginalize.model.files.typed_calls import Call
 
     if args.icc:
-        return Call("icc" if args.icc == "response" else "latent_icc", (args.shared,))
+        return (
+            Call("icc", (args.shared,))
+            if args.icc == "response"
+            else Call("latent_icc", (args.shared, args.residual))
+        )
     return Call("slope", (args.slope,)) if args.slope else args.quantity or "mean"
 
 

@@ -16,6 +16,10 @@ from marginalize.symbolic.numbers import Floats
 Levels = Mapping[str, Sequence[str]]
 
 
+class MissingColumn(ModelError):
+    """The rows lack a column that is needed."""
+
+
 def as_typed(value: Any) -> str:
     """A covariate's value for a label: 12, not 12.0."""
     if not isinstance(value, float):
@@ -31,7 +35,7 @@ def factor_of(levels: Levels) -> dict[str, str]:
 def require_columns(given: Collection[str], needed: Iterable[str]) -> None:
     needed = sorted(needed)
     if missing := [name for name in needed if name not in given]:
-        raise ModelError(
+        raise MissingColumn(
             f"missing the column {', '.join(missing)}; needed: {', '.join(needed)}; "
             f"given: {', '.join(given) or 'none'}"
         )

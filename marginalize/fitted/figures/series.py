@@ -8,7 +8,7 @@ import numpy as np
 
 from marginalize.data.columns import Columns, numbers, size_of
 from marginalize.errors import ModelError, require_known
-from marginalize.fitted.design.encoding import as_typed, encode, grid, require_columns
+from marginalize.fitted.design.encoding import MissingColumn, as_typed, encode, grid, require_columns
 from marginalize.fitted.record.grouping import listed
 from marginalize.fitted.record.reading import number, whole
 from marginalize.fitted.record.record import FitRecord
@@ -88,7 +88,10 @@ def panels_of(fit: FitRecord, picture: Picture, options: Options) -> tuple[Any, 
             )
             for inside in (False, True)
         )
-        table = predict(fit, {**values, x: points}, picture.quantity, options, sides)
+        try:
+            table = predict(fit, {**values, x: points}, picture.quantity, options, sides)
+        except MissingColumn as error:
+            raise ModelError(f"{error}. Give a value (at), panels (by) or a population (over)") from None
         found = _parts(table, label, len(points))
         if is_mean:
             zero, clusters = _single_clusters(fit, {**values, x: points}, values, count, options)
