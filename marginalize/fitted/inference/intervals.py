@@ -88,6 +88,7 @@ class Intervals:
     upper: Floats
     p_value: Floats | None
     remarks: tuple[str, ...] = ()
+    below: Floats | None = None  # for percentiles, the share of the draws below the estimate
 
 
 def square_root(cov: Floats) -> Floats:
@@ -203,10 +204,11 @@ def from_draws(estimate: Floats | None, blocks: Iterable[Floats], wanted: Reques
         elif wanted.null is not None:
             beyond = np.minimum((block <= wanted.null).sum(axis=0), (block >= wanted.null).sum(axis=0))
             tail = np.minimum(2 * (beyond + 1) / (len(block) + 1), 1)
-        parts.append((centre, _sd(block), lower, upper, spread, tail))
-    centre, se, lower, upper, spread, tail = np.concatenate(parts, axis=1)
+        below = 0.5 + np.sign(centre - block).mean(axis=0) / 2
+        parts.append((centre, _sd(block), lower, upper, spread, tail, below))
+    centre, se, lower, upper, spread, tail, below = np.concatenate(parts, axis=1)
     if not wanted.simultaneous:
-        return Intervals(centre, se, lower, upper, None if wanted.null is None else tail)
+        return Intervals(centre, se, lower, upper, None if wanted.null is None else tail, below=below)
     critical, p_value = float(np.quantile(worst, level, method="higher")), None
     if wanted.null is not None:
         beyond = len(worst) - np.searchsorted(np.sort(worst), _statistic(centre, wanted.null, spread, scale))

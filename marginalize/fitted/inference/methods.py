@@ -22,6 +22,7 @@ from marginalize.symbolic.laws import Normal
 from marginalize.symbolic.numbers import RTOL, Floats
 
 _PLUG_IN = "plug-in estimates, no intervals"
+_LOPSIDED = 0.1  # how far from a half the share of the draws below the estimate may be
 _NOT_LINEAR = "the quantity is far from linear over the uncertainty of the estimates"
 
 
@@ -162,10 +163,7 @@ class Uncertainty:
         intervals.require_enough(len(next(iter(draws.values()))), wanted.level)
         centre = self.estimate if fit.estimated or method != "draws" else None
         found = intervals.from_draws(centre, self._blocks(draws), wanted)
-        if method == "simulation":
-            # At a variance of zero every draw falls on one side of the estimate.
-            lower, upper = np.minimum(found.lower, self.estimate), np.maximum(found.upper, self.estimate)
-            found = replace(found, lower=lower, upper=upper)
+        found = self._widened(found) if method == "simulation" else found
         how = (
             f"from {how}, on the {wanted.scale.name} scale"
             if wanted.simultaneous
@@ -177,6 +175,29 @@ class Uncertainty:
 
         return self._assessment(
             found, method, how, remarks, vcov=lambda: np.atleast_2d(np.cov(values().T)), draws=values
+        )
+
+    def _widened(self, found: Intervals) -> Intervals:
+        """Near a variance of zero every draw adds variance, so the draws crowd to one side of the estimate.
+
+        On the other side they then show too little of the uncertainty, and the delta method's bound serves.
+        """
+        if found.below is None or not (abs(found.below - 0.5) > _LOPSIDED).any():
+            return found
+        other = replace(found, lower=self.estimate, upper=self.estimate)
+        with suppress(MarginalizeError):
+            other = intervals.delta(self.estimate, self.gradient, self.cov, self._df(), self.wanted)
+        low, high = found.below < 0.5 - _LOPSIDED, found.below > 0.5 + _LOPSIDED
+        p_value = found.p_value
+        if p_value is not None and other.p_value is not None:
+            faces_null = np.where(self.estimate > np.array(self.wanted.null), low, high)
+            p_value = np.where(faces_null, np.maximum(p_value, other.p_value), p_value)
+        return replace(
+            found,
+            lower=np.where(low, np.minimum(found.lower, other.lower), found.lower),
+            upper=np.where(high, np.maximum(found.upper, other.upper), found.upper),
+            p_value=p_value,
+            remarks=("widened to the delta method's bound on a side that few draws reach",),
         )
 
     def _blocks(self, draws: Mapping[str, Floats]) -> Iterator[Floats]:

@@ -159,3 +159,15 @@ def test_the_default_is_simulation_near_a_variance_of_zero(s, method):
 def test_without_correlations_a_failed_linearisation_gives_no_interval():
     table = mg.Fit(COUNTS, {"a": 0, "c": 0, "s": 0.01}, se={"a": 0.01, "c": 0, "s": 1}).predict({"x": 0})
     assert "lower" not in table and "far from linear" in table["uncertainty"][0]
+
+
+def test_variances_of_zero_do_not_lift_the_lower_bound():
+    laws = [mg.Normal(f"b{i}", var=f"s{i}^2") for i in range(5)]
+    model = mg.GLMM("a + b0 + b1 + b2 + b3 + b4", link="log", family="poisson", random=laws)
+    row = (
+        mg.Fit(model, {"a": 0, **{f"s{i}": 0 for i in range(5)}}, np.diag([0.01, *[0.25] * 5]))
+        .predict()
+        .iloc[0]
+    )
+    assert "simulation" in row["uncertainty"]
+    np.testing.assert_allclose(np.log(row["lower"]), -0.1 * Z95)

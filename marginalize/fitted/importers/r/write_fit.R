@@ -56,6 +56,7 @@ export <- function(fit, path, data = NULL, units = NULL) {
   model <- tryCatch(from(data_source(fit, data)), error = function(first) {
     tryCatch(from(frame_source(fit)), error = function(second) stop(first))
   })
+  if (!all(is.finite(model$estimates))) refuse("the estimate of ", names(which(!is.finite(model$estimates)))[1], " is not a number")
   made <- made_up_rows(source$covariates)
   rows <- check_rows(made, do.call(c, unname(model$predictors)))
   written <- function(term) {
