@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,11 @@ def on_domain(plan: Plan) -> Compared:
         kind = "tanh-sinh" if has_pieces else "trapezoid"
         how = f"The {kind} rule has about {rule.count} nodes, and was sized on {points.shape[1]} points. "
     values = plan.values(rule, points)
+    if rule and not plan.request.log:
+        # One bound for all the nodes is coarser, so it is kept only if it costs no value.
+        quick = plan.values(replace(rule, is_quick=True), points)
+        if not (np.isnan(quick) & ~np.isnan(values)).any():
+            rule, values = replace(rule, is_quick=True), quick
     count = max(_REFERENCES * 4 // (3 + plan.translator.passes), _FEWEST_REFERENCES)
     lost = _lost(plan, points, np.isnan(values) & ~is_placed & _holds(plan, plan.conditions, points))
     # The largest and smallest values are where a formula is most often stretched.

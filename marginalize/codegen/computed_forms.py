@@ -10,8 +10,10 @@ from marginalize.codegen.routine import Guarded, Select, call, compare
 from marginalize.fast.expressions.logarithms import split
 from marginalize.fast.expressions.rewriting import bottom_up
 from marginalize.symbolic.functions import Phi, Primitive, expit, phi
+from marginalize.symbolic.polynomials import linear
 
 _SATURATED = 600  # exp(-exp(600)) is 0, and exp(600) leaves room to compute with
+_FAR_TAIL = 7  # standard deviations
 _MAX_CASES = 4  # each doubles the length of a term
 _LEAST_COEFFICIENT = sympy.Rational(1, 10**100)
 
@@ -29,6 +31,26 @@ def merged(formula: Expr) -> Expr:
         return product if all(row and row.slope for row in rows) else node
 
     return bottom_up(formula, merge)
+
+
+def with_far_tails(formula: Expr) -> Expr:
+    """A sum such as x*Phi(x) + phi(x) as phi(x) times a sum, far in the tail where its terms cancel.
+
+    The errors of Phi and phi grow like x**2, and the cancellation would multiply them by as much again.
+    """
+
+    def split_off(total: Expr) -> Expr:
+        if not (total.is_Add and total.has(phi)):
+            return total
+        for x in sorted((own.args[0] for own in total.atoms(Phi)), key=sympy.default_sort_key):
+            chance, density = sympy.Dummy(), sympy.Dummy()
+            form = linear(total.xreplace({Phi(x): chance, phi(x): density}), [chance, density])
+            if form and form.intercept == 0 and 0 not in form.slopes:
+                far = phi(x) * (form.slopes[0] * call("mills", -x) + form.slopes[1])
+                return Select(compare(x, "<", -_FAR_TAIL), far, total)
+        return total
+
+    return bottom_up(formula, split_off)
 
 
 def expanded(formula: Basic) -> Basic:

@@ -115,6 +115,12 @@ TABLE: dict[str, Row] = {
         absolute=lambda y, x: slopes.flushed(phi(x), -y),
         helper=helper_functions.log_normal_cdf,
     ),
+    "mills": Row(
+        {"Python": "(1.2533141373155003*special.erfcx(0.7071067811865476*({0})))"},
+        lambda x: Max(x.low, 0) ** -2,
+        roundings=16,
+        helper=helper_functions.mills_ratio,
+    ),
     # R has erf by way of the gamma law. Near 0 the square would underflow, so the slope serves.
     "erf": Row(
         _spelt(

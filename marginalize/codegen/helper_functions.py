@@ -73,6 +73,13 @@ def log_normal_cdf(x: Symbol) -> Routine:
     return Routine(("x",), Select(x > 0, upper, Select(x > -30, log(call("Phi", x)), tail)))
 
 
+def mills_ratio(x: Symbol) -> Routine:
+    """Phi(-x)/phi(x) from 6 on, where 24 levels of Laplace's continued fraction are within one rounding."""
+    k, below, found = local("k"), local("below"), local("below")
+    loop = Loop(k, 24, (Carried(below, x, x + (24 - k) / below, found),))
+    return Routine(("x",), Guarded(1 / found, x >= 6), loop.results)
+
+
 def polygamma(n: Symbol, x: Symbol) -> Routine:
     """For x > 0 and n up to 10: 30 steps of the recurrence, then the Euler-Maclaurin series to 8 terms."""
     k, y, first, steps = local("k"), local("y"), local("total"), 30

@@ -1,14 +1,19 @@
 """An expectation over one normal effect, as a loop that also bounds its own error."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
 import sympy
-from sympy import Basic, Expr, Rational, S, Symbol
+from sympy import Basic, Expr, Float, Rational, S, Symbol
 
+from marginalize.codegen.domains import Domain
+from marginalize.codegen.fixed_bounds import Fixed, fixed_bound
 from marginalize.codegen.quadrature_nodes import tanh_sinh
+from marginalize.codegen.rounding import UNDERFLOW
 from marginalize.codegen.routine import (
+    Carried,
     Definitions,
     Loop,
     Select,
@@ -40,6 +45,7 @@ class Rule:
     high: Rational
     count: int
     split: bool = False  # at the turns of a link too, and not only at kinks
+    is_quick: bool = False  # with one bound on rounding for all the nodes, where there is one
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,38 @@ class Integral:
     kinks: tuple[Expr, ...]  # the values of z where the term is not analytic
     turns: tuple[Expr, ...]  # where a link turns from one tail to the other, sharply if the sd is large
     peak: Peak | None = None
+    effect: tuple[Symbol, Expr] | None = None  # its symbol in the term, and its value in z
+
+    def quickly(self, rule: Rule, caution: Expr, domain: Domain, rtol: float) -> Definitions | None:
+        """`summed`, for the trapezoid rule on terms of one sign, if rounding is small all over the domain."""
+        if self.peak or not self.effect or self._ends(rule, {}):
+            return None
+        (u, path), node = self.effect, _node(rule, [], {})
+        first, last = (node.place.xreplace({node.index: k}) for k in (0, node.count - 1))
+        known: dict[Basic, Fixed] = {self.z: Fixed(float(first), float(last))}
+        if not (of_effect := fixed_bound(path, domain, known)):
+            return None
+        bound = fixed_bound(self.term, domain, {**known, u: of_effect})
+        # Both the sum and the change are rounded.
+        if not (bound and bound.sign) or (relative := 2 * (bound.relative + node.count)) * UNIT > rtol / 20:
+            return None
+        definitions: Definitions = {self.z: node.place, (z0 := local("z")): first}
+        at_first = self.term.xreplace({self.z: z0, u: define(definitions, "u", path.xreplace({self.z: z0}))})
+        term = define(definitions, "f", self.term)
+        # The sums over even and odd nodes change places at each pass.
+        this, other, end, even, odd, at_last = map(local, ("a", "b", "f", "half", "half", "last"))
+        carried = (
+            Carried(other, S.Zero, this, even),
+            Carried(this, S.Zero, other + term, odd),
+            Carried(end, S.Zero, term, at_last),
+        )
+        definitions.update(Loop(node.index, node.count, carried).results)
+        definitions[self.value] = node.weight * define(definitions, "total", even + odd)
+        change = node.weight * call("Abs", even - odd) + call("Abs", at_first) + call("Abs", at_last)
+        floor = Float(2 * node.count * bound.absolute * float(node.weight)) + UNDERFLOW
+        rounding = math.ceil(relative) * call("Abs", self.value) + floor
+        definitions[self.error] = rounding + caution * define(definitions, "change", change) / UNIT
+        return definitions
 
     def summed(self, rule: Rule, caution: Expr) -> Definitions:
         """The definitions of its symbols. The error has the rule's own in it, `caution` times over.

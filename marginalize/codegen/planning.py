@@ -1,5 +1,6 @@
 """A quantity as a routine: its formula, its cases at zero, its error bound and its guards."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -11,6 +12,7 @@ from sympy import Basic, Expr, Rational, S
 
 from marginalize.codegen import guards
 from marginalize.codegen.domains import Domain
+from marginalize.codegen.fixed_bounds import fixed_bound
 from marginalize.codegen.normal_integrals import Rule
 from marginalize.codegen.printing import LANGUAGES, source
 from marginalize.codegen.quantity import Quantity, References
@@ -69,7 +71,9 @@ class Plan:
         found = dict(self.translator.definitions)
         if rule:
             for integral in self.translator.integrals:
-                found.update(integral.summed(rule, S(caution)))
+                domain, rtol = self.request.domain or {}, self.request.rtol
+                quick = rule.is_quick and integral.quickly(rule, S(caution), domain, rtol)
+                found.update(quick or integral.summed(rule, S(caution)))
         return found
 
     def routine(self, rule: Rule | None = None) -> Routine:
@@ -114,7 +118,16 @@ class Plan:
         )
         tests = [guards.holds(own.holds, translator, scope) for own in quantity.conditions]
         tests += guards.defined(quantity.needs, translator, scope)
-        return value, S.Zero if value is S.NaN else translator.rounding.bound(value), tests
+        return value, S.Zero if value is S.NaN else self._error(value), tests
+
+    def _error(self, value: Expr) -> Expr:
+        """One bound for the whole domain, if that is well within the tolerance, and else a running one."""
+        request, rounding = self.request, self.translator.rounding
+        if request.domain and (fixed := fixed_bound(value, request.domain)):
+            allowed = request.atol + request.rtol * fixed.least
+            if UNIT * fixed.relative <= request.rtol / 4 and UNIT * fixed.absolute <= allowed / 4:
+                return math.ceil(fixed.relative) * rounding.size(value) + sympy.Float(fixed.absolute)
+        return rounding.bound(value)
 
     def _logarithm(self, result: Expr) -> Expr:
         """Near 1, the logarithm of a sum comes from the sum for its complement."""

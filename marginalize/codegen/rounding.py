@@ -18,7 +18,7 @@ from marginalize.errors import AccuracyError
 from marginalize.fast.expressions.functions import sign_of
 
 UNDERFLOW = Float("5e-308")  # the gap between subnormal doubles, in units of one rounding
-_POWER_ROUNDINGS = 4
+POWER_ROUNDINGS = 4
 # Sums and products of eighths up to 4096 are exact as long as they fit a double's 53 bits.
 _FRACTION_BITS, _WHOLE_BITS, _BITS = 3, 12, 53
 
@@ -133,7 +133,7 @@ class Rounding:
         if not power.is_Rational:
             return self._variable_power(node)
         error, size = self.of(base), self.size(base)
-        own = 1 if abs(power) in (S.Half, 1, 2) else _POWER_ROUNDINGS
+        own = 1 if abs(power) in (S.Half, 1, 2) else POWER_ROUNDINGS
         absolute: Expr = UNDERFLOW
         if power < 0:  # it is written as a division, by what may have overflowed
             absolute = Guarded(UNDERFLOW, call("isfinite", self.variable(base**-power)))
@@ -162,7 +162,7 @@ class Rounding:
         if self.of(power) != EXACT:
             exponent += self.bound(power) * call("Abs", call("log", self.size(base) + UNIT * UNDERFLOW))
         growth = self.variable(call("expm1", UNIT * exponent) / UNIT) if exponent != 0 else 0
-        return Error(_POWER_ROUNDINGS, UNDERFLOW + (self.size(node) + UNIT * UNDERFLOW) * growth)
+        return Error(POWER_ROUNDINGS, UNDERFLOW + (self.size(node) + UNIT * UNDERFLOW) * growth)
 
     def _call(self, node: Expr) -> Error:
         name, args = type(node).__name__, node.args

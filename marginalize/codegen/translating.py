@@ -9,7 +9,7 @@ import sympy
 from sympy import Basic, Expr, Rational, S, Symbol
 
 from marginalize.codegen import bisection
-from marginalize.codegen.computed_forms import expanded, jumps_outermost, merged
+from marginalize.codegen.computed_forms import expanded, jumps_outermost, merged, with_far_tails
 from marginalize.codegen.normal_integrals import LOWEST, SUM_ROUNDINGS, Integral, Peak, breaks
 from marginalize.codegen.rounding import UNDERFLOW, Error, Rounding, is_double
 from marginalize.codegen.routine import (
@@ -88,7 +88,8 @@ class Translator:
         self._done: dict[tuple[object, ...], Basic] = {}
 
     def value(self, expr: Expr, scope: Scope) -> Expr:
-        return expanded(merged(self._without_nodes(stable(_settled(expr)), replace(scope, scaled=False))))
+        formula = self._without_nodes(stable(_settled(expr)), replace(scope, scaled=False))
+        return expanded(with_far_tails(merged(formula)))
 
     def logarithm(self, expr: Expr, scope: Scope) -> Expr:
         formula = self._without_nodes(stable(_settled(expr)), replace(scope, scaled=True))
@@ -195,7 +196,9 @@ class Translator:
         log_size = expanded(exponent + call("log", call("Abs", rest)))
         reach = _SCALED_REACH if scope.scaled else _REACH
         bound = self.rounding.bound(term)
-        integral = Integral(value, error, z, z_error, term, bound, log_size, reach, kinks, turns, highest)
+        integral = Integral(
+            value, error, z, z_error, term, bound, log_size, reach, kinks, turns, highest, (u, mean + sd * z)
+        )
         self.integrals[integral] = self._enclosing
         return result
 

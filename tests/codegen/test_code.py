@@ -137,9 +137,9 @@ CASES = {
         [((0.25, 0.75), 2), ((0.3, 0.8), 1), ((1e-20, 1), NAN)],
     ),
     "arithmetic on the inputs that cancels": lambda: (
-        mg.expect("(x + b)**2 - 2*x*y + y**2", STANDARD),
+        mg.expect("(x + b)**2 - 2*x*z + y**2", STANDARD),
         {},
-        [((3, 1), 5), ((1e8 + 0.125, 1e8), NAN)],
+        [((3, 1, 1), 5), ((1e8 + 0.125, 1e8, 1e8), NAN)],
     ),
     "a product that underflows or overflows midway": lambda: (
         mg.expect("b**2*x*y/sqrt(z)/w", STANDARD),
@@ -291,13 +291,18 @@ def test_code_with_no_ranges_gives_nan_where_doubles_lose_the_value(runner):
             bernoulli("probit", law=mg.Laplace("b", scale="sigma")).mean(),
             [0.052, 5.4e-8],
         ),  # an exponent cancels
-        (bernoulli("logit", law=mg.Normal("b", sd=1)).mean_quantile("p"), [0.0, 1e-9]),
     ]
-    for quantity, lost in cases[:-1] if runner.language == "c" else cases:  # C has no erfinv
+    for quantity, lost in cases:
         values = runner.run(quantity.code(runner.language), [lost, [0.25, 0.5]])
         assert math.isnan(values[0])
         truth = quantity.reference(dict(zip(sorted(quantity.inputs), [0.25, 0.5], strict=True)))
         assert values[1] == pytest.approx(float(truth), rel=1e-10)
+
+
+def test_a_quantile_keeps_its_tail(runner):
+    code = bernoulli("logit", law=mg.Normal("b", sd=1)).mean_quantile("p").code(runner.language)
+    # The normal quantile of 1e-9 is -5.9978070150077.
+    assert runner.run(code, [[0.0, 1e-9]]) == pytest.approx(1 / (1 + math.exp(5.9978070150077)), rel=1e-10)
 
 
 def test_code_gives_nan_for_a_count_that_is_not_whole(runner):

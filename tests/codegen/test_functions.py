@@ -52,6 +52,7 @@ CASES = {
         lambda x: mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x)),
         [*LINE, (-30.1,), (-900,)],
     ),
+    "mills": (lambda x: mp.ncdf(-x) / mp.npdf(x), [(6,), (7.5,), (38,), (1e4,)]),
     "softplus": (lambda x: mp.log1p(mp.exp(x)), [*LINE, (800,)]),
     "sign": (mp.sign, [*LINE, (0,)]),
     "Heaviside": (lambda x, tie: tie if x == 0 else int(x > 0), [(-1, 0.5), (0, 0.5), (0, 1), (2, 0)]),

@@ -100,7 +100,9 @@ def test_markdown_holds_nothing_that_github_misreads():
     model = mg.GLMM("a*age_group + b", link="logit", family=mg.families.Binomial("n"), random=B)
     maths = re.findall(r"\$\$(.*?)\$\$|\$(.*?)\$", model.icc().markdown(), re.DOTALL)
     assert len(maths) > 5
-    assert not re.search(r"\\[^A-Za-z ]|operatorname|phantom|_\S|[<>*]", " ".join(map("".join, maths)))
+    assert not re.search(
+        r"\\[^A-Za-z ]|operatorname|phantom|_\S|[<>*]", " ".join(map("".join, maths)).replace("\\\\\n", "")
+    )
 
 
 def test_a_divergence_names_no_effect_that_is_never_shown():

@@ -136,7 +136,7 @@ def _lines(
         value = writer.outline.result if line.is_verdict and chain.left is None else line.value
         latex = replace(printer, integrals=line.is_verdict)(value)
         if line.is_argument and effects:
-            clauses = [*_introduced(writer, line, new), *line.reasons]
+            clauses: list[str | Box] = [*_introduced(writer, line, new), *line.reasons]
             yield latex, [tuple(part for clause in clauses for part in (", ", clause))[1:]]
         else:
             yield latex, reasons + effects

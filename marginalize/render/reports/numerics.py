@@ -80,14 +80,8 @@ def identity(writer: Latex) -> Hashable:
     """Equal for the quantities of one model."""
     subject = writer.outline.subject
     notes = tuple(note for note in subject.notes if isinstance(note, ModelNote))
-    return (
-        subject.family,
-        subject.link,
-        subject.predictor,
-        writer.outline.laws,
-        notes,
-        subject.fit and tuple(map(str, subject.fit.estimates())),
-    )
+    estimates = str(subject.fit.estimates()) if subject.fit else ""
+    return subject.family, subject.link, subject.predictor, writer.outline.laws, notes, estimates
 
 
 def _column(writer: Latex, head: str, numbers: Sequence[str]) -> Column:
