@@ -134,7 +134,21 @@ class Solved(Record):
         for premise in (own for own in self.provisos.premises if own not in shown):
             found = engine.resting_on(found, self._solve(premise, closing))
         operations = [*self.results_of(self.provisos.operations, closing), *(1 / mass for mass in masses)]
-        return self.with_solution(self.needing(found, operations))
+        return self.with_solution(self.needing(found, operations))._with_optional_names()
+
+    def _with_optional_names(self) -> "Solved":
+        """Where log(t) has cancelled and t with it, a point need not give t, but must not give -1."""
+        lost = [own for own in self.conditions if own.reason == engine.OUTSIDE_DOMAIN]
+        if not lost or self.provisos.is_derivative:
+            return self
+        inputs = replace(self, conditions=tuple(own for own in self.conditions if own not in lost)).inputs
+        moved = [own for own in lost if not names_in(own.holds) <= inputs]
+        required = (replace(own, holds=unsigned(own.holds), existence=True) for own in moved)
+        return replace(
+            self,
+            requirements=undecided([*self.requirements, *required]),
+            conditions=tuple(own for own in self.conditions if own not in moved),
+        )
 
     def needing(self, found: engine.Solution, operations: Iterable[Expr]) -> engine.Solution:
         """With those operations among its needs that may be undefined where the result is not."""

@@ -6,8 +6,10 @@ from marginalize.rules.corners import corners, may_break
 from marginalize.rules.engine import Solution, as_derivative, resting_on, solve
 from marginalize.rules.growth import unproven
 from marginalize.rules.rule import Rewrite, UserRule, containers, dimension
+from marginalize.rules.simplification.simplify import OUTSIDE_DOMAIN
 
 __all__ = [
+    "OUTSIDE_DOMAIN",
     "REDUCING_RULES",
     "Rewrite",
     "Solution",

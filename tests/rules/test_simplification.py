@@ -93,7 +93,7 @@ def test_a_rewriting_keeps_value_and_domain_or_adds_a_condition(seed):
 def test_a_formula_has_no_value_where_its_integrand_has_none():
     vasicek = mg.expect("Phi((c - sqrt(r)*z)/sqrt(1 - r))", mg.Normal("z", sd=1))
     assert vasicek.expr == mg.Phi(sympy.Symbol("c"))
-    assert vasicek.evaluate({"c": 0, "r": 0}) == 0.5
+    assert vasicek.evaluate({"c": 0, "r": 0}) == vasicek.evaluate({"c": 0}) == 0.5
     for r, method in itertools.product([-0.5, 1, 2], [vasicek.reference, vasicek.evaluate]):
         with pytest.raises(mg.ModelError):
             method({"c": 0, "r": r})

@@ -124,8 +124,8 @@ def _variables(pdf: Expr, b: Symbol, low: Expr, high: Expr) -> Iterator[_Variabl
         yield along(low + _X, S.Zero, high - low)
         # Gompertz's density is exponential in exp(c b) - 1.
         rates = (linear(own.args[0], [b]) for own in sorted(exponent.atoms(exp), key=str))
-        for form in (form for form in rates if form and form.slope.is_positive and high.is_infinite):
-            yield along(low + log(1 + _X) / form.slope)
+        for rate in (own.slope for own in rates if own and own.slope.is_positive and high.is_infinite):
+            yield along(low + log(1 + _X) / rate)
         if low.is_positive:
             yield along(_X, low, high)
     elif not high.is_infinite:

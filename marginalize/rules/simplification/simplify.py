@@ -1,6 +1,6 @@
 """The simplifier's entry point: a shorter form, with the conditions under which it equals the original."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 import sympy
@@ -17,6 +17,7 @@ from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.ranges import value_range
 
 _MAX_TERMS = 60  # of a divisor that is multiplied out, to be compared with others
+OUTSIDE_DOMAIN = "a part of the problem is undefined, though it cancels from the result"
 _UNDEFINED = "a part that has cancelled from the formula is undefined"
 
 
@@ -45,7 +46,7 @@ def simplify(expr: Expr, known: Assumptions, problem: Expr = S.Zero) -> Simplifi
     if conditions:
         known = known.given(own.holds for own in conditions)
         value = _tidied(expr, tidier := Tidier(known.given(necessary(before))))
-    lost = keeping_domain(value, before, known, tidier)
+    lost = keeping_domain(value, before, known, tidier, posed)
     return Simplified(value, (*conditions, *lost.conditions), lost.needs)
 
 
@@ -73,9 +74,16 @@ def _tidied(expr: Expr, tidier: Tidier) -> Expr:
 
 
 def keeping_domain(
-    value: Expr, before: Iterable[Restriction], known: Assumptions, tidier: Tidier | None = None
+    value: Expr,
+    before: Iterable[Restriction],
+    known: Assumptions,
+    tidier: Tidier | None = None,
+    posed: Collection[Restriction] = (),
 ) -> Simplified:
-    """The value, with those of the restrictions that neither its own operations nor `known` enforce."""
+    """The value, with those of the restrictions that neither its own operations nor `known` enforce.
+
+    Those `posed` are the problem's own. The others only a formula needed.
+    """
     after = restrictions(value)
     kept = {own.operation for own in after}
     if not (gone := [own for own in before if own.operation not in kept]):
@@ -88,7 +96,9 @@ def keeping_domain(
             needs += [own.operation] * (value_range(own.operation) is None)
             continue
         for statement in _open_parts(own, known, tidier or Tidier(known), after):
-            conditions.append(Condition(statement, _UNDEFINED, existence=False))
+            conditions.append(
+                Condition(statement, OUTSIDE_DOMAIN if own in posed else _UNDEFINED, existence=False)
+            )
             known = known.given([statement])
     return Simplified(value, tuple(conditions), tuple(dict.fromkeys(needs)))
 
