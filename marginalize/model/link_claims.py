@@ -25,6 +25,7 @@ Range = tuple[Expr, Expr]
 ETA, MU = symbol("eta"), symbol("mu")
 _PROBES = [Rational(n, 7) for n in (-60, -20, -8, -3, -1, 0, 1, 3, 8, 20, 60)]  # values of eta
 _DIGITS, _SLACK = 40, 1e-20
+_MAX_POWER = 100  # in an inverse link that is examined: SymPy's work on a power grows with it
 _MAX_OPERATIONS = 60  # of an identity that SymPy is asked to reduce
 
 
@@ -58,6 +59,8 @@ class Known:
 
 def examined(inverse: Expr, claims: Claims) -> Known:
     """The facts that follow from the form of the inverse link, and the claims among them."""
+    if any(own.exp.is_Rational and abs(own.exp) > _MAX_POWER for own in inverse.atoms(sympy.Pow)):
+        return Known(None, 1 - inverse, (REALS.low, REALS.high))
     cases = trends(inverse, ETA)
     for claim, where in _counterexamples(inverse, claims, cases):
         raise ModelError(f"the link's {claim} does not agree with its inverse {inverse}: see {where}")

@@ -21,6 +21,8 @@ from marginalize.symbolic.polynomials import linear
 from marginalize.symbolic.ranges import required_ranges, value_range
 
 _MAX_CASES = 64
+_MAX_NAMES = 8  # the cases multiply with each parameter
+_MAX_FACTORS = 6  # for which each pattern of signs is tried
 _MAX_OPERATIONS = 30  # of an expression that SymPy is asked to factor, or for a limit of
 
 
@@ -46,6 +48,8 @@ class Trend:
 
 def trends(expr: Expr, x: Symbol, over: Interval = REALS) -> list[Trend]:
     """The cases in which `expr` is shown to be monotone, between the numeric ends of `over`."""
+    if len(expr.free_symbols) > _MAX_NAMES:
+        return []
     try:
         found = _across_kinks(expr, x, Interval(over.low, over.high))
         return [case for case in islice(found, _MAX_CASES) if case.holds is not S.false]
@@ -59,6 +63,8 @@ def has_sign(expr: Expr, sign: int, x: Symbol, over: Interval) -> Boolean:
         return S.true
     if not expr.has(x):
         return sign * expr >= 0
+    if expr.is_Mul and len(expr.args) > _MAX_FACTORS:
+        return And(*(has_sign(factor, 1, x, over) for factor in expr.args)) if sign > 0 else S.false
     if expr.is_Mul:
         first, rest = expr.as_two_terms()
         return Or(*(has_sign(first, s, x, over) & has_sign(rest, s * sign, x, over) for s in (1, -1)))
@@ -119,8 +125,9 @@ def _across_kinks(expr: Expr, x: Symbol, over: Interval) -> Iterator[Trend]:
             continue
         if over.low < (point := -form.intercept / form.slope) < over.high:
             value = substitute(expr, {x.name: point})
+            rights = list(islice(_across_kinks(expr, x, replace(over, low=point)), _MAX_CASES))
             for left in _across_kinks(expr, x, replace(over, high=point)):
-                for right in _across_kinks(expr, x, replace(over, low=point)):
+                for right in rights:
                     meet = sympy.expand(left.end - value) == 0 == sympy.expand(right.start - value)
                     if meet and (product := left.direction * right.direction) >= 0:
                         direction = left.direction or right.direction

@@ -154,7 +154,7 @@ def _pooled(
     def named(stem: str, values: Column) -> Expr:
         if is_constant(values):
             return sympy.Rational(exactly(values[:1])[0])
-        if (key := tuple(values.tolist())) not in known:
+        if (key := (values.dtype, *values.tolist())) not in known:
             taken.add(own := fresh_name(stem, taken))
             columns[own], known[key] = values, symbol(own)
         return known[key]

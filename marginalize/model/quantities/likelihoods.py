@@ -43,7 +43,7 @@ def log_likelihood(model: Structure, data: Any, response: Any, cluster: Any, nod
         approximation = _rule_name(nodes)
         require_one_mode(rows)
         notes.append("The rule is centred at each cluster's mode, and scaled by the curvature there.")
-        notes += [_NODES] * (nodes > 1)
+        notes += [_NODES] * (int(nodes) > 1)
     for own, table, count in shared(rows, clusters, LONG if nodes is None else _longest(model)):
         each = sympy.log(own.mean()) if nodes is None else Posterior.of(own).adaptive(int(nodes))
         terms.append(count * (each if table is None else RowAverage(each, table)))

@@ -130,3 +130,25 @@ def test_clusters_out_of_range_have_no_likelihood():
     risks = mg.GLMM("-1 + b", link="log", family="bernoulli", random=mg.Normal("b", sd=1))
     assert sum(risks.probability(k).evaluate() for k in (0, 1)) == close(ndtr(1))
     assert risks.cumulative_probability(1).evaluate() == close(ndtr(1))
+
+
+@pytest.mark.parametrize(
+    ("law", "prior"),
+    [
+        (mg.Normal("b", mean=1, sd=2), stats.norm(1, 2)),
+        (mg.Logistic("b", loc=1, scale=2), stats.logistic(1, 2)),
+        (mg.LogGamma("b", shape=2, scale=3), stats.loggamma(2, loc=np.log(3))),
+        (mg.SkewNormal("b", loc=1, scale=2, shape=-3), stats.skewnorm(-3, 1, 2)),
+    ],
+    ids=["normal", "logistic", "log-gamma", "skew-normal"],
+)
+def test_mode_and_laplace_under_each_law(law, prior):
+    def log_joint(b):
+        return prior.logpdf(b) + stats.nbinom.logpmf([0, 4], 2, 2 / (2 + np.exp(b))).sum()
+
+    best, step = optimize.minimize_scalar(lambda b: -log_joint(b), tol=1e-12).x, 1e-3
+    curvature = (2 * log_joint(best) - log_joint(best + step) - log_joint(best - step)) / step**2
+    model, data = mg.GLMM("b", link="log", family=F.NegativeBinomial(2), random=law), {"id": 1, "y": [0, 4]}
+    assert model.posterior_mode("b", data).evaluate() == close(best, 1e-6)
+    laplace = log_joint(best) + np.log(2 * np.pi / curvature) / 2
+    assert model.log_likelihood(data, nodes=1).evaluate() == close(laplace, 1e-6)
