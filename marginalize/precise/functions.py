@@ -183,6 +183,7 @@ _BOUNDED = [
     _quick(
         "hazard", arb=arb_functions.hazard, kernel=ball_functions.hazard, has_long_series=True,
         bound=function_bounds.hazard, strip=0.98, tail=function_tails.hazard, zeros="none",
+        log_slope=lambda g, x: negative(g, g.add(x, g.function("hazard", x))),
         above=lambda g, x: [ONE, x], log_above=_quadratic,
     ),
     _quick(
@@ -204,7 +205,8 @@ _BOUNDED = [
     ),
     Function(
         "log_factorial", arb=lambda x: (x + 1).lgamma(), kernel=ball_functions.log_factorial, exact=_ODD,
-        has_long_series=True, bound=function_bounds.log_factorial, tail=function_tails.log_factorial,
+        edge=MINUS_ONE, has_long_series=True, bound=function_bounds.log_factorial,
+        tail=function_tails.log_factorial,
     ),
     Function(
         "quantile_of_logit", arb=arb_functions.quantile_of_logit, kernel=ball_functions.quantile_of_logit,

@@ -84,4 +84,6 @@ def _with_ties(statement: Boolean, point: Mapping[str, Fraction]) -> Boolean:
         is_tie = symmetry.vanishes(comparison.lhs - comparison.rhs, point)
         return comparison.func(0, 0) if is_tie else comparison
 
-    return statement.replace(lambda part: part.is_Relational, decided)
+    # Inside a node a name may be bound, and then it does not have the point's value.
+    inside = {part for node in statement.atoms(Binding) for part in node.atoms(sympy.Rel)}
+    return statement.replace(lambda part: part.is_Relational and part not in inside, decided)

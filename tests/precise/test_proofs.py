@@ -300,3 +300,19 @@ def test_both_arithmetics_agree_with_each_other_and_with_doubles(factors, law, d
     double, declined = Evaluator(derivation.result)({})
     allowed = 10.0 ** -min(digits, 12)
     assert len(declined) or float(double) == pytest.approx(float(proven), rel=allowed, abs=1e-299)
+
+
+@pytest.mark.parametrize(("middle", "radius"), [(0.5, "tiny"), ("tiny", 0.25), ("tiny", "tiny")])
+def test_a_ball_with_one_exponent_out_of_range_keeps_its_other_part(middle, radius):
+    from marginalize.precise.arithmetic import on_arb
+
+    ball = flint.arb(*((1, -(1 << 13_000)) if part == "tiny" else part for part in (middle, radius)))
+    assert on_arb._to_arb(on_arb._to_ball(ball, 100)).contains(ball)
+
+
+def test_a_tie_is_not_read_into_a_bound_name():
+    """With b = 0 from the point, the comparison under the expectation would become false."""
+    chance = Expectation(to_expr("Piecewise((1, b > 0), (0, True))"), STANDARD)
+    tie = sympy.Ge(Expectation(to_expr("expit(b)"), STANDARD), sympy.S.Half, evaluate=False)
+    statement = sympy.And(tie, sympy.Gt(chance, sympy.Rational(1, 4), evaluate=False))
+    assert Statement(statement, certify=True).holds({"b": Fraction(0)})

@@ -26,6 +26,8 @@ Arb: TypeAlias = Any
 
 _LOCK = threading.RLock()  # python-flint has one precision for all threads
 _ONE, _HALF = arb(1), arb(0.5)
+_LARGEST_EXPONENT = 1 << balls.LONGEST_EXPONENT
+_NEGLIGIBLE = Ball(0, -_LARGEST_EXPONENT // 2, 1, 0)  # it holds every number whose exponent is too low
 _CONSTANTS = {"pi": arb.pi, "e": arb.const_e, "euler": arb.const_euler, "catalan": arb.const_catalan}
 
 
@@ -56,11 +58,12 @@ def _to_ball(x: Arb, bits: int) -> Ball:
     if not x.is_finite():
         raise Imprecise("the formula could not be shown to be real and finite")
     m, e, r, f = map(int, (*x.mid().man_exp(), *x.rad().man_exp()))
-    if max(abs(e), abs(f)).bit_length() > balls.LONGEST_EXPONENT:
-        if x.abs_upper() < _ONE:
-            return Ball(0, -(1 << balls.LONGEST_EXPONENT - 1), 1, 0)
+    parts = [Ball(m, e, 0, abs(m)), Ball(0, f, r, 0)]
+    if max(e, f) > _LARGEST_EXPONENT:
         raise AccuracyError(f"an exponential is too large: its exponent is over 2**{balls.LONGEST_EXPONENT}")
-    return balls.total([Ball(m, e, 0, abs(m)), Ball(0, f, r, 0)], bits)
+    if min(e, f) < -_LARGEST_EXPONENT:
+        parts = [_NEGLIGIBLE if part.e < -_LARGEST_EXPONENT else part for part in parts]
+    return balls.total(parts, bits)
 
 
 def _of_doubles(name: str) -> doubles.Unary:

@@ -12,7 +12,7 @@ from marginalize.precise.bounds.enclosures import Enclosure, constant, scaled
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
-from marginalize.precise.graph.vertices import Node, Value, is_linear_form, unscaled
+from marginalize.precise.graph.vertices import Node, Value, is_linear_form, ordered, unscaled
 
 Factors = dict[int, Value]  # by axis; a missing one is 1
 
@@ -115,6 +115,8 @@ class Majorant:
             return [*offset, *(self.graph.scale(k, term) for k, term in node.terms())]
         if node.op == "select":
             branches = [node.args[1], node.args[3]]
+            if node.args[2] not in branches and any(part.op == "select" for part in ordered(x)):
+                return list(node.args[1:])  # a guard with a kink may be zero on a whole region
             values = [branch if branch.axes else branch.data[0] for branch in branches]
             if self.graph.subtract(*values) is x and all(map(self._is_positive, branches)):  # a minimum
                 return [min(branches, key=lambda branch: Bounds(branch).real(self.region)[-1].ceiling)]

@@ -183,4 +183,4 @@ def zeta(g: Graph, x: Value) -> Value:
     def bound(z: Enclosure) -> Enclosure:
         return _positive(lib.log1p(1 / (z.low - 1)) if _right_of(z, 1 + 1e-9) else inf, [z])
 
-    return _call(g, [x], lambda y: g.function("zeta", y), bound)
+    return g.external(External(lambda y: g.function("zeta", y), bound, _COST, edge=ONE), x)

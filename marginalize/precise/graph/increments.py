@@ -48,8 +48,12 @@ class Near:
         return None
 
     def _snapped(self, x: Number) -> Number:
-        """The origin is a zero of some guard, so a value there whose ball holds zero is taken for zero."""
-        return self.graph.numbers.snapped(x, "a part of the integrand is exactly zero at a singular point")
+        """The origin is a zero of some guard, so a value there whose ball holds zero is taken for zero.
+
+        A proof keeps the ball, which does as well unless that very part makes the integrand singular.
+        """
+        numbers = self.graph.numbers
+        return x if numbers.is_rigorous else numbers.snapped(x, "a part is exactly zero at a singular point")
 
     def _centre(self, node: Node) -> Number:
         """The value at the origin."""

@@ -167,4 +167,4 @@ def _log_rising(g: Graph, x: Value, k: int) -> Value:
     def value(y: Number) -> Value:
         return g.subtract(g.function("log_factorial", g.add(y, Fraction(k))), g.function("log_factorial", y))
 
-    return g.external(External(value, bound, 300, 50, tail), x)
+    return g.external(External(value, bound, 300, 50, tail, edge=MINUS_ONE), x)

@@ -20,6 +20,7 @@ class External:
     bound_cost: float = 0.0
     tail: Callable[..., Any] | None = None  # its series from those of its arguments, or else None
     complement: Callable[..., float] | None = None  # a bound on log|1 - f|, for one that may tend to 1
+    edge: Fraction | None = None  # the bounds hold only where the first argument is above this
     logarithm: "External | None" = None  # log f, where that has better bounds of its own
 
 

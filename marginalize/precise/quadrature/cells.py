@@ -10,7 +10,6 @@ from marginalize.errors import AccuracyError, ModelError
 from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
 from marginalize.precise.arithmetic.numbers import (
     MINUS_ONE,
-    ONE,
     ZERO,
     Number,
     is_whole,
@@ -23,6 +22,7 @@ from marginalize.precise.arithmetic.numbers import (
 from marginalize.precise.bounds.enclosures import Enclosure
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.effort import Effort
+from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import Node, Value, ordered
 from marginalize.precise.quadrature.zeros import Range, Zeros, factors, value_at, zeros
@@ -49,7 +49,8 @@ def guard_of(graph: Graph, node: Node) -> Value | None:
         node.op == "power" and not (_is_whole_power(node) and node.data[0] > 0)
     ):
         return node.args[0]
-    return graph.add(node.args[0], ONE) if node.op == "log1p" else None
+    function = node.external or TABLE.get(node.op)
+    return None if function is None or function.edge is None else graph.add(node.args[0], -function.edge)
 
 
 class Cutter:
@@ -126,6 +127,10 @@ class Cutter:
         if node.op == "select":
             branch = node.args[2 + side]
             return self.graph.rewritten(root, lambda old, new: new(branch) if old is node else None)
+        if side < 0 and node.op not in ("power", "log", "log1p"):
+            raise AccuracyError(
+                "quadrature takes the gamma functions only of a positive argument, and zeta of one above 1"
+            )
         if side < 0:
             what = "a fractional power" if node.op == "power" else "the logarithm"
             raise ModelError(

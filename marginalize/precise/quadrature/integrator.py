@@ -115,10 +115,13 @@ class Quadrature:
             integrand = self._shear(integrand, axis, ratios)
             stretch += lib.log(len(slopes)) + max(0.0, *(constant(k).ceiling for k in ratios.values()))
             taken.add(axis)
-        errors = []
+        # The new ranges hold every point whose old variables are all below exp(covered) in size.
+        covered, errors = down(constant(Fraction(reach)).floor, -stretch), []
         for layout in layouts:
+            limits = (end for span in layout.cell.ranges.values() for end in (span.low, span.high))
+            errors += [math.inf for end in limits if end is not None and constant(end).ceiling > covered]
             for end in (end for end in layout.ends if end.origin is None):
-                depth = down(constant(Fraction(reach)).floor, -stretch, -constant(end.size).ceiling)
+                depth = down(covered, -constant(end.size).ceiling)
                 errors.append(layout.tail(end, depth) if depth > 0 else math.inf)
         if not all(error < math.inf for error in errors):
             raise AccuracyError("the effects in a kink of the integrand differ too much in scale")

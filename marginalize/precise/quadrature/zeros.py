@@ -1,5 +1,6 @@
 """Where a function of one variable is zero: the kinks and the singular points of an integrand."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -32,8 +33,11 @@ from marginalize.precise.graph.derivatives import NoSlope, slope
 from marginalize.precise.graph.vertices import Node, Value, ordered, unscaled
 from marginalize.precise.quadrature.patches import halves
 
-# An oscillating function has its zeros found this far out; beyond, the integrand must be negligible.
+# A function with no known sign in a tail has its zeros found this far out;
+# beyond, the integrand must be negligible.
 _OSCILLATION_REACH = 48.0
+_HIGHEST_ORDER = 5  # of the derivatives whose zeros are sought
+_MULTIPLE_ROOT = "the integrand has a kink or singular point at a multiple root that cannot be located"
 
 
 @dataclass(frozen=True)
@@ -114,39 +118,46 @@ def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
     high = whole.high if span.high is not None else _reach(graph, node, ONE)
     found = Zeros([])
     if low == -inf:
-        low = min(high, 0) - _wave_reach(node)
+        low = _last_searched(node, min(high, 0), -1)
         found.known = low, inf
     if high == inf:
-        high = max(low, 0) + _wave_reach(node)
+        high = _last_searched(node, max(low, 0), 1)
         found.known = found.known[0], high
-    values = [(end, _value_at_end(graph, node, end)) for end in (span.low, span.high) if end is not None]
+    values = [(end, _defined_value(graph, node, end)) for end in (span.low, span.high) if end is not None]
     ends = [(end, value) for end, value in values if value is None or may_be_zero(value)]
     found.points += [end for end, _ in ends]
     for left, right in _clusters(node, low, high, whole, effort):
-        if at_ends := [
-            value for end, value in ends if left <= constant(end).high and constant(end).low <= right
-        ]:
-            if not all(map(is_zero, at_ends)):
-                graph.numbers.assume("a kink or singular point lies exactly at an end, or at another one")
-            _require_monotone(graph, node, meet(rectangle(left, right), whole))
-            continue
-        left, right = 2 * left - right, 2 * right - left
-        _require_monotone(graph, node, rectangle(left, right))
-        if (root := _refine(graph, node, Fraction(left), Fraction(right), effort)) is None:
-            found.touches = True
+        near_ends = [
+            pair for pair in ends if left <= constant(pair[0]).high and constant(pair[0]).low <= right
+        ]
+        if not near_ends:
+            left, right = 2 * left - right, 2 * right - left
+            _Cluster(graph, (Fraction(left), Fraction(right)), rectangle(left, right), effort).add(
+                node, found
+            )
+        elif all(is_zero(value) for _, value in near_ends):
+            first, last = (
+                end if any(end is other for other, _ in near_ends) else Fraction(x)
+                for end, x in ((span.low, left), (span.high, right))
+            )
+            assert first is not None and last is not None
+            _Cluster(graph, (first, last), meet(rectangle(left, right), whole), effort).add(node, found)
         else:
-            found.points.append(root)
+            graph.numbers.assume("a kink or singular point lies exactly at an end, or at another one")
+    found.points = list(dict.fromkeys(found.points))
     return found
 
 
-def _wave_reach(node: Node) -> float:
-    """Far enough to take in a whole period of the slowest wave."""
+def _last_searched(node: Node, start: float, side: int) -> float:
+    """Far enough to take in a whole period of the slowest wave, unless doubles lose the sign before that."""
     phases = [wave.args[0] for wave in ordered(node) if wave.op in ("sin", "cos")]
     periods = [7 * exp_above(-log_size(phase.data[1])) for phase in phases if phase.op == "affine"]
-    return min(max([_OSCILLATION_REACH, *periods]), 1e280)
+    reach, bounds = min(max([_OSCILLATION_REACH, *periods]), 1e280), Bounds(node)
+    places = [start + side * reach * share for share in (1, 0.625, 0.375, 0.25)]
+    return next((x for x in places if bounds.real({node.axis: near(x)})[-1].sign), places[0])
 
 
-def _value_at_end(graph: Graph, node: Node, point: Number) -> Number | None:
+def _defined_value(graph: Graph, node: Node, point: Number) -> Number | None:
     try:
         return ZERO if graph.is_root(point, node) else value_at(graph, node, {node.axis: point})
     except (UndefinedError, Imprecise):
@@ -195,28 +206,83 @@ def _clusters(
     return clusters
 
 
-def _require_monotone(graph: Graph, node: Node, region: Enclosure) -> None:
-    """A proof must know that a short interval holds at most one zero."""
-    if graph.numbers.is_rigorous:
+class _Unresolved(Exception):
+    """The zeros in a cluster could not be told apart."""
+
+
+@dataclass
+class _Cluster:
+    """A short interval where doubles cannot tell a function from zero, with an enclosure of it.
+
+    By Rolle's theorem there is at most one zero between neighbouring zeros of the derivative. So the search
+    goes down to a derivative that has a sign, and then back up.
+    """
+
+    graph: Graph
+    ends: tuple[Number, Number]
+    region: Enclosure
+    effort: Effort
+
+    def add(self, node: Node, found: Zeros) -> None:
+        try:
+            found.points += self._zeros(node, 0)
+        except _Unresolved:
+            self.graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
+            if self._sign(node, self.ends[0]) * self._sign(node, self.ends[1]) < 0:
+                raise AccuracyError(_MULTIPLE_ROOT) from None
+            found.touches = True
+
+    def _zeros(self, node: Node, order: int) -> list[Number]:
+        """In rising order, the ends included."""
+        first, last = self.ends
+        signs = {end: self._sign(node, end) for end in self.ends}
+        turns = self._turns(node, order)
+        for turn in turns:
+            value = _defined_value(self.graph, node, turn)
+            if value is None or (may_be_zero(value) and not is_zero(value)):
+                raise _Unresolved
+            signs[turn] = sign(value)
+        found = [] if signs[first] else [first]
+        for left, right in itertools.pairwise(dict.fromkeys([first, *turns, last])):
+            if signs[left] * signs[right] < 0:
+                found.append(self._refined(node, midpoint(left), midpoint(right)))
+            elif not signs[right]:
+                found.append(right)
+        return found
+
+    def _turns(self, node: Node, order: int) -> list[Number]:
+        """The zeros of the derivative."""
         with suppress(NoSlope):
-            if Bounds(graph.node(slope(graph, node))).real({node.axis: region})[-1].sign:
-                return
-        graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
+            rise = self.graph.node(slope(self.graph, node))
+            bounds = Bounds(rise)
+            self.effort.spend(20 * bounds.cost, "refining a kink or singular point of the integrand")
+            if bounds.real({node.axis: self.region})[-1].sign:
+                return []
+            if order == _HIGHEST_ORDER or not rise.axes:
+                raise _Unresolved
+            values = (_defined_value(self.graph, rise, end) for end in self.ends)
+            if all(value is not None and (is_zero(value) or not may_be_zero(value)) for value in values):
+                return self._zeros(rise, order + 1)
+        self.graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
+        return []
 
+    def _sign(self, node: Node, point: Number) -> int:
+        if (value := _defined_value(self.graph, node, point)) is None:
+            raise Imprecise
+        return sign(value)
 
-def _refine(graph: Graph, node: Node, left: Fraction, right: Fraction, effort: Effort) -> Number | None:
-    """The zero between two numbers. None if the function has the same sign at both."""
+    def _refined(self, node: Node, left: Fraction, right: Fraction) -> Number:
+        """The zero between two numbers at which the signs are opposite."""
 
-    def at(x: Number, _: int) -> Number:
-        return value_at(graph, node, {node.axis: x})
+        def at(x: Number, _: int) -> Number:
+            return value_at(self.graph, node, {node.axis: x})
 
-    bits = graph.numbers.bits - 24
-    effort.spend(4000, "refining a kink or singular point of the integrand")
-    root = Equation(at, "a kink", graph.numbers, bits).within(left, right)
-    if not isinstance(root, Ball):
-        return root
-    if root.error_magnitude > max(root.magnitude, 0) - bits + 36:
-        raise AccuracyError(
-            "the integrand has a kink or singular point at a multiple root that cannot be located"
-        )
-    return root.made_by(("root", node))
+        bits = self.graph.numbers.bits - 24
+        self.effort.spend(4000, "refining a kink or singular point of the integrand")
+        if (root := Equation(at, "a kink", self.graph.numbers, bits).within(left, right)) is None:
+            raise Imprecise
+        if not isinstance(root, Ball):
+            return root
+        if root.error_magnitude > max(root.magnitude, 0) - bits + 36:
+            raise AccuracyError(_MULTIPLE_ROOT)
+        return root.made_by(("root", node))
