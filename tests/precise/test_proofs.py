@@ -167,6 +167,8 @@ def test_what_cannot_be_proved_is_refused():
         closed("sin(x)**2 + cos(x)**2 - 1", x=1)
     with pytest.raises(mg.ModelError):
         integrated("sqrt(b + 30)", STANDARD)
+    with pytest.raises(mg.AccuracyError, match="real far out"):
+        integrated("Piecewise((sqrt(60 - b), sin(b) > 0), (0, True))", STANDARD)
 
 
 def test_the_support_of_a_density_is_heeded():
@@ -316,3 +318,16 @@ def test_a_tie_is_not_read_into_a_bound_name():
     tie = sympy.Ge(Expectation(to_expr("expit(b)"), STANDARD), sympy.S.Half, evaluate=False)
     statement = sympy.And(tie, sympy.Gt(chance, sympy.Rational(1, 4), evaluate=False))
     assert Statement(statement, certify=True).holds({"b": Fraction(0)})
+
+
+def test_a_root_within_the_ball_of_a_limit_asks_for_more_precision():
+    """Algebra gives the sign at sqrt(2) exactly, but not at the midpoint of its ball."""
+    from marginalize.precise.arithmetic.balls import Imprecise
+    from marginalize.precise.arithmetic.equations import Equation
+    from marginalize.precise.arithmetic.on_arb import OnArb
+
+    numbers = OnArb(200)
+    level = 2 - Fraction(1, 10**200)
+    equation = Equation(lambda x, _: numbers.add(numbers.times(x, x), -level), "x", numbers, 100)
+    with pytest.raises(Imprecise):
+        equation.root(Fraction(1), numbers.power(Fraction(2), Fraction(1, 2)))

@@ -11,7 +11,7 @@ from fractions import Fraction
 from math import inf
 
 from marginalize.errors import AccuracyError, DivergentError, ModelError, UndefinedError
-from marginalize.precise.arithmetic.balls import LN2, Imprecise
+from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
 from marginalize.precise.arithmetic.interface import Arithmetic
 from marginalize.precise.arithmetic.numbers import (
     ONE,
@@ -81,7 +81,9 @@ class Equation:
         return _Probe(midpoint(x), value)
 
     def _bracket(self, low: Number | None, high: Number | None) -> tuple[_Probe, _Probe]:
-        probes = [self._probe(end) for end in (low, high) if end is not None]
+        # A limit's midpoint stands for it, so the sign must hold on its whole ball, without algebra.
+        ends = (end.made_by(()) if isinstance(end, Ball) else end for end in (low, high))
+        probes = [self._probe(end) for end in ends if end is not None]
         if len(probes) == 2 and probes[0].sign * probes[1].sign > 0:
             limits = " and ".join(_shown(probe.x) for probe in probes)
             raise UndefinedError(f"the equation for {self._name} has no root between {limits}")

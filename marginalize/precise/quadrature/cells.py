@@ -77,7 +77,16 @@ class Cutter:
                         ]
                         break
             else:
+                if self.graph.numbers.is_rigorous and not self.lenient:
+                    self._require_real_branches(root, ranges)
                 yield Cell(root, ranges)
+
+    def _require_real_branches(self, root: Node, ranges: Ranges) -> None:
+        """Beyond the search for its zeros a kink stays, and the guards in its branches have cut nothing."""
+        for node in set(ordered(root)).difference(_live(root)):
+            guard = None if node.op == "select" or _is_whole_power(node) else guard_of(self.graph, node)
+            if guard is not None and _enclosed(self.graph.node(guard), ranges).low < 0:
+                self.graph.numbers.assume("a branch of the integrand is real far out in its tails")
 
     def unclear(self, guard: Value, ranges: Ranges) -> list[Node]:
         """The factors of a guard that may vanish in the closure of the ranges."""
