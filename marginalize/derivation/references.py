@@ -1,6 +1,7 @@
 """A quantity's value at one point, to any number of digits."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from numbers import Integral
@@ -47,7 +48,10 @@ def reference(
     if method == "auto":
         return _with_fallbacks(solved, point, digits, certify)
     try:
-        return _value(solved.unsolved, point, digits, certify)
+        with suppress(UndefinedError):
+            return _value(solved.unsolved, point, digits, certify)
+        # A law or a reduction may take another form at this point, as a gamma law without variance does.
+        return _value(specialised(solved, point).unsolved, point, digits, certify)
     except UndefinedError as error:
         raise ModelError(f"the {solved.subject.quantity} is undefined: {error}") from None
 

@@ -164,6 +164,7 @@ def test_a_gamma_law_by_its_moments_may_have_no_variance():
     for text, function in [("exp(-w)", lambda w: np.exp(-w)), ("atan(w)", np.arctan), ("w >= 2", None)]:
         want = [function(2), twin.expect(function)] if function else [1, twin.sf(2)]
         assert mg.expect(text, law).evaluate(at) == pytest.approx(want, rel=1e-8)
+    assert mg.expect("w**3", law).reference({"m": 2, "v": 0}, method="quadrature").value == 8
     assert list(law.sample(2, {"m": 2, "v": 0})) == [2, 2]
     with pytest.raises(mg.ModelError, match="mean and var"):
         mg.Gamma("w", shape=1, var=1)
