@@ -4,8 +4,12 @@ import math
 
 import mpmath
 import numpy as np
+import sympy
 from flint import acb, arb, ctx
 from scipy import integrate, special
+
+import marginalize as mg
+from marginalize.symbolic.nodes.binding import outermost
 
 _IN_MPMATH = {
     "logit": lambda eta: 1 / (1 + mpmath.exp(-eta)),
@@ -61,3 +65,71 @@ def probit_mixture(at):
 
 def probit_formula(at):
     return special.ndtr(at["m"] / np.sqrt(1 + at["s"] ** 2))
+
+
+_NODES = 100
+_HERMITE = np.polynomial.hermite_e.hermegauss(_NODES)
+_FUNCTIONS = {
+    "expit": special.expit,
+    "Phi": special.ndtr,
+    "phi": lambda z: np.exp(-z * z / 2) / math.sqrt(2 * math.pi),
+    "OwenT": special.owens_t,
+    "qnorm": special.ndtri,
+    # SciPy has no negative shapes, and a positive one takes as long.
+    "uppergamma": lambda a, x: special.gammaincc(abs(a), x) * special.gamma(abs(a)),
+    "E1": special.exp1,
+}
+
+
+def gauss_rule(expr):
+    """The formula in plain NumPy, with a 100-node Gauss rule for each effect. Only its time is of use."""
+    nodes = {node: sympy.Dummy() for node in outermost(expr, mg.Expectation)}
+    names, rules = sorted(expr.free_symbols, key=str), list(map(_expectation, nodes))
+    formula = sympy.lambdify([*names, *nodes.values()], expr.xreplace(nodes), [_FUNCTIONS, "scipy"], cse=True)
+    return np.errstate(all="ignore")(
+        lambda at: formula(*(at[s.name] for s in names), *(rule(at) for rule in rules))
+    )
+
+
+def _expectation(node):
+    paths, laws = {}, []
+    for law in node.laws:
+        own, standard = law.standard()
+        paths.update({effect: own[effect.name] for effect in law.effects} if own else {})
+        laws += standard
+    integrand, rules = gauss_rule(node.integrand.xreplace(paths)), [_rule(law) for law in laws]
+
+    def value(at):
+        at, weights = {name: np.expand_dims(x, tuple(range(-len(laws), 0))) for name, x in at.items()}, []
+        for axis, (name, x, density, lengths) in enumerate(rules):
+            at[name] = x.reshape(-1, *(1,) * (len(laws) - 1 - axis))
+            weights.append(density(at) * lengths.reshape(at[name].shape))
+        total = integrand(at)
+        for own in reversed(weights):
+            total = total @ own.ravel() if own.size == _NODES else np.einsum("...n,...n", total, own)
+        return total
+
+    return value
+
+
+def _rule(law):
+    """The name, nodes, density and weights: Hermite's for a normal law, and else Legendre's, mapped."""
+    name, (low, high) = law.effects[0].name, map(float, law.support)
+    if isinstance(law, mg.Normal):
+        x, weights = _HERMITE
+        return name, x, lambda at: 1, weights / weights.sum()
+    u, weights = np.polynomial.legendre.leggauss(_NODES)
+    if math.isinf(low):
+        x, slope = u / (1 - u * u), (1 + u * u) / (1 - u * u) ** 2
+    elif math.isinf(high):
+        x, slope = low + (1 + u) / (1 - u), 2 / (1 - u) ** 2
+    else:
+        x, slope = low + (high - low) * (1 + u) / 2, (high - low) / 2
+    return name, x, gauss_rule(law.pdf), weights * slope
+
+
+def log_likelihood(x, y, a):
+    """Of a logit model with a random intercept, for clusters of one size."""
+    nodes, weights = _HERMITE
+    rows = special.log_expit((2 * y - 1)[..., None] * (a + 0.45 * x[..., None] + 1.5 * nodes))
+    return np.log(np.exp(rows.sum(1)) @ (weights / weights.sum())).sum()

@@ -1,5 +1,6 @@
 """Values in double precision."""
 
+import os
 import tracemalloc
 from functools import partial
 
@@ -60,7 +61,18 @@ def sizes(means):
         row(link, first, *times, f"{workspace / 1e6:.0f} MB")
 
 
+def threads(means):
+    table(f"10,000,000 points on one core and on {os.cpu_count()}:", "link", "one", "all", "ratio")
+    for link, mean in means.items():
+        times = []
+        for count in os.cpu_count(), 1:
+            os.environ["OMP_NUM_THREADS"] = str(count)
+            times.insert(0, typical(mean.evaluate, partial(points, mean, 10_000_000), least=3))
+        row(link, *times, ratio_text(*times))
+
+
 def run():
     means = {link: model(link).mean() for link in ("logit", "cloglog", "probit")}
     sizes(means)
     races(means)
+    threads(means)

@@ -3,8 +3,20 @@
 from functools import partial
 
 import numpy as np
+import peers
 from inputs import model, points, rng
-from measure import Over, growing, promised, references, relative_error, row, table, timed, typical
+from measure import (
+    Over,
+    growing,
+    promised,
+    ratio_text,
+    references,
+    relative_error,
+    row,
+    table,
+    timed,
+    typical,
+)
 
 import marginalize as mg
 
@@ -57,7 +69,10 @@ def heading(caption, kind):
         *digits,
         "first 1,000 points",
         "1,000 points",
+        "first 10,000 points",
         "10,000 points",
+        "peer",
+        "ratio",
         "a scalar",
         "error",
     )
@@ -82,14 +97,38 @@ def line(name, derive, *arguments):
     if isinstance(first, Over):
         at = points(quantity, _CHECKED)
         values = quantity.evaluate(at)
-    times = [None] * len(_SIZES) if isinstance(first, Over) else growing(quickly, _SIZES)
+    small = None if isinstance(first, Over) else quickly(_SIZES[0])
+    second = timed(quantity.evaluate, points(quantity, _SIZES[1]), limit=4 * _LIMIT)[1]
+    large = None if isinstance(second, Over) else quickly(_SIZES[1])
+    is_nested = any(
+        len(node.effects) > 1 or node.has(mg.LogPositiveStable)
+        for node in quantity.expr.atoms(mg.Expectation)
+    )
+    size = _SIZES[1] // (50 if is_nested else 1)  # the peer holds all its nodes at once
+    peer = typical(peers.gauss_rule(quantity.expr), partial(points, quantity, size)) * _SIZES[1] / size
+    ratio = large and ratio_text(peer, large) + (" (formula)" if quantity.is_closed_form else "")
     error = promised(relative_error(values[:_CHECKED], references(quantity, at, _CHECKED)), 1e-13)
-    row(name, deriving, *growing(precisely, _DIGITS), first, *times, quickly(None), error)
+    row(
+        name,
+        deriving,
+        *growing(precisely, _DIGITS),
+        first,
+        small,
+        second,
+        large,
+        peer,
+        ratio,
+        quickly(None),
+        error,
+    )
 
 
 def links():
     heading(
-        "The mean under each link, with a normal effect (a gamma effect where η must be positive):", "link"
+        "The peer is the same result in plain NumPy on 10,000 points, with a 100-node Gauss rule for each\n"
+        "effect and no check. Where it is a formula the ratio shows what the error bounds cost.\n\n"
+        "The mean under each link, with a normal effect (a gamma effect where η must be positive):",
+        "link",
     )
     model("identity", "gaussian").mean().subs({"sd": 1}).evaluate({"m": 0, "s": 1})  # loads the package
     for link in "identity", "log", "sqrt", "probit", "logit", "cloglog", "loglog", "cauchit", "softplus":
@@ -154,9 +193,21 @@ def data():
         row(name, *growing(lambda size, job=job: typical(job, partial(rows, size)), sizes))
 
 
+def likelihoods():
+    logit = mg.GLMM("a + 0.45*x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=1.5))
+    table("A log-likelihood with clusters of 5, at a new intercept:", "rows", "ours", "peer", "ratio")
+    for clusters in 200, 2000, 20_000:
+        x, y = rng.normal(size=(clusters, 5)), rng.integers(0, 2, (clusters, 5))
+        total = logit.log_likelihood({"id": np.arange(clusters).repeat(5), "x": x.ravel(), "y": y.ravel()})
+        mine = typical(total.evaluate, lambda: {"a": rng.uniform(-1, 1)}, least=5)
+        theirs = typical(partial(peers.log_likelihood, x, y), partial(rng.uniform, -1, 1), least=5)
+        row(f"{5 * clusters:,}", mine, theirs, ratio_text(theirs, mine))
+
+
 def run():
     links()
     laws()
     quantities()
     families()
     data()
+    likelihoods()

@@ -16,7 +16,7 @@ from marginalize.fast.arithmetic.balls import (
     COMPLETE,
     DOUBLE,
     EXTENDED,
-    TABULATED,
+    INTERPOLATED,
     Ball,
     common_shape,
     converted,
@@ -63,7 +63,7 @@ class Evaluator:
     ) -> None:
         statements = list(statements)
         self._tolerance = 0.99 * rtol / DOUBLE.unit  # leaves room for the terms of second order
-        self._tabulated = replace(TABULATED, aim=max(TABULATED.aim, rtol / DOUBLE.unit / _HEADROOM))
+        self._interpolated = replace(INTERPOLATED, aim=max(INTERPOLATED.aim, rtol / DOUBLE.unit / _HEADROOM))
         self._names = sorted(names_in(expr, *statements, *needs))
         self._statements = Statements(list(map(symbol, self._names)), [renamed(lift(s)) for s in statements])
         # What the statements say of signs may be used: other points are declined anyway.
@@ -117,7 +117,7 @@ class Evaluator:
         )
         wanted = None if is_finite and is_all(valid) else self._wanted(inputs, valid)
         out[...], error, rest = self._formula.evaluate(
-            self._tabulated, inputs, self._tolerance, wanted=wanted
+            self._interpolated, inputs, self._tolerance, wanted=wanted
         )
         if errors is not None:
             errors[...] = np.where(np.isinf(out), np.inf, error * DOUBLE.unit)

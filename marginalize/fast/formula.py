@@ -14,8 +14,8 @@ from sympy import Basic, Expr, Symbol
 from marginalize.fast.arithmetic.balls import (
     DOUBLE,
     EXTENDED,
+    INTERPOLATED,
     NESTED,
-    TABULATED,
     Ball,
     Precision,
     common_shape,
@@ -98,9 +98,9 @@ class Formula:
         the first stage. A value that certainly overflows is infinite, with no error.
         """
         stages = self._stages(inputs)
-        if at.tables and self._is_whole_first(inputs):
+        if at.interpolated and self._is_whole_first(inputs):
             stages = sorted(stages, key=lambda stage: stage.tape is not None)
-        elif not at.tables:
+        elif not at.interpolated:
             stages = [stage for stage in stages if stage.at.care >= at.care]
         return self._through(stages, at, inputs, tolerance, floor, wanted)
 
@@ -166,7 +166,7 @@ class Formula:
                 break
             # What defeats the panels of single integrals is dear to sample, and gets no samples for nothing.
             is_free = stage.tape is not None or bool(np.isfinite(error[rest]).any())
-            own = replace(stage.at, aim=at.aim) if stage.at.tables else stage.at
+            own = replace(stage.at, aim=at.aim) if stage.at.interpolated else stage.at
             found = self._try(
                 stage, own, [converted(ball, at, own) for ball in take(flat, rest)], tolerance, is_free
             )
@@ -208,7 +208,7 @@ class Formula:
 
     def _sample(self, at: Precision, inputs: Sequence[Ball], count: int) -> Ball:
         stages = [stage for stage in self._stages(inputs) if stage.at.extended == at.extended and stage.tape]
-        stages = [stage for stage in stages if not stage.at.tables] or stages
+        stages = [stage for stage in stages if not stage.at.interpolated] or stages
         floor = (lambda values: np.fmax.reduce(abs(values), axis=None)) if at.extended else None
         value, error, _ = self._through(
             stages, at if at.extended else NESTED, inputs, _SAMPLE_TOLERANCE, floor
@@ -273,9 +273,9 @@ def _stages(
         direct, upper = lazily(lambda: [logarithm(fast())]), lazily(near_one)
         scaled = lazily(lambda: [logarithm(slow(), closed=True)], scaled=True)
         return [
-            Stage(TABULATED, direct),
-            Stage(TABULATED, upper),
-            Stage(TABULATED),
+            Stage(INTERPOLATED, direct),
+            Stage(INTERPOLATED, upper),
+            Stage(INTERPOLATED),
             Stage(DOUBLE, scaled),
             Stage(EXTENDED, scaled),
             Stage(EXTENDED, upper),
@@ -283,7 +283,7 @@ def _stages(
         ]
     whole = lazily(lambda: [slow()])
     scaled = lazily(lambda: split(bottom_up(slow(), _log_of_integrals), closed=True), scaled=True)
-    stages = [Stage(TABULATED, lazily(lambda: [fast()])), Stage(TABULATED)]
+    stages = [Stage(INTERPOLATED, lazily(lambda: [fast()])), Stage(INTERPOLATED)]
     if any(len(node.effects) > 1 for node in expr.atoms(Expectation)):
         stages.append(Stage(NESTED, lazily(partly_centred)))
     if sympy.Tuple(expr, *needs).has(Expectation, OwenT, Phi2, E1, uppergamma, sympy.besselk, Lifted):

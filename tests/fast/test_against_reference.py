@@ -208,7 +208,7 @@ def integrated(monkeypatch):
     counts, directly = Counter(), Kernel._directly
 
     def counted(kernel, at, parameters, size, log):
-        counts[kernel.dimensions, at.tables or at.inner_tables] += size
+        counts[kernel.dimensions, at.interpolated or at.inner_interpolated] += size
         return directly(kernel, at, parameters, size, log)
 
     monkeypatch.setattr(Kernel, "_directly", counted)

@@ -28,8 +28,8 @@ class Precision:
     unit: float  # the unit roundoff
     tiny: float  # the error of an underflow, in units
     care: int  # its place in the order in which precisions are tried
-    tables: bool = False
-    inner_tables: bool = False  # for those inside an integrand only
+    interpolated: bool = False
+    inner_interpolated: bool = False  # for those inside an integrand only
     complete: bool = False  # whether an integral takes by quadrature what its interpolant leaves
     most_cells: int = 1000  # into which quadrature may split the range for one point
     aim: float = 20  # the error sought where interpolation has a choice, in units
@@ -42,8 +42,11 @@ class Precision:
 
 
 DOUBLE = Precision(False, 2.0**-53, 2.0**-1021, care=2)
-TABULATED, NESTED = replace(DOUBLE, tables=True, care=0), replace(DOUBLE, inner_tables=True, care=1)
-COMPLETE = replace(TABULATED, complete=True)
+INTERPOLATED, NESTED = (
+    replace(DOUBLE, interpolated=True, care=0),
+    replace(DOUBLE, inner_interpolated=True, care=1),
+)
+COMPLETE = replace(INTERPOLATED, complete=True)
 # The unit is that of the elementary functions. Sums and products are better than it says.
 EXTENDED = Precision(True, 2.0**-72, 2.0**-1000, care=3)
 _ZERO = np.float64(0)

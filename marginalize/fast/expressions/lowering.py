@@ -140,7 +140,7 @@ def integral(
     constant, density = density.as_independent(t, as_Add=False)
     factor, body = body.as_independent(t, as_Add=False)
     parts = _groups(body, t) if _lifted_out(body, t) else {S.One: body}
-    # A table needs its further parameters to be shared by many points, which an outer variable is not.
+    # An outer variable among the further parameters would give the panels one more axis.
     if any(
         any(free.is_Dummy for free in lifted.free_symbols)
         for part in parts.values()

@@ -10,7 +10,7 @@ import numpy as np
 
 from marginalize.fast.arithmetic.balls import (
     DOUBLE,
-    TABULATED,
+    INTERPOLATED,
     Ball,
     Precision,
     common_shape,
@@ -70,7 +70,7 @@ class Interpolant:
         # A panel with three axes takes thousands of samples, which a few points earn only if they are cheap.
         self._allowance = replace(allowance, free=allowance.free // 5) if len(edges) > 2 else allowance
         self._precisely = precisely
-        self._shared = self._new_tree(self._edges, TABULATED.aim) if 0 < len(edges) <= 3 else None
+        self._shared = self._new_tree(self._edges, INTERPOLATED.aim) if 0 < len(edges) <= 3 else None
         self._trees = lru_cache(maxsize=_TREES)(self._new_tree)
         self._patchwork = lru_cache(maxsize=_TREES)(_patchwork)
 
@@ -94,12 +94,12 @@ class Interpolant:
         found: Ball | None = None
         rest: Array = slice(None)
         axes = self._own_axes(inputs) if (len(inputs) > 2 or self._precisely) and count > _OVERHEAD else ()
-        if axes and (axes != self._edges or aim > TABULATED.aim):
+        if axes and (axes != self._edges or aim > INTERPOLATED.aim):
             found = self._through(self._trees(axes, aim), [b for b in inputs if b[0].ndim], count, allowed)
         if found and not len(rest := np.flatnonzero(np.isnan(found[1]))):
             return found
         # Panels with three axes, at full accuracy, are too dear for a call that wants less.
-        if self._shared and (len(inputs) < 3 or aim <= TABULATED.aim):
+        if self._shared and (len(inputs) < 3 or aim <= INTERPOLATED.aim):
             budget = self._allowance(len(rest) if found else count) - (0 if is_free else self._allowance.free)
             more = self._through(self._shared, take(inputs, rest), budget, allowed)
             if not found:
@@ -138,7 +138,7 @@ class Interpolant:
         order = _ORDERS[len(edges)]
         # Past two axes the orders are found first, and fewer digits need fewer nodes.
         likely = (
-            order * 0.75 * math.log(aim * DOUBLE.unit, TABULATED.aim * DOUBLE.unit)
+            order * 0.75 * math.log(aim * DOUBLE.unit, INTERPOLATED.aim * DOUBLE.unit)
             if len(edges) > 2
             else order
         )

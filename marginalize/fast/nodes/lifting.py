@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from sympy import Basic, Expr, Symbol
 
-from marginalize.fast.arithmetic.balls import TABULATED
+from marginalize.fast.arithmetic.balls import INTERPOLATED
 from marginalize.fast.arithmetic.operations import from_ball
 from marginalize.fast.expressions.functions import Applied, Lifted, Unsupported, sign_of
 from marginalize.fast.expressions.rewriting import stable
@@ -58,7 +58,9 @@ def _over_rows(node: OverRows, signed: Collection[str]) -> Basic:
     signed = {*signed} - node.bound_names | rows.nonnegative
     body = lift(rows.body, signed)
     formula = Formula(body, inputs, signed)
-    operation = from_ball(partial(rows.average, formula), at=TABULATED, bounds=partial(rows.bounds, formula))
+    operation = from_ball(
+        partial(rows.average, formula), at=INTERPOLATED, bounds=partial(rows.bounds, formula)
+    )
     return Lifted(operation, names, sign_of(renamed(body, signed)))
 
 
@@ -75,7 +77,7 @@ def _in_integrand(node: RowAverage, signed: Collection[str], effects: Collection
         return node
     if not formula.has_intervals or any(jump.has(*moving) for jump in body.atoms(*JUMPS)):
         return node
-    operation = from_ball(partial(rows.average, formula), partial(rows.interval, formula), TABULATED)
+    operation = from_ball(partial(rows.average, formula), partial(rows.interval, formula), INTERPOLATED)
     free = {own.name: own for own in node.free_symbols}
     return Applied(Lifted(operation, names, sign_of(body)), *(free[name] for name in names))
 
@@ -91,4 +93,4 @@ def _root(node: Root, signed: Collection[str]) -> Symbol:
     body = lift(node.body, inner)
     quick, careful = (Formula(form, [node.variable.name, *names], inner) for form in (body, balanced(body)))
     equation = Equation(quick, careful, low, high)
-    return Lifted(from_ball(equation.root, at=TABULATED, over_panel=equation.over_panel), names, sign)
+    return Lifted(from_ball(equation.root, at=INTERPOLATED, over_panel=equation.over_panel), names, sign)

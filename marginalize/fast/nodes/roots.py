@@ -8,8 +8,8 @@ import numpy as np
 from sympy import Add, Expr
 
 from marginalize.fast.arithmetic.balls import (
+    INTERPOLATED,
     NESTED,
-    TABULATED,
     Ball,
     Precision,
     common_shape,
@@ -62,13 +62,13 @@ class Equation:
         shape = common_shape(inputs)
         count, flat = math.prod(shape), [flattened(ball, shape) for ball in inputs]
         # The search needs no bounds, so it uses interpolants whatever the precision of the last step.
-        rough = at if at.tables else TABULATED
+        rough = at if at.interpolated else INTERPOLATED
         doubles = [converted(ball, at, rough) for ball in flat]
         low, high = (_limit(end, side, doubles, count) for end, side in ((self.low, 1), (self.high, -1)))
-        search = _body(self.quick if at.tables else self.careful, rough, doubles)
+        search = _body(self.quick if at.interpolated else self.careful, rough, doubles)
         guess, slope = _narrow(search, *_bracket(search, low, high))
         value, error = _enclose(
-            search if at.tables else _body(self.careful, at, flat), at, guess, slope, low, high
+            search if at.interpolated else _body(self.careful, at, flat), at, guess, slope, low, high
         )
         return value.reshape(shape)[()], error.reshape(shape)[()]
 
@@ -99,8 +99,8 @@ def _limit(end: Formula | float, inward: int, inputs: Sequence[Ball], count: int
     """A place that is certainly not beyond the limit."""
     if isinstance(end, float):
         return np.full(count, end)
-    value, error = end.ball(TABULATED, inputs, _any_size)
-    return np.broadcast_to(value + inward * 2 * TABULATED.unit * error, count)
+    value, error = end.ball(INTERPOLATED, inputs, _any_size)
+    return np.broadcast_to(value + inward * 2 * INTERPOLATED.unit * error, count)
 
 
 def _place(u: Array, low: Array, high: Array) -> Array:
@@ -159,13 +159,13 @@ def _narrow(body: Body, places: Array, values: Array) -> tuple[Array, Array]:
             break
         x = a + share * (b - a)
         fx, error = body(x, points)
-        clear = abs(fx - fa) > _CLEAR * TABULATED.unit * error
+        clear = abs(fx - fa) > _CLEAR * INTERPOLATED.unit * error
         slope[points[clear]] = ((fx - fa) / (x - a))[clear]
         kept = np.sign(fx) == np.sign(fa)
         c, fc, b, fb = np.where(kept, [a, fa, b, fb], [b, fb, a, fa])
         guess[points] = x
-        least = 2 * TABULATED.unit * abs(x / (b - x))
-        live = (abs(fx) > TABULATED.unit * error) & (least < 0.5)
+        least = 2 * INTERPOLATED.unit * abs(x / (b - x))
+        live = (abs(fx) > INTERPOLATED.unit * error) & (least < 0.5)
         points, (a, b, c, fa, fb, fc, least) = points[live], (v[live] for v in (x, b, c, fx, fb, fc, least))
         # Inverse quadratic interpolation where it is monotone between the ends, and else bisection.
         xi, phi = (a - b) / (c - b), (fa - fb) / (fc - fb)

@@ -67,6 +67,7 @@ class Integrand:
         self._bounds = Tape([T, *parameters], [part for r, e in terms for part in (e, _log_size(r))])
         kinks = list(dict.fromkeys(_kinks(body)))
         self._kinks, self.has_kinks = Tape(parameters, kinks), bool(kinks)
+        self.has_jumps = body.has(sympy.Heaviside)
         self.length = sum(operation.cost for operation in self._values.operations)
         self.is_costly = self.dimensions > 1 or self.length > _COSTLY
         if not all(operation.interval for operation in self._bounds.operations):

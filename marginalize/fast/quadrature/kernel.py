@@ -126,14 +126,14 @@ class Kernel(AtomicExpr):
         return self._is_smooth(self._parameters(ranges, partial(increasing, np.exp), (np.float64(0),) * 2))
 
     def _ball(self, log: bool, at: Precision, *parameters: Ball) -> Ball:
-        shape, tabulated = common_shape(parameters), at.tables and not log
+        shape, interpolated = common_shape(parameters), at.interpolated and not log
         is_complete = at.complete or not self.is_plain
-        if tabulated and not shape:
+        if interpolated and not shape:
             found = self._interpolant.at_point(self._coordinates(at, parameters))
             if found or not is_complete:
                 return found or (np.float64(np.nan), np.float64(np.nan))
         count, flat = math.prod(shape), [flattened(ball, shape) for ball in parameters]
-        if not (tabulated and shape and count):
+        if not (interpolated and shape and count):
             values, errors = self._directly(at, flat, count, log)
         else:
             values, errors = self._interpolant(self._coordinates(at, flat), count, at.aim)
@@ -144,7 +144,11 @@ class Kernel(AtomicExpr):
 
     def _directly(self, at: Precision, parameters: Sequence[Ball], count: int, log: bool) -> Ball:
         location, spread, *further = parameters
-        at = replace(COMPLETE, aim=at.aim, most_cells=at.most_cells) if at.tables or at.inner_tables else at
+        at = (
+            replace(COMPLETE, aim=at.aim, most_cells=at.most_cells)
+            if at.interpolated or at.inner_interpolated
+            else at
+        )
         if not self.even:
             return self._integrate(at, parameters, count, log)
         scale, moved = balls.root(at, spread)

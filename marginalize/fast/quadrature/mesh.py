@@ -57,7 +57,7 @@ def build_mesh(
 ) -> Mesh:
     """The mesh for `size` points. Mass below exp(`negligible`) is dropped; `scale` overrules the estimate."""
     values = [double(value) for value, _ in parameters]
-    slivers = [tuple(np.broadcast_to(end, size) for end in span) for span in integrand.kinks(at, parameters)]
+    slivers = [tuple(np.broadcast_to(end, size) for end in ends) for ends in integrand.kinks(at, parameters)]
     margin = 5 - np.log(at.unit)
     best = np.full(size, -np.inf) if scale is None else scale
     lost, count = np.full(size, -np.inf), np.zeros(size, int)
@@ -79,15 +79,17 @@ def build_mesh(
             np.fmax.at(best, owner, np.where(rough | (steep > -np.inf), floor, likely))
         threshold = np.maximum(best - margin, negligible)
         dropped = (ceiling <= threshold[owner]) | (high - low <= 4 * DOUBLE.unit * abs(high))
-        middle = _middle(low, high)
+        middle, in_sliver = _middle(low, high), np.zeros(len(owner), bool)
         for start, end in slivers:
             start, end = start[owner], end[owner]
-            dropped |= (low >= start) & (high <= end)
+            in_sliver |= (low >= start) & (high <= end)
             for edge in (start, end):
                 inside = (low < edge) & (edge < high)
                 middle, rough = np.where(inside, edge, middle), rough | inside
+        # Across a kink a sliver is so narrow that any rule takes it. Across a jump or a zero it is dropped.
+        dropped |= in_sliver & (integrand.has_jumps | ~np.isfinite(floor))
         np.logaddexp.at(lost, owner[dropped], ceiling[dropped])
-        cut = ~dropped & (rough | (steep > threshold[owner]) | (ceiling == np.inf))
+        cut = ~dropped & ~in_sliver & (rough | (steep > threshold[owner]) | (ceiling == np.inf))
         done = ~dropped & ~cut
         kept.append((owner[done], low[done], high[done], ceiling[done]))
         count += np.bincount(owner[cut], minlength=size)
