@@ -12,13 +12,13 @@ from marginalize import rules as engine
 from marginalize.derivation.quotients import shortening
 from marginalize.derivation.roots.forms import with_roots
 from marginalize.derivation.signs import simplified
-from marginalize.errors import ModelError, UndefinedError
+from marginalize.errors import AccuracyError, ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, names_in, substitute, symbol, unsigned
 from marginalize.symbolic.conditions import Condition, undecided
 from marginalize.symbolic.declarations import declared_requirements
 from marginalize.symbolic.functions import FUNCTIONS
 from marginalize.symbolic.kinks import differentiate
-from marginalize.symbolic.laws import Law
+from marginalize.symbolic.laws import Gamma, Law
 from marginalize.symbolic.laws.vector import shape_requirements
 from marginalize.symbolic.nodes.binding import Node, outermost
 from marginalize.symbolic.nodes.root import OnlyRoot, Root
@@ -169,6 +169,13 @@ class Solved(Record):
                     lost = [node for node in doubtful_nodes(self.problem, values) if not problem.has(node)]
                     provisos |= Provisos(tuple(lost))
             except UndefinedError as error:
+                if self.provisos.is_derivative and any(
+                    _loses_density(own, values) for own in self.subject.laws
+                ):
+                    raise AccuracyError(
+                        "the derivative has no formula where the variance of a gamma effect is 0: "
+                        "series(name, 1) gives the slope there"
+                    ) from None
                 raise ModelError(
                     f"the {self.subject.quantity} is undefined at these values: {error}"
                 ) from None
@@ -282,6 +289,13 @@ def partial_operations(expr: Basic) -> Iterator[Expr]:
     bound = expr.bound_names if isinstance(expr, Node) else frozenset()
     for arg in expr.args:
         yield from (own for own in partial_operations(arg) if not bound or bound.isdisjoint(names_in(own)))
+
+
+def _loses_density(law: Law, values: Mapping[str, Expr]) -> bool:
+    """A derivative in a law's shape goes through its density, which a point mass lacks."""
+    return (
+        isinstance(law, Gamma) and "var" in law.parameters and substitute(law.parameters["var"], values) == 0
+    )
 
 
 def is_closed(node: Node) -> bool:

@@ -137,3 +137,11 @@ def test_a_logarithm_inside_both_parts_must_be_defined_though_it_cancels():
     assert found.reference().value == found.reference({"t": 2}).value == 1
     with pytest.raises(mg.ModelError, match="log"):
         found.reference({"t": -1})
+
+
+def test_a_slope_at_no_frailty_is_not_called_undefined():
+    survival = mg.expect("exp(-w*H)", mg.Gamma("w", mean=1, var="theta"))
+    with pytest.raises(mg.AccuracyError, match="series"):
+        survival.diff("theta").evaluate({"theta": 0, "H": 2})
+    slope = survival.series("theta", 1).diff("theta")
+    assert slope.evaluate({"theta": 0, "H": 2}) == pytest.approx(2 * math.exp(-2), rel=1e-13)
