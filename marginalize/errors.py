@@ -5,19 +5,49 @@ from difflib import get_close_matches
 
 
 class MarginalizeError(Exception):
-    """The base of every error that the package raises on purpose."""
+    """The base of every error that the package raises on purpose.
+
+    >>> import marginalize as mg
+    >>> issubclass(mg.DivergentError, mg.MarginalizeError)
+    True
+    """
 
 
 class ModelError(MarginalizeError, ValueError):
-    """The input is wrong."""
+    """The input is wrong: a model, a point, data or a file. It is also a `ValueError`.
+
+    >>> import marginalize as mg
+    >>> try:
+    ...     mg.Normal("b", sd=-1)
+    ... except mg.ModelError as error:
+    ...     print(error)
+    in the normal law of b, sd must not be negative
+    """
 
 
 class DivergentError(MarginalizeError):
-    """The expectation does not exist."""
+    """The expectation does not exist.
+
+    >>> import marginalize as mg
+    >>> try:
+    ...     mg.expect("b", mg.Cauchy("b")).reference()
+    ... except mg.DivergentError:
+    ...     print("a Cauchy law has no mean")
+    a Cauchy law has no mean
+    """
 
 
 class AccuracyError(MarginalizeError):
-    """The digits asked for cannot be delivered."""
+    """The digits asked for cannot be delivered. The message names the limit that was reached.
+
+    >>> import marginalize as mg
+    >>> law = mg.Normal(["a", "b", "c", "d"], sd=1)
+    >>> try:
+    ...     mg.expect("expit(1 + a*b + b*c + c*d^2)", law).reference()
+    ... except mg.AccuracyError:
+    ...     print("four dimensions need estimate()")
+    four dimensions need estimate()
+    """
 
 
 class UndefinedError(ModelError):

@@ -50,6 +50,15 @@ def check(
     Ranges get a grid of `points` points, then the most suspect of `screen` more, then a search around the
     worst. A `Table` in place of the derivation brings its own points. A function that raises on arrays is
     called with scalars, unless `vectorized` says which. `dtype` is the type of its arguments.
+
+    A value passes if its error is at most `atol + rtol*|true value|`, where `derivation` gives the true
+    value. `seed` fixes the points. `executor` computes the references, and `progress` shows a bar.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
+    >>> report = mg.check(lambda v: 1 + v / 2, mean, {"v": [0, 0.001, 0.1, 1]}, rtol=1e-6)
+    >>> report.passed, report.worst_point
+    (False, {'v': 1.0})
     """
     tolerance = Tolerance(rtol, atol)
     if not callable(function):
@@ -92,7 +101,15 @@ def check(
 def assert_accurate(
     function: Callable[..., Any], derivation: Derivation | Table, over: Point | None = None, **options: Any
 ) -> Report:
-    """`check` as one line of a test: unless it passes, raises an `AssertionError` that holds the report."""
+    """`check` as one line of a test: unless it passes, raises an `AssertionError` that holds the report.
+
+    The arguments, and the `options`, are those of `check`.
+
+    >>> import numpy as np
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> report = mg.assert_accurate(lambda m, v: np.exp(m + v / 2), mean, {"m": [0, 1, 2], "v": 1})
+    """
     __tracebackhide__ = True  # pytest then points at the caller's line
     report = check(function, derivation, over, **options)
     if not report.passed:

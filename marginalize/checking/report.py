@@ -63,6 +63,14 @@ class Report:
     """A function's `values` beside the reference `rows`. It is true if the check passed.
 
     Typical errors are medians over the first `sampled` points; later points come from searching.
+
+    `check` and `check_results` return one. Print it for a summary.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
+    >>> report = mg.check(lambda v: 1 + v / 2, mean, {"v": [0, 0.001, 0.1, 1]}, rtol=1e-6)
+    >>> report.passed, report.failures, report.worst_point
+    (False, 2, {'v': 1.0})
     """
 
     names: tuple[str, ...]
@@ -107,6 +115,7 @@ class Report:
 
     @cached_property
     def relative_errors(self) -> Floats:
+        """The relative error at each point."""
         with np.errstate(over="ignore"):
             return self.absolute_errors / self._size
 
@@ -127,6 +136,7 @@ class Report:
 
     @property
     def failures(self) -> int:
+        """How many points miss the tolerance."""
         return int(np.count_nonzero(self.excess > 1))
 
     @property
@@ -136,6 +146,7 @@ class Report:
 
     @property
     def passed(self) -> bool:
+        """Whether every point was checked and meets the tolerance."""
         return not self.failures and not self.unchecked
 
     def __bool__(self) -> bool:
@@ -143,26 +154,32 @@ class Report:
 
     @property
     def max_relative_error(self) -> float:
+        """The largest relative error; inf where the function gave no usable value."""
         return _largest(self.relative_errors)
 
     @property
     def max_absolute_error(self) -> float:
+        """The largest absolute error."""
         return _largest(self.absolute_errors)
 
     @property
     def max_ulp_error(self) -> float:
+        """The largest error in units of the last place."""
         return _largest(self.ulp_errors)
 
     @property
     def typical_relative_error(self) -> float:
+        """The median relative error over the first grid."""
         return self._typical(self.relative_errors)
 
     @property
     def typical_absolute_error(self) -> float:
+        """The median absolute error over the first grid."""
         return self._typical(self.absolute_errors)
 
     @property
     def typical_ulp_error(self) -> float:
+        """The median error in units of the last place, over the first grid."""
         return self._typical(self.ulp_errors)
 
     def _typical(self, errors: Floats) -> float:
@@ -171,10 +188,18 @@ class Report:
 
     @property
     def worst_point(self) -> dict[str, float]:
+        """The inputs that are furthest beyond the tolerance, or nearest to it."""
         return self.worst(1)[0].point
 
     def worst(self, count: int = _SHOWN) -> list[Case]:
-        """The points that are furthest beyond the tolerance, or nearest to it, worst first."""
+        """The `count` points that are furthest beyond the tolerance, or nearest to it, worst first.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
+        >>> report = mg.check(lambda v: 1 + v / 2, mean, {"v": [0, 0.001, 0.1, 1]}, rtol=1e-6)
+        >>> [case.point for case in report.worst(2)]
+        [{'v': 1.0}, {'v': 0.1}]
+        """
         return [self._case(int(index)) for index in np.argsort(-self.excess, kind="stable")[:count]]
 
     def _case(self, index: int) -> Case:
@@ -207,7 +232,13 @@ class Report:
         return {n: (float(x.min()), float(x.max())) for n, x in zip(self.names, self._clean.T, strict=True)}
 
     def plot(self, path: str | PathLike[str] | None = None) -> Any:
-        """A matplotlib figure of the relative error against each input, also saved if a path is given."""
+        """A matplotlib figure of the relative error against each input, also saved if a path is given.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(b)", mg.Normal("b", var="v"))
+        >>> report = mg.check(lambda v: 1 + v / 2, mean, {"v": [0, 0.001, 0.1, 1]}, rtol=1e-6)
+        >>> figure = report.plot("errors.png")
+        """
         return draw_errors(self, path)
 
     @property

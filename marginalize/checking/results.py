@@ -30,9 +30,19 @@ def check_results(
     jobs: int | None = None,
     progress: bool | None = None,
 ) -> Report:
-    """Check a file that has a column for each input, and a `column` of results.
+    r"""Check a file that has a column for each input, and a `column` of results.
 
     Against a `Table`, rows are matched by their inputs, and a row that the file lacks is a failure.
+
+    `path` is the file, and `derivation` gives the true values. `rtol`, `atol`, `executor` and `progress` are
+    as in `check`, and `jobs` is the most processes to use.
+
+    >>> import marginalize as mg
+    >>> from pathlib import Path
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> _ = Path("mine.csv").write_text("m,v,mine\n0,2,2.718282\n")
+    >>> mg.check_results("mine.csv", mean, column="mine", rtol=1e-6).passed
+    True
     """
     tolerance = Tolerance(rtol, atol)
     if not isinstance(derivation, Derivation | Table):

@@ -27,7 +27,17 @@ _NUMBER = re.compile(r"0|-?([1-9])(?:\.([0-9]+))?e[+-][0-9]{1,4000}")
 
 @dataclass(frozen=True, repr=False)
 class Table:
-    """Values of `expression` to `digits` significant digits. A row's inputs are in the order of `names`."""
+    """Values of `expression` to `digits` significant digits. A row's inputs are in the order of `names`.
+
+    `write_table` and `read_table` return one. `quantity` says in words what its `rows` hold, and `certified`
+    whether their errors are proven.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> table = mg.write_table("lognormal.csv", mean, {"m": [0, 1], "v": 2}, digits=20)
+    >>> table.points.tolist(), len(table.failed)
+    ([[0.0, 2.0], [1.0, 2.0]], 0)
+    """
 
     quantity: str
     expression: str
@@ -38,6 +48,7 @@ class Table:
 
     @property
     def points(self) -> Floats:
+        """A row for each point, and a column for each of `names`."""
         return np.array([row.inputs for row in self.rows], dtype=np.float64)
 
     @property
@@ -57,7 +68,14 @@ class Table:
             )
 
     def text(self, suffix: str) -> str:
-        """The table as the content of a ".csv" or ".json" file."""
+        """The table as the content of a file with this `suffix`, ".csv" or ".json".
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+        >>> table = mg.write_table("lognormal.csv", mean, {"m": [0, 1], "v": 2}, digits=20)
+        >>> table.text(".csv")[:15]
+        'm,v,value,error'
+        """
         head = (FORMAT, VERSION, self.quantity, self.expression, self.digits, self.certified, self.names)
         if suffix == ".json":
             lines = [f" {json.dumps(k)}: {json.dumps(v)}," for k, v in zip(_PER_TABLE, head, strict=True)]
@@ -96,7 +114,14 @@ def suffix_of(path: FilePath) -> str:
 
 
 def read_table(path: FilePath) -> Table:
-    """Read a table that `write_table` made."""
+    """Read the table that `write_table` made at `path`.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> _ = mg.write_table("lognormal.json", mean, {"m": [0, 1], "v": 2}, digits=20)
+    >>> mg.read_table("lognormal.json").names
+    ('m', 'v')
+    """
     table = _read_json(path) if suffix_of(path) == ".json" else _read_csv(path)
     for number, row in enumerate(table.rows, 1):
         if fault := _fault(row, table.digits):

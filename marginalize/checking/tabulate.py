@@ -46,6 +46,15 @@ def write_table(
     A point without a value is recorded, and listed in the table's `failed`. The file appears only when it is
     whole; until then finished rows go to a ".partial" file beside it, from which the same call resumes.
     A file that is already there is never changed: if it holds anything but this table, that is an error.
+
+    `path` is the file, and `derivation` the quantity. Ranges get `points` points, fixed by `seed`. Values
+    have `digits` digits, and `certify` proves them. A long run uses the `executor`, or up to `jobs`
+    processes, and `progress` shows a bar.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> len(mg.write_table("lognormal.csv", mean, {"m": [0, 1], "v": 2}, digits=20).rows)
+    2
     """
     suffix, path = suffix_of(path), Path(path)
     if not isinstance(digits, int) or not 1 <= digits <= MAX_DIGITS:

@@ -28,9 +28,10 @@ def appendix(
     brief: bool = False,
     index: str | None = None,
 ) -> str:
-    """A LaTeX document of one or more derivations. Text among them introduces the derivation that follows.
+    """A LaTeX document of one or more derivations, under a `title`.
 
-    A pair such as ("mean", derivation) says what to call the quantity.
+    `parts` are the derivations. Text among them introduces the one that follows, and a pair such as
+    ("mean", derivation) says what to call the quantity.
 
     `at` gives the rows of the table of values: a list of points, or one mapping in which some values are
     lists. Each result is checked by a second computation at the first of them, or at the point `check`.

@@ -58,6 +58,13 @@ class Derivation(Record):
     """A quantity with its formula, the steps that lead there, and its values. Immutable and picklable.
 
     `expect` and a model's methods make one. Arithmetic on derivations and numbers makes another.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+    >>> mean.expr
+    exp(m + v/2)
+    >>> (mean / 2).expr
+    exp(m + v/2)/2
     """
 
     _solved: Solved
@@ -90,7 +97,13 @@ class Derivation(Record):
 
     @locked
     def subs(self, values: Point) -> Derivation:
-        """Derive again with numbers or expressions in place of names. Numbers are read as in a model."""
+        """Derive again with the `values`, numbers or expressions, in place of their names.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+        >>> mean.subs({"m": 0, "v": "s^2"}).expr
+        exp(s**2/2)
+        """
         given = by_name(values, self.names)
         declared = {**declared_symbols(*given.values()), **self._solved.declared}
         found = replace(state(self), declared=declared).substituted(
@@ -100,7 +113,13 @@ class Derivation(Record):
 
     @locked
     def diff(self, name: str | Symbol) -> Derivation:
-        """The derivative in a covariate or a parameter, taken under any open expectation."""
+        """The derivative in `name`, a covariate or a parameter. It is taken under any open expectation.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+        >>> mean.diff("v").expr
+        exp(m + v/2)/2
+        """
         name = self._own(name)
         quantity = f"derivative in {name} of the {self.subject.plain_title}"
         return public(
@@ -185,6 +204,13 @@ class Derivation(Record):
         """The value at a point, right to `digits` significant digits, or an error.
 
         `certify` asks for a proven enclosure. `method="quadrature"` uses no closed form, so it checks one.
+
+        `at` maps each name to a number. Text such as "0.1" is that decimal, and a float is that double.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("expit(m + b)", mg.Normal("b", sd="s"))
+        >>> mean.reference({"m": 1, "s": 2}, digits=25)
+        0.6477264385258686850773737
         """
         compute = partial(references.reference, digits=digits, certify=certify, method=method)
         return vectors.at_point(self._solved, at, compute)
@@ -195,18 +221,39 @@ class Derivation(Record):
         NaN in gives NaN out, and overflow gives inf. With `log`, the natural logarithm of the value, which
         stays finite where the value overflows or underflows. A looser `rtol` keeps formulas that cancel
         vectorised.
+
+        `at` maps each name to a number or an array.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("expit(m + b)", mg.Normal("b", sd="s"))
+        >>> mean.evaluate({"m": [-1, 0, 1], "s": 2}).round(4)
+        array([0.3523, 0.5   , 0.6477])
         """
         return arrays.evaluate(self._solved, at, log=log, rtol=rtol)
 
     def estimate(self, at: Point | None = None, *, samples: int = 2**16, seed: int = 0) -> Estimate:
-        """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions."""
+        """A seeded quasi-Monte Carlo estimate with its standard error, for any number of dimensions.
+
+        `at` is the point. `samples` is rounded up to a power of two, and `seed` fixes the result.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("expit(m + b)", mg.Normal("b", sd="s"))
+        >>> found = mean.estimate({"m": 1, "s": 2}, samples=2**12, seed=0)
+        >>> print(f"{found.value:.2f}", found.standard_error < 0.001)
+        0.65 True
+        """
         return vectors.at_point(self._solved, at, partial(estimates.estimate, samples=samples, seed=seed))
 
     def verify(self, at: Point | None = None, digits: int = 15) -> verification.Verification:
-        """Evaluate both sides of each step at a point, with no help from the rule that made it.
+        """Check each step numerically `at` a point: its two sides must be equal, to `digits` digits.
 
-        Sides are integrated by quadrature. One that quadrature cannot take without the rule under test, such
-        as ten effects before their reduction, is sampled, and must agree within its standard error.
+        Each side is integrated by quadrature, without the rule that made the step. Where that is out of
+        reach, as for ten effects before their reduction, it is sampled and judged by its standard error.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+        >>> mean.verify({"m": 1, "v": 2}).passed
+        True
         """
         return verification.verify(*vectors.with_numbers(self._solved, at), digits)
 
@@ -221,7 +268,7 @@ class Derivation(Record):
         atol: float = 0.0,
         log: bool = False,
     ) -> str:
-        """The source of a stand-alone function, called `name`, in "python" (NumPy), "r" or "c".
+        """The source of a stand-alone function, called `name`, in the `language` "python", "r" or "c".
 
         The function gives the value to `atol + rtol*|value|`, or NaN. With `log` it gives the natural
         logarithm, also where the value underflows. `over` maps each input to its range (low, high), in the
@@ -292,7 +339,13 @@ class Derivation(Record):
         brief: bool = False,
         index: str | None = None,
     ) -> str:
-        """The model, the steps and the conditions as Markdown, under `title`. For the rest, see `latex`."""
+        """The model, the steps and the conditions as Markdown, under `title`. For the rest, see `latex`.
+
+        >>> import marginalize as mg
+        >>> mean = mg.expect("exp(m + b)", mg.Normal("b", var="v"))
+        >>> mean.markdown(title="The lognormal mean").splitlines()[0]
+        '## The lognormal mean'
+        """
         options = formats.Options(symbols, index=index, argue=reports.argue(brief))
         return formats.markdown(self._record, self.names, title, options)
 
@@ -303,6 +356,11 @@ class Derivation(Record):
         """A paragraph for a methods section: which target was computed, under what model, and how.
 
         With `latex` its maths is LaTeX, in which `symbols` sets that of any name, and `index` the subscripts.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> "population-averaged" in model.mean().methods()
+        True
         """
         return formats.methods(self._record, self.names, latex, formats.Options(symbols, index=index))
 
@@ -362,9 +420,9 @@ def described(derivation: Derivation, subject: Subject) -> Derivation:
 def combine(formula: Any, /, **parts: Any) -> Derivation:
     """Any function of derivations, with the steps and conditions of all of them.
 
-    `formula` is text or a SymPy expression. Each keyword gives one of its names a derivation, a number or an
-    expression. It is also that derivation's symbol, unless `named` gave it one. The formula's other names
-    are parameters of the result.
+    `formula` is text or a SymPy expression. The keywords, `parts`, give its names derivations, numbers or
+    expressions. A keyword is also that derivation's symbol, unless `named` gave it one. The formula's other
+    names are parameters of the result.
 
     >>> import marginalize as mg
     >>> gain = mg.expect("exp(m + b)", mg.Normal("b", var="v"))

@@ -52,14 +52,30 @@ class Fit(ModelMethods):
 
     @staticmethod
     def from_statsmodels(result: Any) -> "Fit":
-        """From the `result` of fitting a `MixedLM`, `BinomialBayesMixedGLM` or `PoissonBayesMixedGLM`."""
+        """From the `result` of fitting a `MixedLM`, `BinomialBayesMixedGLM` or `PoissonBayesMixedGLM`.
+
+        >>> import statsmodels.formula.api as smf
+        >>> import pandas as pd
+        >>> import marginalize as mg
+        >>> data = {"id": [1, 1, 2, 2, 3, 3, 4, 4], "y": [0, 1, 4, 6, 2, 3, 9, 11]}
+        >>> result = smf.mixedlm("y ~ 1", pd.DataFrame(data), groups="id").fit()
+        >>> print(mg.Fit.from_statsmodels(result).mean().reference(digits=3))
+        4.50
+        """
         from marginalize.fitted.importers.statsmodels_fits import from_statsmodels
 
         return Fit(**from_statsmodels(result))
 
     @staticmethod
     def from_bambi(model: Any, posterior: Any) -> "Fit":
-        """From a Bambi `model` and the `posterior` that its `fit` returned."""
+        """From a Bambi `model` and the `posterior` that its `fit` returned.
+
+        >>> import bambi, pandas
+        >>> import marginalize as mg
+        >>> data = pandas.DataFrame({"id": list("aabbccdd"), "y": [0, 1, 4, 6, 2, 3, 9, 12]})
+        >>> model = bambi.Model("y ~ 1 + (1 | id)", data, family="poisson")
+        >>> fit = mg.Fit.from_bambi(model, model.fit(draws=200, chains=2, progressbar=False))
+        """
         from marginalize.fitted.importers.bambi_fits import from_bambi
 
         return Fit(**from_bambi(model, posterior))
@@ -99,6 +115,13 @@ class Fit(ModelMethods):
         band, level    "pointwise", or "simultaneous" over all rows, which adjusts p-values too
         draws, seed    how many draws to simulate (4,000); the seed of simulations and bands
         units          of the response, for the table's label
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> fit.predict({"x": [0, 5]})[["x", "estimate", "lower", "upper"]].to_numpy(float).round(2)
+        array([[ 0.  ,  2.72,  1.84,  4.02],
+               [ 5.  ,  7.39,  3.06, 17.85]])
         """
         return predict(self, rows, quantity, Options.among(locals()))
 
@@ -127,6 +150,12 @@ class Fit(ModelMethods):
         """The quantity with the covariates in `first` against that with those in `second`, on each of `rows`.
 
         With a population, the two are averaged before they are compared. The options are those of `predict`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> fit.predict_contrast({"x": 1}, {"x": 0}, kind="ratio")["estimate"].round(3).tolist()
+        [1.221]
         """
         return predict(self, rows, quantity, Options.among(locals()), (first, second))
 
@@ -150,7 +179,14 @@ class Fit(ModelMethods):
         seed: int = 0,
         units: str | None = None,
     ) -> "Predictions":
-        """The derivative of the mean in the covariate `name`, on each of `rows`. Options as for `predict`."""
+        """The derivative of the mean in the covariate `name`, on each of `rows`. Options as for `predict`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> fit.predict_slope("x", {"x": [0, 5]})["estimate"].round(3).tolist()
+        [0.544, 1.478]
+        """
         return predict(self, rows, Call("slope", (name,)), Options.among(locals()))
 
     def predict_icc(
@@ -180,6 +216,12 @@ class Fit(ModelMethods):
         Sharing a factor shares those that it is nested in. `scale` is "response" or "latent"; a family
         without a latent error needs its variance as `residual`. With a population, the result is the mean
         variance between clusters over the mean total. The other options are those of `predict`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> fit.predict_icc({"x": [0, 5]})["estimate"].round(3).tolist()
+        [0.824, 0.927]
         """
         latent = choice("scale", scale, ("response", "latent")) == "latent"
         if residual is not None and not latent:
@@ -223,6 +265,11 @@ class Fit(ModelMethods):
         ax        your own Axes, one for each panel
 
         The other options are those of `predict`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> fit.plot("x", span=(0, 5), clusters=5).savefig("curve.png")
         """
         options = Options.among({**locals(), "by": None})
         return plot(self, Picture(x, at, by, overlay, contrast, quantity, data, span, clusters), options, ax)
@@ -249,6 +296,15 @@ class Fit(ModelMethods):
         `refit` is given the data with a new `response` column, and returns a `Fit` or a mapping of estimates.
         It runs in this process unless an `executor` or `jobs` is given. Without it, the refit is that of
         `fit_model`. A refit that raises is counted in `failed`; if more than half do, that is an error.
+
+        `seed` fixes the data sets, and `progress` shows a bar. Use 1,000 draws or more for intervals.
+
+        >>> import marginalize as mg
+        >>> data = {"id": [1, 1, 2, 2, 3, 3, 4, 4], "y": [0, 1, 4, 6, 2, 3, 9, 12]}
+        >>> model = mg.GLMM("a + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.fit_model(model, data, response="y", group="id")
+        >>> len(fit.bootstrap(data, response="y", group="id", draws=4, seed=1).draws["s"])
+        4
         """
         found, failed, notes = refitted(
             self, data, response, group, trials, refit, draws, seed, executor, jobs, progress

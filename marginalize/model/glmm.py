@@ -39,6 +39,13 @@ class GLMM:
     `predictor` is any expression in covariates, parameters and effects. `random` is the effects' law, or a
     list of independent laws. `zero` is the logit of an extra zero, which makes a hurdle when the family has
     no zeros of its own. `offset` is added to the predictor, and so is the logarithm of `exposure`.
+
+    `link` is a name such as "logit", or a `Link`. `family` is a name such as "poisson", or one of `families`.
+
+    >>> import marginalize as mg
+    >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+    >>> print(model.mean().reference({"x": 1}, digits=6))
+    0.352274
     """
 
     _structure: Structure
@@ -71,10 +78,12 @@ class GLMM:
 
     @property
     def link(self) -> Link:
+        """The link, as a `Link`."""
         return self._structure.link
 
     @property
     def family(self) -> Family:
+        """The law of the response given the effects."""
         return self._structure.family
 
     @property
@@ -89,6 +98,7 @@ class GLMM:
 
     @property
     def exposure(self) -> Expr | None:
+        """The exposure, whose logarithm is part of the predictor."""
         return self._structure.exposure
 
     @property
@@ -113,19 +123,39 @@ class GLMM:
 
     @locked
     def subs(self, values: Point) -> "GLMM":
-        """The model with numbers or expressions in place of covariates or parameters."""
+        """The model with numbers or expressions in place of covariates or parameters.
+
+        `values` maps names to their replacements.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.subs({"v": 2}).mean().expr
+        exp(x + 1)
+        """
         changed = copy(self)
         vars(changed)["_structure"] = self._structure.subs(values)
         return changed
 
     @locked
     def mean(self) -> Derivation:
-        """E[Y], averaged over the population of clusters."""
+        """E[Y], averaged over the population of clusters.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.mean().expr
+        exp(v/2 + x)
+        """
         return means.mean(self._structure)
 
     @locked
     def mean_at_zero(self) -> Derivation:
-        """E[Y | b = 0]: the mean in a cluster whose effects are all zero. It is not the population's mean."""
+        """E[Y | b = 0]: the mean in a cluster whose effects are all zero. It is not the population's mean.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.mean_at_zero().expr
+        exp(x)
+        """
         return means.mean_at_zero(self._structure)
 
     @locked
@@ -133,22 +163,45 @@ class GLMM:
         """E[Y | b] for the effects in `given`, averaged over the others' law given those.
 
         `given` maps effects to values, or names effects that stay as inputs. By default all of them stay.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.conditional_mean({"b": 2}).expr
+        exp(x + 2)
         """
         return means.conditional_mean(self._structure, given)
 
     @locked
     def gap(self) -> Derivation:
-        """E[Y] - E[Y | b = 0]: what is missed by setting the effects to zero."""
+        """E[Y] - E[Y | b = 0]: what is missed by setting the effects to zero.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.gap().reference({"x": 0}, digits=6))
+        0.105597
+        """
         return means.gap(self._structure)
 
     @locked
     def link_mean(self) -> Derivation:
-        """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion."""
+        """g(E[Y]): the population's mean on the link scale. For trials it is that of the proportion.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.link_mean().expr
+        v/2 + x
+        """
         return means.link_mean(self._structure)
 
     @locked
     def slope(self, name: Any) -> Derivation:
-        """The derivative of the population's mean in a covariate or a parameter."""
+        """The derivative of the population's mean in `name`, which is a covariate or a parameter.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.slope("x").expr
+        exp(v/2 + x)
+        """
         return means.slope(self._structure, name)
 
     @locked
@@ -157,24 +210,47 @@ class GLMM:
 
         A setting maps covariates to numbers or expressions. With `over` and `weights`, as in `average`, each
         mean is first averaged over the other covariates.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.difference({"x": 1}, {"x": 0}).reference(digits=6))
+        0.127474
         """
         return contrasts.difference(self._structure, first, second, over, weights)
 
     @locked
     def ratio(self, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
-        """The population's mean at `first`, over that at `second`: a risk or rate ratio. See `difference`."""
+        """The population's mean at `first`, over that at `second`: a risk or rate ratio. See `difference`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.ratio({"x": 2}, {"x": 0}).expr
+        exp(2)
+        """
         return contrasts.ratio(self._structure, first, second, over, weights)
 
     @locked
     def odds_ratio(self, first: Point, second: Point, over: Any = None, weights: Any = None) -> Derivation:
-        """The odds of the population's mean at `first`, over those at `second`. See `difference`."""
+        """The odds of the population's mean at `first`, over those at `second`. See `difference`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.odds_ratio({"x": 1}, {"x": 0}).reference(digits=6))
+        1.87545
+        """
         return contrasts.odds_ratio(self._structure, first, second, over, weights)
 
     @locked
     def log_odds_ratio(
         self, first: Point, second: Point, over: Any = None, weights: Any = None
     ) -> Derivation:
-        """The logarithm of `odds_ratio`."""
+        """The logarithm of `odds_ratio`, with the arguments of `difference`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.log_odds_ratio({"x": 1}, {"x": 0}).reference(digits=6))
+        0.628851
+        """
         return contrasts.log_odds_ratio(self._structure, first, second, over, weights)
 
     @locked
@@ -183,27 +259,56 @@ class GLMM:
 
         `over` is their law, a list of independent laws, or rows: a DataFrame or a mapping of columns, of
         which those that the quantity names are used. `weights` is a column, or a column's name.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.average(model.mean(), mg.Normal("x", sd=1)).expr
+        exp(v/2 + 1/2)
         """
         return populations.average(self._structure, quantity, over, weights)
 
     @locked
     def variance(self) -> Derivation:
-        """Var(Y) = E[Var(Y | b)] + Var(E[Y | b])."""
+        """Var(Y) = E[Var(Y | b)] + Var(E[Y | b]).
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.variance().reference({"x": 0}, digits=6))
+        0.174265
+        """
         return variances.variance(self._structure)
 
     @locked
     def within_variance(self) -> Derivation:
-        """E[Var(Y | b)]: the mean variance within clusters."""
+        """E[Var(Y | b)]: the mean variance within clusters.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.within_variance().expr
+        exp(v/2 + x)
+        """
         return variances.within_variance(self._structure)
 
     @locked
     def between_variance(self, effects: Any = None) -> Derivation:
-        """Var(E[Y | effects]): the variance of the clusters' means. By default it takes all effects."""
+        """Var(E[Y | effects]): the variance of the clusters' means. By default it takes all effects.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.between_variance().reference({"x": 0}, digits=6))
+        0.0618649
+        """
         return variances.between_variance(self._structure, effects)
 
     @locked
     def icc(self, effects: Any = None) -> Derivation:
-        """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share those effects, or all."""
+        """Var(E[Y | effects]) / Var(Y): the correlation of two responses that share those effects, or all.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.icc().reference({"x": 0}, digits=6))
+        0.355005
+        """
         return variances.icc(self._structure, effects)
 
     @locked
@@ -214,6 +319,11 @@ class GLMM:
 
         They have the `shared` effects in common, by default all. Given those, the others are drawn for each
         anew.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.covariance({"x": 0}, {"x": 1}).reference(digits=6))
+        0.0714220
         """
         return associations.covariance(self._structure, first, second, shared)
 
@@ -221,7 +331,13 @@ class GLMM:
     def correlation(
         self, first: Point | None = None, second: Point | None = None, shared: Any = None
     ) -> Derivation:
-        """The correlation of two distinct responses. See `covariance`."""
+        """The correlation of two distinct responses. See `covariance`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.correlation({"x": 0}, {"x": 1}).reference(digits=6))
+        0.358172
+        """
         return associations.correlation(self._structure, first, second, shared)
 
     @locked
@@ -231,6 +347,14 @@ class GLMM:
         A factor is an effect or a list of them; by default each law is one. A factor's share is what it adds
         to the variance explained by those before it, so list nested factors from the outermost. With
         `crossed` there is no order, and the share is the average over all orders (the Shapley value).
+
+        `factors` lists them, and the result maps each one's name to its share.
+
+        >>> import marginalize as mg
+        >>> laws = [mg.Normal("school", var=0.8), mg.Normal("room", var=0.2)]
+        >>> model = mg.GLMM("1 + school + room", link="log", family="poisson", random=laws)
+        >>> print(model.variance_shares()["school"].reference(digits=3))
+        0.631
         """
         return associations.variance_shares(self._structure, factors, crossed)
 
@@ -241,6 +365,11 @@ class GLMM:
         Var(e) is pi**2/3 for logit, 1 for probit, pi**2/6 for cloglog and loglog, and sd**2 for a linear
         model. Other models have no latent response, and need `residual` in its place; 0 gives the share of
         Var(eta).
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> model.latent_icc().expr
+        12/(pi**2 + 12)
         """
         return associations.latent_icc(self._structure, effects, residual)
 
@@ -250,42 +379,89 @@ class GLMM:
 
         With normal effects it is the share of Var(Y) that is linear in them: for breeding values, the
         heritability on the response scale.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> print(model.additive_share().reference({"x": 1, "v": 0.5}, digits=6))
+        0.534630
         """
         return associations.additive_share(self._structure, effects)
 
     @locked
     def median_odds_ratio(self, effects: Any = None) -> Derivation:
-        """The median of the higher odds over the lower, in two clusters that differ in normal `effects`."""
+        """The median of the higher odds over the lower, in two clusters that differ in normal `effects`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.median_odds_ratio().reference(digits=6))
+        6.73788
+        """
         return associations.median_odds_ratio(self._structure, effects)
 
     @locked
     def median_rate_ratio(self, effects: Any = None) -> Derivation:
-        """The median of the higher rate over the lower, in two clusters that differ in normal `effects`."""
+        """The median of the higher rate over the lower, in two clusters that differ in normal `effects`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> print(model.median_rate_ratio().reference({"v": 1}, digits=6))
+        2.59574
+        """
         return associations.median_rate_ratio(self._structure, effects)
 
     @locked
     def probability(self, k: Any) -> Derivation:
-        """P(Y = k) in the population, for a whole number or a name. Ordinal categories count from 0."""
+        """P(Y = k) in the population. `k` is a whole number or a name. Ordinal categories count from 0.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> print(model.probability(0).reference({"x": 0, "v": 1}, digits=6))
+        0.381756
+        """
         return distribution.probability(self._structure, k)
 
     @locked
     def cumulative_probability(self, k: Any) -> Derivation:
-        """P(Y <= k) in the population, for a discrete response and a whole number or a name."""
+        """P(Y <= k) in the population, for a discrete response. `k` is a whole number or a name.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> print(model.cumulative_probability(2).reference({"x": 0, "v": 1}, digits=6))
+        0.785480
+        """
         return distribution.cumulative_probability(self._structure, k)
 
     @locked
     def mean_quantile(self, p: Any) -> Derivation:
-        """The p-quantile of the clusters' means E[Y | b]. Those at 0.025 and 0.975 show their spread."""
+        """The p-quantile of the clusters' means E[Y | b]. Those at 0.025 and 0.975 show their spread.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("x + b", link="log", family="poisson", random=mg.Normal("b", var="v"))
+        >>> model.mean_quantile("p").expr
+        exp(sqrt(v)*qnorm(p) + x)
+        """
         return quantiles.mean_quantile(self._structure, p)
 
     @locked
     def share_below(self, level: Any) -> Derivation:
-        """The share of clusters whose mean E[Y | b] is at most `level`."""
+        """The share of clusters whose mean E[Y | b] is at most `level`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.share_below(0.5).reference({"x": 0}, digits=6))
+        0.841345
+        """
         return quantiles.share_below(self._structure, level)
 
     @locked
     def out_of_range(self) -> Derivation:
-        """The probability that a cluster's linked value is not a real number in the family's range."""
+        """The share of clusters for which the inverse link gives a value that the family does not allow.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("2 + b", link="identity", family="poisson", random=mg.Normal("b", sd=1))
+        >>> model.out_of_range().expr
+        Phi(-2)
+        """
         return distribution.out_of_range(self._structure)
 
     @locked
@@ -296,6 +472,11 @@ class GLMM:
 
         Where averaging preserves the link they are exact, and `design` need only name the covariates.
         Otherwise it is rows of them, with optional `weights`, on which g(E[Y]) is projected by least squares.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="probit", family="bernoulli", random=mg.Normal("b", var="v"))
+        >>> model.marginal_coefficients(["x"])["x"].expr
+        c/sqrt(v + 1)
         """
         return coefficients.marginal_coefficients(*for_coefficients(self._structure, design), terms, weights)
 
@@ -305,6 +486,11 @@ class GLMM:
 
         `data` is a DataFrame or a mapping of columns; those that the model names are its covariates.
         `response` is a column's name, or the column.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.likelihood({"y": [0, 1], "x": [0, 1]}).reference(digits=6))
+        0.201661
         """
         return likelihoods.likelihood(*with_entries(self._structure, data), response)
 
@@ -316,6 +502,8 @@ class GLMM:
 
         `cluster` is the column of labels, or its name. Each cluster has its own draw of every effect. With
         `nodes`, it is the exact value of the adaptive Gauss-Hermite rule with so many; 1 is Laplace's.
+
+        `data` and `response` are as in `likelihood`.
 
         >>> import marginalize as mg
         >>> model = mg.GLMM("-1 + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
@@ -350,17 +538,39 @@ class GLMM:
 
     @locked
     def approximate_mean(self, method: str) -> Derivation:
-        """A shortcut to the population's mean: "b=0", "zeger" (for logit) or "taylor" (of second order)."""
+        """A shortcut to the population's mean. `method` is "b=0", "zeger" (for logit) or "taylor".
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.approximate_mean("zeger").reference({"x": 0}, digits=6))
+        0.214925
+        """
         return approximations.approximate_mean(self._structure, method)
 
     @locked
     def approximation_error(self, method: str) -> Derivation:
-        """`approximate_mean` less the exact mean."""
+        """`approximate_mean` by this `method`, less the exact mean.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.approximation_error("zeger").reference({"x": 0}, digits=3))
+        -0.00987
+        """
         return approximations.approximation_error(self._structure, method)
 
     @locked
     def compare_approximations(self, at: Point | None = None, digits: int = 6) -> approximations.Comparison:
-        """The approximations beside the exact mean at one point, with their errors."""
+        """The approximations beside the exact mean `at` one point, with their errors, to `digits` digits.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> print(model.compare_approximations({"x": 0}, digits=3))
+        population-averaged mean           value  error     relative
+        exact                              0.225
+        b = 0 approximation                0.119  -0.106    -46.97%
+        Zeger approximation                0.215  -0.00987  -4.39%
+        second-order Taylor approximation  0.279  0.0543    +24.17%
+        """
         return approximations.compare_approximations(self._structure, at, digits)
 
     def simulate(self, size: int, at: Point | None = None, *, seed: Any = None) -> Floats:
@@ -368,6 +578,13 @@ class GLMM:
 
         A value in `at` is a number or has one entry for each response. Effects given there are used, not
         drawn.
+
+        `seed` is a whole number or a NumPy generator.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("-2 + x + b", link="logit", family="bernoulli", random=mg.Normal("b", sd=2))
+        >>> model.simulate(100, {"x": 0}, seed=1).shape
+        (100,)
         """
         return simulation.simulate(self._structure, size, at, seed=seed)
 

@@ -52,8 +52,13 @@ class Link:
     cancel; `latent_variance` is that of the error whose distribution function it is. Each is checked, and
     used only as far as it can be shown.
 
-    >>> Link("expit(eta)^a", increasing=True).requirements[0].holds
-    a > 0
+    `name` is what it is called in print.
+
+    >>> import marginalize as mg
+    >>> link = mg.Link("expit(eta)^2", name="squared logit")
+    >>> model = mg.GLMM("b", link=link, family="bernoulli", random=mg.Normal("b", sd=1))
+    >>> print(model.mean().reference(digits=6))
+    0.293379
     """
 
     name: str

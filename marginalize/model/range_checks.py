@@ -22,7 +22,16 @@ from marginalize.symbolic.ranges import required_ranges, supports, value_range
 
 
 class RangeWarning(UserWarning):
-    """For some clusters the link gives a value that the family does not allow."""
+    """For some clusters the link gives a value that the family does not allow.
+
+    >>> import warnings
+    >>> import marginalize as mg
+    >>> model = mg.GLMM("2 + b", link="identity", family="poisson", random=mg.Normal("b", sd=1))
+    >>> with warnings.catch_warnings(record=True, action="always", category=mg.RangeWarning) as caught:
+    ...     mean = model.mean()
+    >>> caught[0].category.__name__
+    'RangeWarning'
+    """
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,14 @@ class Reference:
 
     `value` and `error` are numbers of mpmath's global context that keep all their bits, whatever its
     precision. `error` is absolute. `certified` says that it is a proven bound and not an estimate.
+
+    `method` says how it was computed. It prints all its digits, and `float` gives the nearest double.
+
+    >>> import marginalize as mg
+    >>> mean = mg.expect("expit(m + b)", mg.Normal("b", sd="s"))
+    >>> found = mean.reference({"m": 1, "s": 2}, digits=20)
+    >>> found, found.method, found.error < 1e-20
+    (0.64772643852586868508, 'quadrature', True)
     """
 
     value: mpmath.mpf

@@ -19,7 +19,22 @@ from marginalize.symbolic.record import Definition
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A rule's answer: the expectation equals `value`, which may hold simpler ones, because of `reason`."""
+    """A rule's answer: the expectation equals `value`, which may hold simpler ones, because of `reason`.
+
+    `conditions` are those under which it holds, and `lines` the intermediate expressions, each with its
+    reason. The other fields serve the built-in rules: `definitions` names parts of the value, `bookkeeping`
+    keeps the step out of print, `may_cancel` marks a sum that can exist although its terms do not, and
+    `needs` lists expectations that must exist even if they cancel.
+
+    >>> import sympy
+    >>> import marginalize as mg
+    >>> def odd(node):
+    ...     law, b = node.laws[0], node.effects[0]
+    ...     if law == mg.Normal("b", sd=1) and node.integrand == sympy.atan(b):
+    ...         return mg.Rewrite(sympy.S.Zero, "the integrand is odd")
+    >>> mg.expect("atan(b)", mg.Normal("b", sd=1), rules=[odd]).steps[-1].reason
+    'the integrand is odd'
+    """
 
     value: Expr
     reason: str

@@ -20,6 +20,10 @@ class Condition:
 
     `holds` is a SymPy comparison, an And or Or of them, or `PositiveSemidefinite`. Where `existence` is false
     only the formula needs the statement: the expectation may exist without it.
+
+    >>> import marginalize as mg
+    >>> mg.expect("exp(b)", mg.Laplace("b", scale="s")).conditions[0].holds
+    s < 1
     """
 
     holds: Boolean

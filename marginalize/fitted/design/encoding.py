@@ -60,7 +60,8 @@ def grid(axes: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
 
     `axes` maps each covariate to a value or a list of values. In plain rows, lists are paired instead.
 
-    >>> grid({"time": [0, 12], "arm": ["placebo", "drug"]})["time"].tolist()
+    >>> import marginalize as mg
+    >>> mg.grid({"time": [0, 12], "arm": ["placebo", "drug"]})["time"].tolist()
     [0, 0, 12, 12]
     """
     values = {name: equally_long({name: axis})[name] for name, axis in named_columns(axes).items()}

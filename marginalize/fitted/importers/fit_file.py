@@ -28,7 +28,14 @@ MAX_BLOCK = 40  # correlated effects of one grouping factor
 
 @locked
 def read_fit(path: Any) -> Fit:
-    """The fit that R's `write_fit` saved at `path`. `marginalize r-exporter` prints that function."""
+    """The fit that R's `write_fit` saved at `path`. `marginalize r-exporter` prints that function.
+
+    The example reads a file that comes with the source, so run it in a checkout.
+
+    >>> import marginalize as mg
+    >>> mg.read_fit("examples/toenail-fit.json").effects
+    ('b_patientID',)
+    """
     text = read_text(path)
     try:
         content = json.loads(text, parse_int=float)

@@ -42,6 +42,14 @@ def fit_model(
     names, and any in `start`, are parameters. `tolerance` is the error allowed in `fit.loglik`.
     A predictor that is not linear gets several starts. If no maximum is found and confirmed, that is an
     `AccuracyError`.
+
+    `model` is a `GLMM`, and `group` the column of the grouping factor.
+
+    >>> import marginalize as mg
+    >>> data = {"id": [1, 1, 2, 2, 3, 3, 4, 4], "y": [0, 1, 4, 6, 2, 3, 9, 12]}
+    >>> model = mg.GLMM("a + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+    >>> round(mg.fit_model(model, data, response="y", group="id").estimates["a"], 2)
+    1.18
     """
     if not isinstance(model, GLMM):
         raise ModelError(f"fit_model needs a GLMM, not {type(model).__name__}")

@@ -145,7 +145,14 @@ class FitRecord:
         return columns_of(data, {*self.symbols, *also_numeric}, self.levels, broadcast=True)
 
     def encode(self, data: Any) -> dict[str, Floats]:
-        """Rows as values for the model's symbols. Other columns are left out."""
+        """The rows of `data` as values for the model's symbols. Other columns are left out.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> sorted(fit.encode({"x": [0, 5], "id": [1, 2]}))
+        ['x']
+        """
         return encoding.encode(
             self.read(data), sorted(self.model.names.difference(self.estimates)), self.levels
         )
@@ -163,6 +170,13 @@ class FitRecord:
 
         `draws` is a data frame, a mapping, a path, or xarray's or ArviZ's draws. `failed` counts the refits
         that gave none. Tables repeat `draws_are` and the `notes`.
+
+        >>> import marginalize as mg
+        >>> model = mg.GLMM("a + c*x + b", link="log", family="poisson", random=mg.Normal("b", sd="s"))
+        >>> fit = mg.Fit(model, {"a": 0.5, "c": 0.2, "s": 1}, se={"a": 0.1, "c": 0.05, "s": 0.1})
+        >>> draws = {"a": [0.4, 0.5, 0.6], "c": [0.1, 0.2, 0.3], "s": [0.9, 1, 1.2]}
+        >>> fit.with_draws(draws, failed=1).failed
+        1
         """
         changed = copy(self)
         changed._take(self.estimates if self.estimated else None, draws, draws_are, failed)

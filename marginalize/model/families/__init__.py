@@ -1,4 +1,10 @@
-"""The families: laws of a response, given the effects."""
+"""The families: laws of a response, given the effects.
+
+>>> import marginalize as mg
+>>> family = mg.families.NegativeBinomial(size=2)
+>>> mg.GLMM("b", link="log", family=family, random=mg.Normal("b", sd=1)).family
+NegativeBinomial(size=2)
+"""
 
 from typing import Any
 
@@ -50,7 +56,14 @@ _BY_SPELLING = {
 
 
 def named(name: str, /, **parameters: Any) -> Family:
-    """The family of this name, ours or R's, in any case. A parameter left out becomes a symbol."""
+    """The family of this name, ours or R's, in any case. A parameter left out becomes a symbol.
+
+    `parameters` go by keyword.
+
+    >>> import marginalize as mg
+    >>> mg.families.named("nbinom2")
+    NegativeBinomial(size=size)
+    """
     if not isinstance(name, str):
         raise ModelError(f"a family is a name such as 'poisson', or one of families, not {str(name)[:60]!r}")
     if (family := _BY_SPELLING.get(spelling(name))) is None:

@@ -27,6 +27,10 @@ class Family:
     """The law of a response given its linked value. A parameter may hold covariates and effects.
 
     A new family sets `name` and `keywords`, and defines `variance`, `density` and `draw`.
+
+    >>> import marginalize as mg
+    >>> isinstance(mg.families.Poisson(), mg.families.Family)
+    True
     """
 
     values: tuple[Basic, ...]

@@ -101,14 +101,28 @@ class Trials(Family):
 
 
 class Bernoulli(Trials):
-    """Bernoulli()."""
+    """Bernoulli(): a response of 0 or 1, which is 1 with probability mu.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Bernoulli()
+    >>> model = mg.GLMM("-1 + b", link="logit", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    0.211295
+    """
 
     name = "Bernoulli"
     aliases = ("binary",)
 
 
 class Binomial(Trials):
-    """Binomial(n=1). The response is the count, so its mean is n mu."""
+    """Binomial(n=1): the count of successes in n trials, so its mean is n mu.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Binomial(n=10)
+    >>> model = mg.GLMM("-1 + b", link="logit", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    5.11464
+    """
 
     name = "binomial"
     keywords = ("n",)
@@ -119,7 +133,14 @@ class Binomial(Trials):
 
 
 class BetaBinomial(Trials):
-    """BetaBinomial(n, precision), with variance n mu (1 - mu) (precision + n) / (precision + 1)."""
+    """BetaBinomial(n, precision), with variance n mu (1 - mu) (precision + n) / (precision + 1).
+
+    >>> import marginalize as mg
+    >>> family = mg.families.BetaBinomial(n=10, precision=2)
+    >>> model = mg.GLMM("-1 + b", link="logit", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    10.4529
+    """
 
     name = "beta-binomial"
     keywords = ("n", "precision")
@@ -146,7 +167,14 @@ class BetaBinomial(Trials):
 
 
 class Ordinal(Family):
-    """Ordinal(cuts): P(Y <= k) = h(cuts[k] - eta) for k = 0, 1, ..., which are also the scores."""
+    """Ordinal(cuts): P(Y <= k) = h(cuts[k] - eta) for k = 0, 1, ..., which are also the scores.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Ordinal(cuts=[-1, 1])
+    >>> model = mg.GLMM("b", link="probit", family=family, random=mg.Normal("b", var=3))
+    >>> model.cumulative_probability(1).expr
+    Phi(1/2)
+    """
 
     name = "ordinal"
     aliases = ("cumulative",)

@@ -17,7 +17,14 @@ from marginalize.symbolic.numbers import Floats
 
 
 class Gaussian(Family):
-    """Gaussian(sd)."""
+    """Gaussian(sd): a normal response with mean mu and residual standard deviation sd.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Gaussian(sd=2)
+    >>> model = mg.GLMM("1 + b", link="identity", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    5.00000
+    """
 
     name = "Gaussian"
     aliases: ClassVar[tuple[str, ...]] = ("normal",)
@@ -56,7 +63,14 @@ class Gaussian(Family):
 
 
 class LogNormal(Gaussian):
-    """LogNormal(sd): log Y is Gaussian, and the linked value is the mean of log Y."""
+    """LogNormal(sd): log Y is Gaussian, and the linked value is the mean of log Y.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.LogNormal(sd=1)
+    >>> model = mg.GLMM("1 + b", link="identity", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    348.831
+    """
 
     name = "log-normal"
     aliases = ()
@@ -89,7 +103,14 @@ class LogNormal(Gaussian):
 
 
 class Gamma(Family):
-    """Gamma(shape), with variance mu**2 / shape."""
+    """Gamma(shape), with variance mu**2 / shape.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Gamma(shape=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    61.8117
+    """
 
     name = "gamma"
     log_concave = ("log",)
@@ -108,7 +129,14 @@ class Gamma(Family):
 
 
 class InverseGaussian(Family):
-    """InverseGaussian(shape), with variance mu**3 / shape."""
+    """InverseGaussian(shape), with variance mu**3 / shape.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.InverseGaussian(shape=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    938.534
+    """
 
     name = "inverse Gaussian"
     keywords = ("shape",)
@@ -125,7 +153,14 @@ class InverseGaussian(Family):
 
 
 class Beta(Family):
-    """Beta(precision), with variance mu (1 - mu) / (1 + precision)."""
+    """Beta(precision), with variance mu (1 - mu) / (1 + precision).
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Beta(precision=3)
+    >>> model = mg.GLMM("-1 + b", link="logit", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    0.0778379
+    """
 
     name = "beta"
     aliases = ("beta_family",)
@@ -158,6 +193,12 @@ class Tweedie(Family):
 
     For a power between 1 and 2 it is a Poisson sum of gamma variables, which gives the sampler and the mass
     at zero. The density is an infinite series, and is not offered.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Tweedie(dispersion=2, power=1.5)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    62.1218
     """
 
     name = "Tweedie"

@@ -16,7 +16,14 @@ from marginalize.symbolic.numbers import Floats
 
 
 class Poisson(Family):
-    """Poisson()."""
+    """Poisson(): a count whose mean and variance are both mu.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Poisson()
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    38.9943
+    """
 
     name = "Poisson"
     discrete = True
@@ -36,7 +43,14 @@ class Poisson(Family):
 
 
 class NegativeBinomial(Family):
-    """NegativeBinomial(size), with variance mu + mu**2 / size."""
+    """NegativeBinomial(size), with variance mu + mu**2 / size.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.NegativeBinomial(size=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    66.2934
+    """
 
     name = "negative binomial"
     aliases: ClassVar[tuple[str, ...]] = ("nbinom2", "negbin", "negbinomial", "nb")
@@ -61,7 +75,14 @@ class NegativeBinomial(Family):
 
 
 class LinearNegativeBinomial(Family):
-    """LinearNegativeBinomial(dispersion), with variance mu (1 + dispersion)."""
+    """LinearNegativeBinomial(dispersion), with variance mu (1 + dispersion).
+
+    >>> import marginalize as mg
+    >>> family = mg.families.LinearNegativeBinomial(dispersion=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    47.9577
+    """
 
     name = "linear-variance negative binomial"
     aliases = ("nbinom1",)
@@ -135,7 +156,14 @@ class Truncated(Family):
 
 
 class TruncatedPoisson(Truncated, Poisson):
-    """TruncatedPoisson()."""
+    """TruncatedPoisson(): a Poisson count with mean mu, given that it is not zero.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.TruncatedPoisson()
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    37.1669
+    """
 
     name = "zero-truncated Poisson"
     log_concave = ("log",)
@@ -146,7 +174,14 @@ class TruncatedPoisson(Truncated, Poisson):
 
 
 class TruncatedNegativeBinomial(Truncated, NegativeBinomial):
-    """TruncatedNegativeBinomial(size)."""
+    """TruncatedNegativeBinomial(size): a `NegativeBinomial` count, given that it is not zero.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.TruncatedNegativeBinomial(size=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    63.8700
+    """
 
     name = "zero-truncated negative binomial"
     aliases = ("truncated_nbinom2",)
@@ -158,7 +193,14 @@ class TruncatedNegativeBinomial(Truncated, NegativeBinomial):
 
 
 class TruncatedLinearNegativeBinomial(Truncated, LinearNegativeBinomial):
-    """TruncatedLinearNegativeBinomial(dispersion)."""
+    """TruncatedLinearNegativeBinomial(dispersion): a `LinearNegativeBinomial` count that is not zero.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.TruncatedLinearNegativeBinomial(dispersion=2)
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    44.2053
+    """
 
     name = "zero-truncated linear-variance negative binomial"
     aliases = ("truncated_nbinom1",)

@@ -24,6 +24,12 @@ class Custom(Family):
     """Custom(variance, mean="mu", range=(None, None)): moments as expressions in the linked value `mu`.
 
     Any other name is a parameter of the model. `range` is where `mu` must lie.
+
+    >>> import marginalize as mg
+    >>> family = mg.families.Custom(variance="mu^2/2")
+    >>> model = mg.GLMM("1 + b", link="log", family=family, random=mg.Normal("b", sd=1))
+    >>> print(model.variance().reference(digits=6))
+    61.8117
     """
 
     name = "custom"

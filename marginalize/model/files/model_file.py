@@ -172,7 +172,16 @@ def _is_table(value: Any) -> bool:
 
 
 def read_model(path: FilePath) -> ModelFile:
-    """Read a model file."""
+    r"""Read the TOML model file at `path`. The result has the `model`, `derivation()` and `fitted()`.
+
+    >>> import marginalize as mg
+    >>> from pathlib import Path
+    >>> lines = ["version = 2", "expect = 'exp(b)'", "random = ['b ~ Normal(var=v)']", "[values]", "v = 4"]
+    >>> _ = Path("model.toml").write_text("\n".join(lines))
+    >>> paper = mg.read_model("model.toml")
+    >>> paper.derivation().expr, paper.fitted().expr
+    (exp(v/2), exp(2))
+    """
     return build(read_entries(path), path)
 
 

@@ -50,7 +50,12 @@ class SymmetricCdf(PositiveFunction):
 
 
 class Phi(SymmetricCdf):
-    """The standard normal distribution function."""
+    """Phi(z): the standard normal distribution function.
+
+    >>> import marginalize as mg
+    >>> mg.Phi(2).evalf(7)
+    0.9772499
+    """
 
     numeric = special.normal_cdf
     latex_name = r"\Phi"
@@ -63,7 +68,12 @@ class Phi(SymmetricCdf):
 
 
 class phi(PositiveFunction):
-    """The standard normal density."""
+    """phi(z): the standard normal density.
+
+    >>> import marginalize as mg
+    >>> mg.phi(2).evalf(7)
+    0.05399097
+    """
 
     numeric = special.normal_pdf
     latex_name = r"\phi"
@@ -84,7 +94,12 @@ class phi(PositiveFunction):
 
 
 class expit(SymmetricCdf):
-    """The inverse logit, 1/(1 + exp(-z))."""
+    """The inverse logit, 1/(1 + exp(-z)).
+
+    >>> import marginalize as mg
+    >>> mg.expit(2).evalf(7)
+    0.8807971
+    """
 
     numeric = special.expit
     latex_name = r"\operatorname{expit}"
@@ -97,7 +112,12 @@ class expit(SymmetricCdf):
 
 
 class OwenT(RealFunction):
-    """Owen's T: the integral from 0 to a of exp(-h**2 (1 + x**2)/2) / (2 pi (1 + x**2))."""
+    """Owen's T: the integral from 0 to a of exp(-h**2 (1 + x**2)/2) / (2 pi (1 + x**2)).
+
+    >>> import marginalize as mg
+    >>> mg.OwenT(1, 2).evalf(7)
+    0.07846819
+    """
 
     numeric = special.owen_t
     latex_name = "T"
@@ -122,7 +142,12 @@ class OwenT(RealFunction):
 
 
 class Phi2(RealFunction):
-    """The standard bivariate normal distribution function with correlation rho."""
+    """Phi2(h, k, rho): the standard bivariate normal distribution function with correlation rho.
+
+    >>> import marginalize as mg
+    >>> mg.Phi2(1, 2, 0.5).evalf(7)
+    0.8318608
+    """
 
     numeric = special.bivariate_cdf
     latex_name = r"\Phi_2"

@@ -40,7 +40,8 @@ def _on_support(density: Expr, *edges: tuple[Expr, Expr]) -> Expr:
 class qnorm(RealFunction):
     """qnorm(p): the standard normal quantile function, for 0 < p < 1.
 
-    >>> qnorm(sympy.Rational(975, 1000)).evalf(7)
+    >>> import marginalize as mg
+    >>> mg.qnorm(0.975).evalf(7)
     1.959964
     """
 
@@ -60,7 +61,8 @@ class qnorm(RealFunction):
 class pgamma(RealFunction):
     """pgamma(x, shape): the gamma distribution function with scale 1. It is 0 for x <= 0.
 
-    >>> pgamma(2, 3).evalf(7)
+    >>> import marginalize as mg
+    >>> mg.pgamma(2, 3).evalf(7)
     0.3233236
     """
 
@@ -88,7 +90,8 @@ class upper_pgamma(Primitive):
 class pbeta(RealFunction):
     """pbeta(x, a, b): the beta distribution function. It is 0 for x <= 0, and 1 for x >= 1.
 
-    >>> pbeta(sympy.Rational(1, 2), 2, 3).evalf(7)
+    >>> import marginalize as mg
+    >>> mg.pbeta(0.5, 2, 3).evalf(7)
     0.6875000
     """
 
@@ -116,7 +119,8 @@ class pbeta(RealFunction):
 class pt(RealFunction):
     """pt(x, df): the distribution function of Student's t.
 
-    >>> pt(2, 5).evalf(7)
+    >>> import marginalize as mg
+    >>> mg.pt(2, 5).evalf(7)
     0.9490303
     """
 

@@ -250,7 +250,14 @@ class Law(Basic):
         raise NotImplementedError
 
     def sample(self, size: int, at: Mapping[Any, Any] | None = None, *, seed: Any = None) -> Floats:
-        """`size` random draws: a vector for one effect, else a column for each."""
+        """`size` random draws: a vector for one effect, else a column for each.
+
+        `at` gives values to the law's symbols. `seed` is a whole number or a NumPy generator.
+
+        >>> import marginalize as mg
+        >>> mg.Normal(["a", "b"], sd="s").sample(100, {"s": 2}, seed=1).shape
+        (100, 2)
+        """
         law = self.substituted({name_of(key): to_expr(value) for key, value in (at or {}).items()})
         if missing := sorted(names_in(law)):
             raise ModelError(f"missing a value for {', '.join(missing)}")

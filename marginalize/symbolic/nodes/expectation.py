@@ -21,7 +21,13 @@ from marginalize.symbolic.vectors.products import Product
 
 
 class Expectation(Node):
-    """E[integrand] over independent `laws`. Building one derives nothing."""
+    """E[integrand] over independent `laws`. Building one derives nothing.
+
+    >>> import marginalize as mg
+    >>> node = mg.Expectation("expit(b)^2", mg.Normal("b", sd=1))
+    >>> node.integrand, node.effects
+    (expit(b)**2, (b,))
+    """
 
     def __new__(cls, integrand: Expr, *laws: Law) -> Expr:
         integrand = integrand if isinstance(integrand, Expr) else to_expr(integrand)

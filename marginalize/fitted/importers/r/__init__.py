@@ -12,7 +12,8 @@ _HEADING = """\
 def r_exporter() -> str:
     """R source that defines `write_fit` and no other name. `marginalize r-exporter` prints it.
 
-    >>> "write_fit <- " in r_exporter()
+    >>> import marginalize as mg
+    >>> "write_fit <- " in mg.r_exporter()
     True
     """
     body = "\n".join(files(__name__).joinpath(f"{part}.R").read_text("utf-8") for part in _PARTS)
