@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-SECTIONS = ["derive", "compose", "reference", "evaluate", "models", "fits", "commands"]
+SECTIONS = ["derive", "compose", "reference", "evaluate", "models", "fits", "code", "commands"]
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "speed.md"
 
 

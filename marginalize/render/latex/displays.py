@@ -56,12 +56,7 @@ def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
         first, *others = break_lines(row.right, rest - width(indent), rest - _INDENT)
         lines += [f"{start}&{indent}{first}", *(rf"&\qquad {other}" for other in others)]
         if row.label:
-            # The number takes the margin, so the reason follows the equation or gets the next row.
-            used = width(lines[-1].partition("&")[2]) + width(row.reason) + 1
-            is_beside = bool(row.reason) and used <= rest - _NUMBER
-            lines[-1] += rf" \quad {_cell(unbroken(row.reason))}" * is_beside + rf" \label{{{row.label}}}"
-            lines += ["&"] * bool(row.reason and not is_beside)
-            row = replace(row, reason="") if is_beside else row
+            lines[-1:], row = _numbered(lines[-1], row, rest)
         if row.reason:
             space = line - 2 if tags else line / 2
             parts = break_lines(row.reason, space, space)
@@ -71,6 +66,19 @@ def aligned(rows: Sequence[Row], line: float, tags: bool) -> list[str]:
     if any(row.label for row in rows):
         return [own + r" \notag" * (not re.search(r"\\(tag\*|label)\{", own)) for own in lines]
     return lines
+
+
+def _numbered(last: str, row: Row, room: float) -> tuple[list[str], Row]:
+    """The number takes the margin, so the reason follows the equation, or else stays in the row for a tag."""
+    label, reason = rf" \label{{{row.label}}}", _cell(unbroken(row.reason))
+    free, needed = room - _NUMBER - width(last.partition("&")[2]), width(row.reason) + 1
+    if not reason:
+        return [last + label], row
+    if needed <= free:
+        return [rf"{last} \quad {reason}{label}"], replace(row, reason="")
+    if free < 0 and needed + _INDENT <= room - _NUMBER:  # the number would drop to a row of its own anyway
+        return [last, rf"& \qquad {reason}{label}"], replace(row, reason="")
+    return [last + label, "&"], row
 
 
 def _runs(latex: str) -> Iterator[tuple[bool, str]]:

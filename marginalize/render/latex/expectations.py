@@ -10,7 +10,7 @@ from sympy import Expr
 
 from marginalize.render.arranging import Style, in_order, sides
 from marginalize.render.latex import laws
-from marginalize.render.latex.lines import LAST_RESORT, PRODUCT, SPACE, unbroken
+from marginalize.render.latex.lines import DEEPER, LAST_RESORT, PRODUCT, SHALLOWER, SPACE, unbroken
 from marginalize.render.latex.pieces import BRACKETS, FRACTION, Box, bracketed, joined, row
 from marginalize.render.latex.widths import width
 from marginalize.symbolic.laws import Law
@@ -32,10 +32,10 @@ def expectation(printer: Printer, node: Expectation) -> Box:
 
 def _probability(printer: Printer, node: Expectation, events: Sequence[AtMost]) -> Box:
     """Given any effects that the node does not average over."""
-    listed = joined(
-        joined((printer.box(side, True) for side in own.args), rf" {LAST_RESORT}\le ")
-        for own in in_order(events)
+    pairs = (
+        joined((printer.box(side, True) for side in own.args), rf" {SPACE}\le ") for own in in_order(events)
     )
+    listed = joined(row(DEEPER, pair, SHALLOWER) for pair in pairs)
     if held := in_order(own for own in node.free_symbols if own.name in printer.style.effects):
         listed = row(listed, rf" {SPACE}\mid ", joined(map(printer.box, held)))
     return row(r"\Pr", bracketed(listed))
@@ -112,7 +112,7 @@ def _integral(printer: Printer, node: Expectation) -> Box:
         variables = joined(map(printer.box, law.effects))
         if density is None:
             signs.append(rf"\int_{{\mathbb{{R}}^{{{len(law.effects)}}}}}" if law.effects[1:] else r"\int")
-            differentials.append(row(rf"{SPACE}\,\mathrm{{d}}F", bracketed(variables)))
+            differentials.append(row(rf"{LAST_RESORT}\,\mathrm{{d}}F", bracketed(variables)))
             continue
         signs.append(_limits(printer, law.support))
         weights.append(row(rf"{PRODUCT}\,", _factor(printer, density)))

@@ -138,7 +138,9 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
         yield opening
         yield writer.display(equations.punctuated([row for rows in chains for row in rows]))
         opening, chains = "Hence", []
-    yield f"Using {_cited(uses)}, we have" if uses else opening
+    if uses:
+        opening = f"Hence, using {_cited(uses)}," if opening == "Hence" else f"Using {_cited(uses)}, we have"
+    yield opening
     rows = [row for own in (*chains, whole) for row in own]
     yield writer.display(equations.punctuated(equations.where(rows, names)))
     densities = [density(law) for node in integrals_in(outline.record.result) for law in node.laws]

@@ -11,6 +11,7 @@ from marginalize.render.arranging import in_order
 from marginalize.render.latex.displays import Row, reference
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.latex.lines import SPACE
+from marginalize.render.latex.maths import Printer
 from marginalize.render.latex.pieces import Box
 from marginalize.render.latex.widths import width
 from marginalize.render.reports.chains import Chain, Line
@@ -61,12 +62,13 @@ def steps(writer: Latex) -> list[Row]:
 def chain_rows(writer: Latex, said: Sequence[Change] | None = None) -> Iterator[list[Row]]:
     """Each chain of equalities, with its reasons. Prose around them has `said` some changes of effects."""
     introduced: set[Hashable] = set()
+    printer = replace(writer.printer, stated=writer.printer.stated.union(*(own.laws for own in said or ())))
     for chain in writer.outline.chains:
         rows: list[Row] = []
-        shown = list(_lines(writer, chain, introduced, said))
+        shown = list(_lines(writer, printer, chain, introduced, said))
         shown = [(latex, [r for _, why in run for r in why]) for latex, run in groupby(shown, itemgetter(0))]
         if chain.left is not None:
-            left = writer.printer(chain.left)
+            left = printer(chain.left)
             if len(shown) == 2 and width(both := f"{shown[0][0]} = {shown[1][0]}") < writer.printer.room:
                 shown = [(both, shown[0][1] + shown[1][1])]
         else:
@@ -114,13 +116,12 @@ def solved(writer: Latex, unknowns: Iterable[Unknown]) -> list[Row]:
 
 
 def _lines(
-    writer: Latex, chain: Chain, introduced: set[Hashable], said: Sequence[Change] | None
+    writer: Latex, printer: Printer, chain: Chain, introduced: set[Hashable], said: Sequence[Change] | None
 ) -> Iterator[tuple[str, list[Remark]]]:
     """Each line's LaTeX and reasons. Why an effect has its law, or an integral is left, is said once."""
-    printer = writer.printer  # a new effect is introduced in each chain that has it
     for line in chain.lines:
-        if known := [law for own in said or () if own.variables == line.variables for law in own.laws]:
-            printer, line = replace(printer, stated=printer.stated.union(known)), Line(line.value)
+        if any(own.variables == line.variables for own in said or ()):
+            line = Line(line.value)
         new = _new_laws(line.value, printer.stated)
         printer = replace(printer, stated=printer.stated.union(new))
         is_said = (line.variables or line.is_verdict) and line.reasons in introduced

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import sympy
 from sympy import Expr, S, Symbol
 
 from marginalize.render.arranging import Style, size
@@ -28,7 +29,8 @@ class Parts:
 
     def __init__(self, record: Record, steps: Sequence[Step], naming: Naming, style: Style) -> None:
         self._naming, self._style, self._replay = naming, style, Replay(steps)
-        self._positive = {own.name for own in record.result.atoms(Symbol) if own.is_positive}
+        signed = (own for step in record.steps for own in step.after.atoms(Symbol))
+        self._positive = {own.name for own in signed if own.is_positive} & names_in(record.problem)
         self._means: dict[Symbol, Expr] = {}  # the closed forms of the named expectations
         self._met: dict[Expr, Symbol] = {}  # each form that a part has taken on its way
         self._formulas: dict[Symbol, Expr] = {}
@@ -83,7 +85,7 @@ class Parts:
             factor, core = _split(node)
             for own in (own for own in given if isinstance(own.value, Expectation)):
                 scale, mean = _split(own.value)
-                if core == mean and (scale == 1 or factor == scale):
+                if core == mean and sympy.denom(factor / scale) == sympy.denom(factor):
                     forms[node] = factor / scale * own.symbol
                 elif core == mean.with_body(complement(own.value.integrand)):
                     forms[node] = factor * (1 - own.symbol)

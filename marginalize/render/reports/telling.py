@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from sympy import Expr, Function, Symbol
+from sympy import Basic, Expr, Function, Symbol
 
-from marginalize.render.arranging import size
 from marginalize.render.reports.chains import Chain, Line
 from marginalize.render.reports.context import Argued
 from marginalize.render.reports.naming import Naming
 from marginalize.symbolic.building import symbol, unsigned
+from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Definition, Step
@@ -74,7 +74,7 @@ class Teller:
             own = [line]
             if found := self._argument(line, chain.label):
                 step, argument = found
-                if size(line.before) - size(step.before) > _MAX_SURROUNDINGS:
+                if _printed_size(line.before) - _printed_size(step.before) > _MAX_SURROUNDINGS:
                     yield Chain(step.before.xreplace(names), tuple(_with_names(o, names) for o in argument))
                 else:
                     own = _within(line, step, argument)
@@ -123,6 +123,11 @@ def _one_change_of_effects(chain: Chain) -> Chain:
             line, _ = replace(line, variables=variables), lines.pop()
         lines.append(line)
     return replace(chain, lines=tuple(lines))
+
+
+def _printed_size(node: Basic) -> int:
+    """An expectation shows only the effects of its laws."""
+    return 1 if isinstance(node, Law) else 1 + sum(map(_printed_size, node.args))
 
 
 def _key(step: Step) -> tuple[str, str]:
