@@ -14,7 +14,7 @@ from itertools import product
 import numpy as np
 import scipy.special
 
-from marginalize.fast.arithmetic import special
+from marginalize.fast.arithmetic import special, tail_bounds
 from marginalize.fast.arithmetic.balls import DOUBLE, Ball, Precision, common_shape, error_of, small
 from marginalize.fast.arithmetic.elementary import like
 from marginalize.fast.arithmetic.extended import Array, double, extended, is_extended, size
@@ -158,6 +158,7 @@ def _beyond(found: Sequence[Array], is_outside: Array, value: float) -> list[Arr
 
 
 Tail = Callable[..., list[Array]]
+Quick = Callable[..., Interval]
 
 
 def _on_arrays(tail: Tail, at: Precision, arguments: Sequence[Array]) -> list[Array]:
@@ -194,8 +195,23 @@ def _ball(tail: Tail, places: int, log: bool, at: Precision, *arguments: Ball) -
     return value if at.extended else value.head, error + size(value)
 
 
+def _at_corner(tail: Tail, quick: Quick | None, arguments: Sequence[Array]) -> Interval:
+    """Bounds on the logarithm: the quick ones, and the careful value where those do not tell."""
+    arrays = np.broadcast_arrays(*(np.clip(x, -1e150, 1e150) for x in arguments))
+    low, high = map(np.array, quick(*arrays) if quick else [np.full(arrays[0].shape, np.nan)] * 2)
+    if (rest := np.isnan(low + high)).any():
+        low[rest] = high[rest] = _on_arrays(tail, DOUBLE, [x[rest] for x in arrays])[0].head
+    return low, high
+
+
 def _interval(
-    tail: Tail, places: int, log: bool, check: Callable[..., None], found: Roughness, *ranges: Interval
+    tail: Tail,
+    quick: Quick | None,
+    places: int,
+    log: bool,
+    check: Callable[..., None],
+    found: Roughness,
+    *ranges: Interval,
 ) -> Interval:
     """Each is monotone in every argument, so it is extreme at the corners."""
     check(found, *ranges)
@@ -206,11 +222,9 @@ def _interval(
     shapes = [
         [np.maximum(end, 1e-300) for end in ends[: 1 + (ends[0] is not ends[1])]] for ends in ranges[places:]
     ]
-    corners = [
-        _on_arrays(tail, DOUBLE, [np.clip(x, -1e150, 1e150) for x in (*end, *own)])[0].head
-        for end, own in product(ends, product(*shapes))
-    ]
-    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+    corners = (_at_corner(tail, quick, (*end, *own)) for end, own in product(ends, product(*shapes)))
+    lows, highs = zip(*corners, strict=True)
+    low, high = reduce(np.minimum, lows), reduce(np.maximum, highs)
     low, high = np.where(np.isnan(low), -np.inf, low), np.fmin(high, 0)
     return (low, high) if log else (np.exp(low), np.maximum(np.exp(high), np.finfo(float).smallest_normal))
 
@@ -241,13 +255,19 @@ def _check_t(found: Roughness, t: Interval, df: Interval) -> None:
     found.smooth((t[0] * stretch, t[1] * stretch), np.inf, own=False)
 
 
-def _operation(tail: Tail, places: int, check: Callable[..., None], log: bool = False) -> Operation:
+def _operation(
+    tail: Tail, quick: Quick | None, places: int, check: Callable[..., None], log: bool = False
+) -> Operation:
     return from_ball(
-        partial(_ball, tail, places, log), partial(_interval, tail, places, log, check), cost=300
+        partial(_ball, tail, places, log), partial(_interval, tail, quick, places, log, check), cost=300
     )
 
 
-gamma_cdf = partial(_operation, partial(_gamma_cdf, False), 1, _check_gamma)
-upper_gamma_cdf = partial(_operation, partial(_gamma_cdf, True), 1, _check_gamma)
-beta_cdf = partial(_operation, _beta_cdf, 2, _check_beta)
-t_cdf = partial(_operation, _t_cdf, 1, _check_t)
+gamma_cdf = partial(
+    _operation, partial(_gamma_cdf, False), partial(tail_bounds.of_gamma, False), 1, _check_gamma
+)
+upper_gamma_cdf = partial(
+    _operation, partial(_gamma_cdf, True), partial(tail_bounds.of_gamma, True), 1, _check_gamma
+)
+beta_cdf = partial(_operation, _beta_cdf, tail_bounds.of_beta, 2, _check_beta)
+t_cdf = partial(_operation, _t_cdf, None, 1, _check_t)
