@@ -18,6 +18,7 @@ from marginalize.model.effects import (
     fixed_part,
     linear_form,
     normal_moments,
+    part,
     used_by,
 )
 from marginalize.model.families import Custom
@@ -55,7 +56,9 @@ def _share(model: Structure, level: Expr) -> Expr:
     scale = given.kept if isinstance(family, Truncated) else at.mean / at.linked.mu  # such as n trials
     is_scaled = scale == 1 or not (isinstance(family, Custom) or scale.has(t))
     if not (link.invertible and is_scaled) or used_by(scale, model.random):
-        return averaged(Heaviside(level - given.mean, 1), model.random)
+        plain = averaged(Heaviside(level - given.mean, 1), model.random)
+        by_zeros = _share_by_zero_part(model, level)
+        return plain if by_zeros is None else sympy.Piecewise((by_zeros, level > 0), (plain, True))
     mu, ends = level / scale, []
     if isinstance(family, Truncated):
         if family.names.intersection(model.effects):
@@ -67,6 +70,23 @@ def _share(model: Structure, level: Expr) -> Expr:
         return decided[0]
     inside = averaged(Heaviside(link.forward(mu) - model.predictor, 1), model.random)
     return sympy.Piecewise(*ends, (inside, True))
+
+
+def _share_by_zero_part(model: Structure, level: Expr) -> Expr | None:
+    """For a positive level. Given the other effects, the step is linear in those of the zero part alone."""
+    mean, zero = model.family.mean(model.given.linked), model.zero
+    if (
+        zero is None
+        or level.is_nonpositive
+        or (held := names_in(mean)).issuperset(names_in(zero).intersection(model.effects))
+    ):
+        return None
+    try:
+        outer, inner, paths = part(model.random, held)
+    except ModelError:  # one law that cannot be taken apart
+        return None
+    enough = averaged(Heaviside(substitute(zero, paths) - log(mean / level - 1), 1), inner)
+    return averaged(sympy.Piecewise((1, mean <= level), (enough, True)), outer)
 
 
 def _free(model: Structure, value: Any) -> Expr:
@@ -92,14 +112,12 @@ def mean_quantile(model: Structure, p: Any) -> Derivation:
     if not laws:
         return derived(mean, model.given.linked.mu)
     if all(isinstance(law, Discrete) for law in laws):
-        return derived(*(_discrete_quantile(part, laws, share) for part in (mean, model.given.linked.mu)))
+        return derived(*(_discrete_quantile(own, laws, share) for own in (mean, model.given.linked.mu)))
     root = symbol(model.unused_name("q", share))
     rises, falls = _directions(model, root)
     if (is_monotone := rises | falls) is S.false:
         found = _root_of_share(model, laws, share, root)
-        return derived(
-            *found, f"The quantile is the level `{root}` below which that share of the means lies."
-        )
+        return derived(*found, "The quantile is the level below which that share of the means lies.")
     required += undecided(
         [Condition(is_monotone, "the mean is not shown to move one way with the predictor")]
     )
@@ -139,7 +157,10 @@ def _root_of_share(model: Structure, laws: Laws, p: Expr, level: Symbol) -> tupl
             "the mean is not shown to move one way with the predictor, nor to have a continuous "
             "distribution, so its quantile is not found: share_below(level) gives the inverse"
         )
-    quantile = Root(_share(model, level) - p, level)
+    # The logarithm of a positive level is the unknown, so that the rules know its sign.
+    is_positive = model.family.mean_range[0] >= 0 and model.range_check.outside == 0
+    scaled = sympy.exp if is_positive else sympy.Id
+    quantile = scaled(Root(_share(model, scaled(level)) - p, level))
     scale = model.family.mean(model.given.linked) / model.given.linked.mu
     if model.range_check.outside == 0 or used_by(scale, laws):
         return quantile, None

@@ -1,6 +1,6 @@
 """Derivatives of a graph in one variable."""
 
-from marginalize.precise.arithmetic.numbers import MINUS_ONE, ZERO
+from marginalize.precise.arithmetic.numbers import MINUS_ONE, ZERO, may_be_zero, sign
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import Node, Value
@@ -35,6 +35,16 @@ def log_slope(g: Graph, node: Node) -> Value:
         return g.add(*(log_slope(g, factor) for factor in node.args))
     if node.op == "power":
         return g.scale(node.data[0], log_slope(g, node.args[0]))
+    if (
+        node.op == "sum"
+        and len(node.args) == 1
+        and node.args[0].op == "exp"
+        and not may_be_zero(node.data[0])
+    ):
+        # c + k exp(u), as in a negative binomial density. As a quotient, its slope has loose bounds.
+        u, odds = node.args[0].args[0], g.numbers.divide(node.data[1], node.data[0])
+        if not may_be_zero(odds) and sign(odds) > 0:
+            return g.product(g.function("expit", g.add(u, g.function("log", odds))), slope(g, u))
     if node.op in ("affine", "sum", "softplus", "log", "log_Phi"):
         return g.product(slope(g, node), g.power(node, MINUS_ONE))
     if node.op not in TABLE or not (own := TABLE[node.op].log_slope):

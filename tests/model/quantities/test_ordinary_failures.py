@@ -1,0 +1,44 @@
+"""Questions that random ordinary models showed to be refused or slow, against SciPy's quadrature."""
+
+import numpy as np
+import pytest
+from scipy import integrate, special, stats
+
+import marginalize as mg
+from marginalize.precise.quadrature.patches import Patch
+
+
+@pytest.mark.parametrize("corr", [0, 0.5])
+def test_shares_and_quantiles_with_an_effect_in_the_zero_part(corr):
+    law = mg.Normal(["b", "w"], sd=[1, 1], corr=corr)
+    model = mg.GLMM("1 + b", link="logit", family=mg.families.Binomial(10), zero="-1 + w", random=law)
+
+    def share(level):
+        def above(w):
+            least = special.logit(min(level / 10 / special.expit(1 - w), 1)) - 1
+            return stats.norm.pdf(w) * special.ndtr((corr * w - least) / np.sqrt(1 - corr**2))
+
+        return 1 - integrate.quad(above, -12, 1 - special.logit(level / 10), epsabs=1e-13)[0]
+
+    assert float(model.share_below(4).reference(digits=15)) == pytest.approx(share(4), rel=1e-10)
+    found = model.share_below("level").evaluate({"level": [-1, 0, 4, 11]})
+    assert found == pytest.approx([0, 0, share(4), 1], rel=1e-10)
+    assert share(float(model.mean_quantile(0.25).reference(digits=12))) == pytest.approx(0.25, rel=1e-10)
+
+
+def test_the_peak_of_large_negative_binomial_counts_is_found_in_few_steps(monkeypatch):
+    splits, split = [], Patch.split
+    monkeypatch.setattr(Patch, "split", lambda *args: splits.append(1) or split(*args))
+    y, x = np.array([880, 856, 1098, 1700, 1684]), np.array([1.1, 1, 0.75, 0, 0.25])
+    family = mg.families.TruncatedNegativeBinomial(10.8)
+    model = mg.GLMM("6.58 - 0.63*x + b", link="log", family=family, random=mg.Laplace("b", scale=1.12))
+
+    def weight(b):
+        law = stats.nbinom(10.8, 10.8 / (10.8 + np.exp(6.58 - 0.63 * x + b)))
+        return np.prod(law.pmf(y) / law.sf(0)) * np.exp(-b / 1.12) / 2.24
+
+    truth = integrate.fixed_quad(np.vectorize(weight), 0, 3, n=80)[0]
+    assert float(model.likelihood({"y": y, "x": x}).reference(digits=15)) == pytest.approx(
+        truth, rel=1e-7, abs=0
+    )
+    assert len(splits) < 400
