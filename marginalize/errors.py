@@ -50,6 +50,17 @@ class AccuracyError(MarginalizeError):
     """
 
 
+class EffortError(AccuracyError):
+    """The limit on effort was reached, so fewer digits may succeed."""
+
+
+class DigitsError(AccuracyError):
+    """What was asked for, and the error that kept it from being delivered. A caller may word either anew."""
+
+    def __str__(self) -> str:
+        return "cannot deliver {}: {}".format(*self.args)
+
+
 class UndefinedError(ModelError):
     """A formula has no real value at a point: 0/0, a pole, the logarithm of a negative number.
 

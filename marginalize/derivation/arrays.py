@@ -14,7 +14,7 @@ from mpmath.libmp import mpf_log, to_float
 from numpy.typing import NDArray
 from sympy import Expr
 
-from marginalize.derivation.references import reference
+from marginalize.derivation.references import for_a_double
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.solved import Solved
 from marginalize.derivation.vectors import twin
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from marginalize.fast import Evaluator
 
 _LOOSEST = 1e-3
-_DIGITS = 18  # enough to round to a double
 _EXACT_INTEGERS = 2**53
 
 
@@ -87,7 +86,9 @@ def _evaluate_exact(
     values, pending = _vouched(own, arrays, log, rtol, exact)
     given = {name: np.broadcast_to(array, values.shape).flat for name, array in {**arrays, **exact}.items()}
     for index in pending:
-        values.flat[index] = _precisely(solved, {name: array[index] for name, array in given.items()}, log)
+        values.flat[index] = _precisely(
+            solved, {name: array[index] for name, array in given.items()}, log, rtol
+        )
     return values
 
 
@@ -131,7 +132,7 @@ def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: floa
     if (split := split_at_zeros(solved)) is not solved:
         return _evaluate(split, columns, log, rtol)
     if not columns:
-        return np.array([_precisely(solved, {}, log)])
+        return np.array([_precisely(solved, {}, log, rtol)])
     names = list(columns)
     rows, position = np.unique(np.column_stack(list(columns.values())), axis=0, return_inverse=True)
     patterns, group = np.unique(rows == 0, axis=0, return_inverse=True)
@@ -146,13 +147,13 @@ def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: floa
                 raise type(error)(f"{error}, where {' = '.join(sorted(zeros))} = 0") from None
         else:
             values[members] = [
-                _precisely(solved, dict(zip(names, rows[m], strict=True)), log) for m in members
+                _precisely(solved, dict(zip(names, rows[m], strict=True)), log, rtol) for m in members
             ]
     return values[position.ravel()]
 
 
-def _precisely(solved: Solved, point: Mapping[str, Any], log: bool) -> float:
-    found = reference(solved, point, _DIGITS)
+def _precisely(solved: Solved, point: Mapping[str, Any], log: bool, rtol: float) -> float:
+    found = for_a_double(solved, point, rtol)
     if not log:
         return to_float(found.value._mpf_, rnd="n")
     if found.value < 0:
@@ -165,7 +166,7 @@ def _precisely(solved: Solved, point: Mapping[str, Any], log: bool) -> float:
     logarithm = solved.memo(
         "log", lambda: replace(solved, problem=sympy.log(solved.problem), result=sympy.log(solved.result))
     )
-    return _precisely(logarithm, point, False)
+    return _precisely(logarithm, point, False, rtol)
 
 
 def evaluate_rounded(
@@ -205,6 +206,6 @@ def evaluate_rounded(
             index = tuple(map(int, np.unravel_index(place, shape))) if shape else ()
             point = {**{name: array[index] for name, array in given.items()}, **exactly(index)}
             if (key := tuple(point.values())) not in seen:
-                seen[key] = _precisely(solved, point, log)
+                seen[key] = _precisely(solved, point, log, rtol)
             values[index] = seen[key]
     return values

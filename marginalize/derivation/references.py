@@ -1,5 +1,6 @@
 """A quantity's value at one point, to any number of digits."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,7 +23,9 @@ from marginalize.derivation.statements import (
 )
 from marginalize.errors import (
     AccuracyError,
+    DigitsError,
     DivergentError,
+    EffortError,
     MarginalizeError,
     ModelError,
     UndefinedError,
@@ -31,10 +34,12 @@ from marginalize.errors import (
 from marginalize.precise import Formula, Reference
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.numbers import point_number
 from marginalize.symbolic.points import Point, by_name, describe, require_names
 
 MAX_DIGITS = 4000
+_DOUBLE_DIGITS = 18  # enough to round to a double
 Method = Literal["auto", "quadrature"]
 
 
@@ -54,6 +59,13 @@ def reference(
         return _value(specialised(solved, point).unsolved, point, digits, certify)
     except UndefinedError as error:
         raise ModelError(f"the {solved.subject.quantity} is undefined: {error}") from None
+
+
+def for_a_double(solved: Solved, point: Point, rtol: float) -> Reference:
+    """The value for `evaluate`: correctly rounded where that is cheap, and else within the tolerance."""
+    digits = _DOUBLE_DIGITS if solved.is_closed_form else math.ceil(-math.log10(rtol)) + 1
+    asked = f"a value within {rtol:g}", "a looser rtol"
+    return _with_fallbacks(*read_point(solved, point), digits, False, asked)
 
 
 def read_digits(digits: Any) -> int:
@@ -183,7 +195,10 @@ _FALLBACKS: tuple[Callable[[_Failure], Solved | None], ...] = (
 )
 
 
-def _with_fallbacks(solved: Solved, point: Exact, digits: int, certify: bool) -> Reference:
+def _with_fallbacks(
+    solved: Solved, point: Exact, digits: int, certify: bool, asked: tuple[str, str] | None = None
+) -> Reference:
+    """`asked` is what the user wants and how to want less, where that is not stated in digits."""
     require_names(point, solved.inputs)
     if certify and solved.rests_on_doubles:
         solved = specialised(solved, point)  # with numbers in place, its form may show it
@@ -203,12 +218,27 @@ def _with_fallbacks(solved: Solved, point: Exact, digits: int, certify: bool) ->
                 except (UndefinedError, AccuracyError, DivergentError) as error:
                     last = _Failure(other, point, error)
         raise last.error
+    except DigitsError as error:
+        wanted, less = asked or (error.args[0], "fewer digits")
+        reason = f"{error.args[1]}{describe(point, solved.names)}"
+        raise AccuracyError(
+            f"cannot deliver {wanted}: {reason}{_advice(solved, error.args[1], less)}"
+        ) from None
     except (ModelError, AccuracyError, DivergentError) as error:
         if isinstance(error, UndefinedError) and any(_is_zero(m, point) for m in solved.provisos.masses):
             raise ModelError(IMPOSSIBLE + describe(point, solved.names)) from None
         what = f"the {solved.subject.quantity} is undefined: " * (type(error) is UndefinedError)
-        kind = ModelError if isinstance(error, ModelError) else type(error)
+        kind = next(own for own in (ModelError, AccuracyError, DivergentError) if isinstance(error, own))
         raise kind(f"{what}{error}{describe(point, solved.names)}") from None
+
+
+def _advice(solved: Solved, cause: Exception, less: str) -> str:
+    ways = [less] * isinstance(cause, EffortError)
+    if any(root.has(Expectation) for root in solved.result.atoms(Root)):
+        ways.append("the quantity that is solved for at some values, such as `share_below` for a quantile")
+    elif solved.result.has(Expectation) and "estimate()" not in str(cause):
+        ways.append("`estimate()`, which gives a quasi-Monte Carlo value with its standard error")
+    return f". Try {', or '.join(ways)}" if ways else ""
 
 
 def _is_zero(mass: sympy.Expr, point: Exact) -> bool:

@@ -1,6 +1,6 @@
 """The bound on the work of one call."""
 
-from marginalize.errors import AccuracyError
+from marginalize.errors import EffortError
 
 
 class Effort:
@@ -19,8 +19,12 @@ class Effort:
     def spend(self, units: float, doing: str) -> None:
         self.left -= units
         self.spent += units
-        if self.left < 0:
-            raise AccuracyError(f"the limit on effort was reached while {doing}")
+        self.foresee(0, doing)
+
+    def foresee(self, units: float, doing: str) -> None:
+        """Refuse now what would otherwise be refused once the work is done."""
+        if units > self.left:
+            raise EffortError(f"the limit on effort was reached while {doing}")
 
 
 def allowance(bits: int) -> float:

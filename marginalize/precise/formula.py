@@ -10,7 +10,7 @@ import sympy
 from mpmath.libmp import from_man_exp
 from sympy import Basic, Expr
 
-from marginalize.errors import AccuracyError
+from marginalize.errors import AccuracyError, DigitsError
 from marginalize.precise import symmetry
 from marginalize.precise.arithmetic.balls import Ball, Imprecise, NoProof, rounded
 from marginalize.precise.arithmetic.interface import Arithmetic
@@ -99,7 +99,7 @@ class Formula:
         except AccuracyError as error:
             if not self._kind.is_rigorous:
                 refusal = f"{digits:,} digits" if digits > 1 else "even one digit"
-                raise AccuracyError(f"cannot deliver {refusal}: {error}") from None
+                raise DigitsError(refusal, error.with_traceback(None)) from None
             if isinstance(error, NoProof):
                 self._diagnose(point)
             raise AccuracyError(f"no proof of {digits:,} digits was found: {error}") from None

@@ -40,6 +40,7 @@ from marginalize.precise.quadrature.normal_mean import normal_mean
 from marginalize.precise.quadrature.residues import logistic_mean
 from marginalize.precise.quadrature.zeros import Range
 from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
+from marginalize.symbolic.laws.parameters import MAX_ENTRIES
 from marginalize.symbolic.nodes.expectation import Expectation
 
 Column = tuple[int, Number, list[Number]]  # of L, after its index and its pivot
@@ -110,7 +111,10 @@ class Unit:
         if self.is_normal:
             return variables.normal(self.name, ONE)
         if self.pdf is None:
-            raise AccuracyError(f"quadrature needs a density, and the {self.kind} law has none")
+            # A mixture is left whole only where the sum over its components is too long.
+            raise AccuracyError(
+                f"the {self.kind} laws have more than {MAX_ENTRIES:,} combinations of components to sum over"
+            )
         span = Range(*(None if end is None else number_from(end, scope) for end in self.ends))  # type: ignore[arg-type]
         axis = variables.next_axis
         density = self.pdf(scope.inner({self.name: scope.graph.variable(axis)}))

@@ -37,7 +37,16 @@ class Cubature:
         self._guard = 14
         self._degrees: set[int] = set()
 
-    def parts(self, patch: Patch, boxes: Sequence[Box]) -> Iterator[Ball]:
+    def parts(self, boxes: Sequence[tuple[Patch, Sequence[Box]]]) -> list[Ball]:
+        """All rules are chosen before any is applied, so that a task past the limit is refused at once."""
+        planned, cost = [], 0.0
+        for patch, own in boxes:
+            for panel, settled, need in self._panels(patch, own):
+                planned.append((patch, panel, settled, need))
+                self.effort.foresee(cost := cost + self._cost(patch, panel), "evaluating the integrand")
+        return [self.integral(*own) for own in planned]
+
+    def _panels(self, patch: Patch, boxes: Sequence[Box]) -> Iterator[tuple[Panel, Settled, float]]:
         stack = list(boxes)
         while stack:
             box = stack.pop()
@@ -62,7 +71,7 @@ class Cubature:
                 stack += patch.split(box, plan)
             else:
                 self.errors.append(change)
-                yield self.integral(patch, self._panel(patch, box, plan), settled, need)
+                yield self._panel(patch, box, plan), settled, need
 
     def _require_few_periods(self, patch: Patch, box: Box, real: list[Enclosure], settled: Settled) -> None:
         """Refuse at once what would only use up the effort: a wave that matters all across a long box."""
@@ -145,20 +154,21 @@ class Cubature:
             self._degrees.add(n)
         return GaussPanel(self.numbers, patch.axes, box, degrees)
 
+    def _cost(self, patch: Patch, panel: Panel, singly: bool = False) -> float:
+        size = operation_cost(self.bits) * patch.bounds.operations(self.bits)
+        share = 10 if singly else 0.4 / len(patch.axes) ** 2
+        return math.prod(panel.shape) * size * share + 15 * len(patch.bounds.nodes)
+
     def integral(self, patch: Patch, panel: Panel, settled: Settled, need: float) -> Ball:
         """Apply a rule, with more bits and then node by node while rounding exceeds the tolerance."""
-        most, points, allowed = self.numbers.bits, math.prod(panel.shape), self.tolerance / LN2 + 1
+        most, allowed = self.numbers.bits, self.tolerance / LN2 + 1
         limits = {node: limit for node, (limit, _) in settled.items()}
-        size = operation_cost(self.bits) * patch.bounds.operations(self.bits)
         needed = max(int(need / LN2), 10)
         bits, best = min(needed + self._guard, most), None
         if any(node.external for node in patch.bounds.nodes):
             bits = most  # they take the error of an argument for cancellation of their own
         for singly in (False, False, *[self.numbers.shares_exponents] * 2):
-            share = 10 if singly else 0.4 / len(patch.axes) ** 2
-            self.effort.spend(
-                points * size * share + 15 * len(patch.bounds.nodes), "evaluating the integrand"
-            )
+            self.effort.spend(self._cost(patch, panel, singly), "evaluating the integrand")
             try:
                 value = panel.integral(patch.root, self.constants, limits, bits, singly)
             except Imprecise:

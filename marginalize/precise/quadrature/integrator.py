@@ -68,7 +68,7 @@ class Quadrature:
         cubature.errors += tails + errors + slivers
         parts = by_trapezoid(patches[0], cubature, self.reach) if len(patches) == 1 and not heavy else None
         if parts is None:
-            parts = [part for patch in patches for part in cubature.parts(patch, patch.boxes)]
+            parts = cubature.parts([(patch, patch.boxes) for patch in patches])
         return cubature.total(parts)
 
     def _layouts(self, cells: Sequence[Cell]) -> list[Layout]:

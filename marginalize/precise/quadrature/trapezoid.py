@@ -83,7 +83,7 @@ def by_trapezoid(patch: Patch, cubature: Cubature, reaches: Mapping[int, float])
     if not all(error <= cubature.tolerance for error in errors):
         return None
     cubature.errors += errors
-    parts = list(cubature.parts(patch, [box for box in itertools.product(*thirds) if box != centre]))
+    parts = cubature.parts([(patch, [box for box in itertools.product(*thirds) if box != centre])])
     for piece in pieces:
         # The nodes in a side weigh up to one step more than its width.
         excess = sum(lib.log1p(h / width(side)) for h, side in zip(steps, piece.box, strict=True))
