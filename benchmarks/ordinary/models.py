@@ -78,6 +78,7 @@ class Model:
         may_be_zero = self.kind in ("count", "positive", "share") or self.n > 1
         self.zero = rng.choice([None] * 6 + ["fixed", "fixed", "shared", "own"]) if may_be_zero else None
         self.zero_at, self.zero_sd = number(rng, -2.5, 0.5), number(rng, 0.3, 1.5)
+        self.is_zero_correlated = self.zero == "own" and self.effect.sd and not self.extra and self.corr > 0
 
     def _intercept(self):
         rng = self.rng
@@ -141,11 +142,14 @@ class Model:
             spread = f"cov=[[{sd * sd:.4f}, {cov}], [{cov}, {s * s:.4f}]]"
             spread = spread if other_law else f"sd=[{sd}, {s}], corr={self.corr}"
             random, predictor, term = [f"Normal(['b', 'u'], {spread})"], f"{fixed} + b + u*x", "b"
+        elif self.is_zero_correlated:
+            spread = f"sd=[{self.effect.sd}, {self.zero_sd}], corr={self.corr}"
+            random, predictor, term = [f"Normal(['b', 'w'], {spread})"], f"{fixed} + b", "b"
         elif self.extra:
             predictor += " + u*x" if self.extra == "slope" else " + u"
             random.append(f"Normal('u', var={s * s:.4f})" if other_law else f"Normal('u', sd={s})")
         zero = {None: None, "fixed": "0.3*x", "shared": f"0.5*{term}", "own": "w"}[self.zero]
-        if self.zero == "own":
+        if self.zero == "own" and not self.is_zero_correlated:
             random.append(f"Normal('w', sd={self.zero_sd})")
         link = f"mg.Link({LINKS[self.link].text!r})" if own_link else repr(self.link)
         call = (
