@@ -6,6 +6,7 @@ import pytest
 
 import marginalize as mg
 from marginalize import rules
+from marginalize.derivation import estimates
 from marginalize.rules import catalogue
 from marginalize.rules.arguments.table import ARGUMENTS
 
@@ -31,6 +32,8 @@ CASES = {
     "a gamma integral": ("w*exp(-a*w)", mg.Gamma("w", shape="k", scale="s")),
     "a beta integral": ("expit(b)**k*expit(-b)", mg.Logistic("b")),
     "partial moments": ("Max(w - s, 0)", mg.Gamma("w", shape="k")),
+    "tower property": ("exp(-w*exp(b))", mg.Normal("b", sd=1), mg.Gamma("w", shape="k")),
+    "density factorises": ("u*sqrt(u + w)", mg.Gamma("u", shape="k"), mg.Gamma("w", shape=2)),
     "integrating against": ("Phi(a + u)", mg.Uniform("u", low=0, high="s")),
 }
 
@@ -42,6 +45,12 @@ def test_every_line_holds(words):
     assert checked, checked
     assert any(check.line for check in checked.checks)
     assert any(words in line.reason for check in checked.checks for line in check.step.argument)
+
+
+def test_the_cases_of_a_maximum_add_up():
+    step = mg.expect("Max(u, w, y)", *(mg.Uniform(name, low=0, high=1) for name in "uwy")).steps[0]
+    cases, _ = rules.argued(step).argument
+    assert estimates.sample(cases.value, {}).value == pytest.approx(3 / 4, abs=2e-3)
 
 
 def test_a_line_that_divides_by_zero_is_left_out():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sympy import Symbol
 
 from marginalize.errors import ModelError
-from marginalize.rules.arguments import densities, latent, normal
+from marginalize.rules.arguments import densities, latent, normal, several
 from marginalize.rules.arguments.case import Argument, Case
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.record import Step
@@ -32,6 +32,10 @@ ARGUMENTS: dict[str, tuple[Argument, ...]] = {
     "incomplete gamma": (densities.against_density,),
     "change of variable": (densities.against_density,),
     "chi-square": (densities.against_density,),
+    "gamma sum and ratio": (several.sum_and_ratio,),
+    "order statistic": (several.extreme,),
+    "conditional independence": (several.conditioning,),
+    "iterated expectation": (several.conditioning,),
     "Mellin": (densities.against_density,),
     "antiderivative": (densities.against_density,),
 }
