@@ -70,3 +70,9 @@ def test_example_runs(name, tmp_path, monkeypatch):
     if failed and (missing := OPTIONAL.search(report[0])):
         pytest.skip(f"needs {missing[1]}")
     assert not failed, "".join(report)
+
+
+def test_the_api_reference_lists_every_public_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs" / "api").glob("*.md"))
+    wanted = {*mg.__all__, *(f"families.{name}" for name in mg.families.__all__)} - {"families"}
+    assert set(re.findall(r"^::: marginalize\.(\S+)", pages, re.MULTILINE)) == wanted

@@ -1,6 +1,7 @@
 """The manual's code blocks and the examples run."""
 
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,8 +13,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MISSING_EXTRA = re.compile(r"this needs (\w+)|No module named '(pandas|matplotlib|flint|statsmodels|dask)")
 
 
-def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def blocks(page, language="python"):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 def run(script, folder):
@@ -24,12 +27,15 @@ def run(script, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
     script = tmp_path / "page.py"
-    script.write_text("\n".join(python_blocks(page)), encoding="utf-8")
-    run(script, tmp_path)
+    script.write_text("\n".join(blocks(page)), encoding="utf-8")
+    printed = run(script, tmp_path).splitlines()
+    if page.name.startswith("tutorial"):  # whose text blocks are all output
+        shown = "".join(blocks(page, "text")).splitlines()
+        assert [line for line in shown if line != "..." and line not in printed] == []
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
