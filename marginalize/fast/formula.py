@@ -37,6 +37,7 @@ from marginalize.fast.interpolation.interpolant import COARSE_LINE, LINE, Allowa
 from marginalize.symbolic.building import locked, symbol
 from marginalize.symbolic.functions import E1, OwenT, Phi2, log1p, uppergamma
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.removable import smooth_integrand
 
 Indices = NDArray[np.intp]
 Floor = Callable[[Array], Array]
@@ -244,6 +245,7 @@ def _stages(
     expr: Expr, names: Sequence[str], signed: set[str], log: bool, needs: Sequence[Expr]
 ) -> list[Stage]:
     """Each form is compiled when a point first needs it. One with two outputs is rest * exp(exponent)."""
+    expr = bottom_up(expr, _without_removable)
 
     def lazily(outputs: Callable[[], Sequence[Expr]], scaled: bool = False) -> Callable[[], Tape | None]:
         @cache
@@ -291,6 +293,10 @@ def _stages(
     if any(part.has(Expectation) for part in expr.atoms(sympy.log)):
         stages.append(Stage(DOUBLE, scaled))
     return [*stages, Stage(EXTENDED, whole), Stage(EXTENDED, scaled)]
+
+
+def _without_removable(node: Expr) -> Expr:
+    return Expectation(smooth_integrand(node), *node.laws) if isinstance(node, Expectation) else node
 
 
 def _log_of_integrals(node: Expr) -> Expr:

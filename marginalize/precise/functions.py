@@ -27,10 +27,9 @@ from marginalize.precise.graph.vertices import Node, Value
 from marginalize.symbolic import special
 
 if TYPE_CHECKING:
-    from marginalize.precise.bounds.asymptotics import Expansion
     from marginalize.precise.graph.builder import Graph
 
-    Terms = Callable[[Graph, Node], list[Value]]  # functions of the argument, whose sizes are added up
+    Terms = Callable[..., list[Value]]  # of a graph and the arguments: functions whose sizes are added up
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,10 @@ class Function:
         False  # `lowered` gets 1 less its first argument too, written so as not to cancel
     )
 
-    # Bounds, for a function of one argument that stays in the graph.
-    bound: Callable[[Enclosure], Enclosure] | None = None  # on an interval or a complex region
+    # Bounds, for a function that stays in the graph.
+    bound: Callable[..., Enclosure] | None = None  # on an interval or a complex region
     strip: float = math.inf  # the half-width of the widest strip about the real line worth trying
-    tail: Callable[[Expansion, Series, Enclosure], Series | None] | None = None
+    tail: Callable[..., Series | None] | None = None
     is_like_identity: bool = False  # near 0, as `function_bounds.SMALL` says
     zeros: Literal["none", "at zero", "unknown"] = "unknown"
     slope: Callable[[Graph, Node], Value] | None = None
@@ -147,6 +146,12 @@ _BOUNDED = [
         reciprocal_above=_near_zero,
     ),
     _quick(
+        "exp_slope", arb=arb_functions.exp_slope, kernel=ball_functions.exp_slope,
+        bound=function_bounds.exp_slope, strip=1.55, tail=function_tails.exp_slope, zeros="none",
+        above=lambda g, p, q: [g.function("exp", p), g.function("exp", q)], log_above=lambda g, p, q: [p, q],
+        reciprocal_above=lambda g, p, q: [g.function("exp", g.scale(-HALF, g.add(p, q)))],
+    ),
+    _quick(
         "log", arb="log", kernel=ball_functions.log, exact=_at(1, ZERO), edge=ZERO, bound=function_bounds.log,
         slope=lambda g, x: g.power(x, MINUS_ONE),
     ),
@@ -203,6 +208,7 @@ _BOUNDED = [
         "cos", arb="cos", kernel=ball_functions.cos, exact=_at(0, ONE), bound=function_bounds.cos,
         slope=lambda g, x: negative(g, g.function("sin", x)),
     ),
+    _quick("sinc", arb="sinc", kernel=ball_functions.sinc, exact=_at(0, ONE), bound=function_bounds.sinc),
     Function(
         "log_factorial", arb=lambda x: (x + 1).lgamma(), kernel=ball_functions.log_factorial, exact=_ODD,
         edge=MINUS_ONE, has_long_series=True, bound=function_bounds.log_factorial,

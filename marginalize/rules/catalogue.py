@@ -75,6 +75,7 @@ CLOSING = Catalogue(
         shifted_powers.shifted_power,
     ),
     each=(
+        reduction.tilt_to_reduce,
         gamma_algebra.noncentral_power,
         gamma_algebra.principal_axes,
         gamma_algebra.squares,

@@ -37,6 +37,7 @@ from marginalize.symbolic.functions import (
     E1,
     OwenT,
     Phi,
+    exp_slope,
     expit,
     expm1,
     log1p,
@@ -45,6 +46,7 @@ from marginalize.symbolic.functions import (
     phi,
     pt,
     qnorm,
+    sinc,
     upper_pgamma,
 )
 
@@ -212,6 +214,31 @@ def _log_add(at: Precision, a: Ball, b: Ball) -> Ball:
     return value, error
 
 
+def _log_exp_slope(at: Precision, a: Ball, b: Ball) -> Ball:
+    """The two slopes add up to 1, and that in the lower argument is below 1/gap."""
+    value, gap = special.log_exp_slope(a[0], b[0]), double(a[0] - b[0])
+    slack = at.unit * (error_of(a) + error_of(b))
+    error = size(value) + (2 + LIBM) * np.log1p(abs(gap)) + 2 * LIBM + 2
+    for x, below in ((a, -gap), (b, gap)):
+        error += error_of(x) / np.maximum(below - slack, 1)
+    return value, choose(abs(gap) < 1e300, error, np.nan)
+
+
+def _log_exp_slope_interval(found: Roughness, a: Interval, b: Interval) -> Interval:
+    low, high = intervals.joined(found, a, b, special.log_exp_slope, sharp=False)
+    return np.where(abs(a[0] - b[0]) < 1e300, low, np.minimum(a[0], b[0])), high
+
+
+def _sinc_interval(found: Roughness, a: Interval) -> Interval:
+    """It falls on [0, 4.4], and beyond 1 never regains its value there."""
+    near, far = intervals.magnitude(a)
+    sine = intervals.wave(found, (near, far), np.sin, np.cos)
+    low, high = intervals.multiply(found, sine, (1 / np.maximum(far, 1), 1 / np.maximum(near, 1)))
+    return np.where(far < 4.4, special.sinc(far), np.maximum(low, -0.22)), np.where(
+        near < 1, special.sinc(near), high
+    )
+
+
 def _exp_difference(at: Precision, part: Ball, whole: Ball) -> Ball:
     return EXP.ball(at, balls.add(at, part, balls.negate(at, whole)))
 
@@ -241,6 +268,7 @@ _LOG_PHI = rising(special.log_normal_cdf, _log_normal_slope, _log_normal_error)
 ROWS: dict[Any, Operation | Callable[..., Expr]] = {
     sympy.exp: EXP,
     expm1: _EXPM1,
+    exp_slope: lambda p, q: sympy.exp(own.log_exp_slope(p, q)),
     sympy.log: Operation(np.log, balls.logarithm, intervals.logarithm, _relative_slope),
     log1p: _LOG1P,
     expit: rising(special.expit, lambda z, v: v * (1 - v), lambda z, v: 6 * v, positive=True),
@@ -261,6 +289,12 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
     ),
     sympy.sin: wave(np.sin, np.cos),
     sympy.cos: wave(np.cos, lambda z: -np.sin(z)),
+    sinc: Operation(
+        special.sinc,
+        unary_ball(special.sinc, lambda z, v: 2 / (1 + abs(z)), lambda z, v: (LIBM + 2) * abs(v)),
+        _sinc_interval,
+        unit_slopes,
+    ),
     sympy.tan: lambda z: sympy.sin(z) / sympy.cos(z),
     sympy.cot: lambda z: sympy.cos(z) / sympy.sin(z),
     sympy.asin: within_one(np.arcsin, _inverse_sine_slope),
@@ -329,6 +363,7 @@ ROWS: dict[Any, Operation | Callable[..., Expr]] = {
         partial(intervals.joined, join=special.logaddexp, sharp=False),
         unit_slopes,
     ),
+    own.log_exp_slope: Operation(special.log_exp_slope, _log_exp_slope, _log_exp_slope_interval, unit_slopes),
     own.exp_difference: from_ball(_exp_difference, _exp_difference_interval),
     own.log_abs: Operation(
         lambda x: np.log(abs(x)),

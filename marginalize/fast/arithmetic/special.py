@@ -66,6 +66,18 @@ def logaddexp(a: Array, b: Array) -> Array:
     return np.maximum(a, b) + np.log1p(np.exp(gap if is_extended(gap) else np.fmin(gap, 0)))
 
 
+def log_exp_slope(a: Array, b: Array) -> Array:
+    """Below 1e-100 the gap changes nothing, and fmax turns the NaN of inf - inf into such a gap."""
+    gap = abs(a - b)
+    gap = np.maximum(gap, 1e-100) if is_extended(gap) else np.fmin(np.fmax(gap, 1e-100), 1e300)
+    return np.maximum(a, b) + np.log(-np.expm1(-gap) / gap)
+
+
+def sinc(z: Array) -> Array:
+    z = np.maximum(abs(z), 1e-100)
+    return np.sin(z) / z
+
+
 def log_softplus(z: Array) -> Array:
     """Below -50, softplus(z) is exp(z) to one part in 1e22."""
     return np.log(softplus(np.maximum(z, -50))) + np.minimum(z + 50, 0)

@@ -41,6 +41,10 @@ class logaddexp(Primitive):
     """log(exp(a) + exp(b))."""
 
 
+class log_exp_slope(Primitive):
+    """log((exp(a) - exp(b))/(a - b))."""
+
+
 class plain_exp(Primitive):
     """exp(z), which SymPy cannot take apart again."""
 

@@ -28,6 +28,12 @@ def softplus(x: Arb) -> Arb:
     return x + softplus(-x) if x > 0 else x.exp().log1p()
 
 
+def exp_slope(p: Arb, q: Arb) -> Arb:
+    if (gap := p - q) > 0:
+        q, gap = p, -gap
+    return q.exp() * (gap.expm1() / gap if gap < -1e-3 else gap.hypgeom_1f1(1, 2))
+
+
 def acot(x: Arb) -> Arb:
     return (1 / x).atan() if x > 1 else x.pi() / 2 - x.atan()
 

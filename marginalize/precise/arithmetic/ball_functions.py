@@ -100,6 +100,27 @@ def expm1(x: Ball, bits: int) -> Ball:
     return total([exp(x, bits), -ONE], bits)
 
 
+def exp_slope(p: Ball, q: Ball, bits: int) -> Ball:
+    """The quotient at midpoints that are made to differ, with more bits for what cancels in it.
+
+    Its two derivatives are positive and add up to itself, which bounds the error from the arguments.
+    """
+    point, size = bits + 4, max(p.magnitude, q.magnitude, 0)
+    if size > LONGEST_EXPONENT or any(x.r and x.error_magnitude > -2 for x in (p, q)):
+        raise Imprecise
+    a, b = shifted(p.m, p.e + point - 1) << 1, shifted(q.m, q.e + point) | 1
+    gap = a - b
+    least = np.min(np.asarray(abs(gap), object))
+    wide = bits + max(point + size - least.bit_length(), 0)
+    first, second = (exp(Ball(m, -point, 0, 1 << point + size + 1), wide) for m in (a, b))
+    rise = total([first, -second], wide)
+    m = (rise.m << point) // gap
+    top = np.max(np.asarray(abs(m), object))
+    value = Ball(m, rise.e, (rise.r << point) // least + 2, top)
+    moved = max(shifted(x.r, x.e + point) for x in (p, q)) + 3
+    return total([value, Ball(0, value.e - point, 2 * moved * (value.top + value.r), 0)], bits)
+
+
 def each(function: Callable[[Raw, int], Raw], x: Ball, bits: int) -> Ball:
     e, working = x.e, bits + 6
     return from_raw([function(from_man_exp(m, e), working) for m in x.items()], x, bits)
@@ -163,6 +184,13 @@ def sin(x: Ball, bits: int) -> Ball:
 
 def cos(x: Ball, bits: int) -> Ball:
     return _wave(libmp.mpf_cos, x, bits)
+
+
+def sinc(x: Ball, bits: int) -> Ball:
+    def quotient(z: Raw, working: int) -> Any:
+        return libmp.mpf_div(libmp.mpf_sin(z, working), z, working) if z[1] else libmp.fone
+
+    return _wave(quotient, x, bits)
 
 
 def _smaller_exponential(x: Ball, bits: int, exponential: Callable[[int], Ball] | None) -> tuple[int, Ball]:

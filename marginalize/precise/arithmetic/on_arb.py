@@ -195,8 +195,8 @@ class _ArbBlocks(_Precision, Blocks):
             result = result * result * base if digit == "1" else result * result
         return result if p > 0 else _ONE / result
 
-    def function(self, function: Function, x: Block) -> Block:
-        return _mapped(_own(function), x)
+    def function(self, function: Function, *args: Block) -> Block:
+        return _mapped(_own(function), *args)
 
     def through_exp(self, name: str, x: Callable[[], Block], exponential: Callable[[int], Block]) -> Block:
         return _ONE / (exponential(-1) + _ONE) if name == "expit" else _mapped(arb.log1p, exponential(1))

@@ -39,7 +39,7 @@ class OnMpmath(Arithmetic):
 
     def _value(self, function: Function, args: Sequence[Number]) -> Ball:
         if function.kernel:
-            return function.kernel(self.ball(args[0]), self.bits)
+            return function.kernel(*map(self.ball, args), self.bits)
         return _measured(function, [self.ball(arg) for arg in args], self.bits)
 
 
@@ -129,10 +129,10 @@ class _IntegerBlocks(Blocks):
             )
         return ball_functions.real_power(x, p, self.bits)
 
-    def function(self, function: Function, x: Ball) -> Ball:
+    def function(self, function: Function, *args: Ball) -> Ball:
         if function.kernel:
-            return function.kernel(x, self.bits)
-        return self.each(lambda one: _measured(function, [one], self.bits), [x])
+            return function.kernel(*args, self.bits)
+        return self.each(lambda *row: _measured(function, row, self.bits), args)
 
     def through_exp(self, name: str, x: Callable[[], Ball], exponential: Callable[[int], Ball]) -> Ball:
         return (ball_functions.expit if name == "expit" else ball_functions.softplus)(

@@ -104,9 +104,9 @@ class Expansion(Monomials):
             is_long = sum(map(len, args[1:])) > _MOST_TERMS
             terms = [term for branch in args[1:] for term in ([self.leading(branch)] if is_long else branch)]
             return self.scaled(self.collected(terms, merge=False), rectangle(0, 1))
-        if node.external:
-            series = node.external.tail(self, *args) if node.external.tail else None
-            return series or [(UNIT, node.external.bound(*map(self.range, args)))]
+        if node.external or len(args) > 1:
+            tail = (node.external or TABLE[node.op]).tail
+            return (tail and tail(self, *args)) or [(UNIT, rule_for(node)(*map(self.range, args)))]
         return self._function(node, args[0])
 
     def collected(self, terms: Series, merge: bool = True) -> Series:
@@ -123,7 +123,11 @@ class Expansion(Monomials):
             if not merge:
                 result.append((m, enclosures.join(_enclosed(c), _enclosed(d))))
             elif isinstance(c, Enclosure) or isinstance(d, Enclosure):
-                result.append((m, enclosures.total([_enclosed(c), _enclosed(d)])))
+                pair = [_enclosed(c), _enclosed(d)]
+                # Such a size says only that a term is not zero, so it cannot outweigh one of the other sign.
+                is_unknown = pair[0].sign != pair[1].sign and max(z.floor for z in pair) < -HUGE / 1e9
+                whole = enclosures.total(pair)
+                result.append((m, polar(0, -inf, whole.ceiling) if self.from_below and is_unknown else whole))
             elif not is_zero(both := self.numbers.add(c, d)):
                 result.append((m, _coefficient(both)))
         return result if len(result) <= _MOST_TERMS else [self.leading(result)]

@@ -65,6 +65,27 @@ def expm1(z: Enclosure) -> Enclosure:
     return _keeping_sign(total([exp(z), MINUS_ONE]), z)
 
 
+def _log_exp_slope(p: float, q: float, side: int) -> float:
+    """From above if `side` is 1, else from below. log((1 - exp(-d))/d) is within d**2/24 above -d/2."""
+    top = max(p, q)
+    if abs(top) == inf or (side < 0 and min(p, q) == -inf):
+        return top if side > 0 else -inf
+    if (d := min(top - min(p, q), 4 * HUGE)) < 1e-3:
+        fall = -d / 2 + (side > 0) * d * d / 24
+    else:
+        fall = lib.log((1 - lib.exp(-min(d, 50))) / d)
+    return (up if side > 0 else down)(top, fall, side * 1e-11)
+
+
+def exp_slope(p: Enclosure, q: Enclosure) -> Enclosure:
+    """It is the mean of exp along the segment from p to q, so it rises in both on the real line."""
+    ceiling, angle = _log_exp_slope(p.high, q.high, 1), max(p.imag, q.imag)
+    if not angle < 1.5:
+        return polar(0, -inf, ceiling, inf)
+    floor = _log_exp_slope(p.low, q.low, -1)
+    return polar(1, down(floor, lib.log(lib.cos(angle))) if angle else floor, ceiling, angle)
+
+
 def log(z: Enclosure) -> Enclosure:
     """A real z is known not to be negative, as the support has been cut at its zeros."""
     if z.sign <= 0 and z.angle:
@@ -304,6 +325,14 @@ def sin(z: Enclosure) -> Enclosure:
 
 def cos(z: Enclosure) -> Enclosure:
     return _wave(z, 0.0)
+
+
+def sinc(z: Enclosure) -> Enclosure:
+    """It is the mean of cos(s z) over 0 < s < 1, and within |z|**2/5 of 1 for |z| < 1.5."""
+    result = polar(0, -inf, z.imag, z.angle)
+    if z.ceiling < 0.4:
+        result = meet(result, nearly(ONE, exp_above(2 * z.ceiling) / 5, real=not z.angle))
+    return meet(result, product([sin(z), reciprocal(z)])) if z.sign else result
 
 
 def log_factorial(z: Enclosure) -> Enclosure:

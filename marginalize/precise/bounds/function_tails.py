@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from marginalize.precise.arithmetic.numbers import HALF, MINUS_ONE, ONE
 from marginalize.precise.bounds import function_bounds
-from marginalize.precise.bounds.enclosures import Enclosure, rectangle
+from marginalize.precise.bounds.enclosures import ZERO, Enclosure, rectangle
 from marginalize.precise.bounds.monomials import UNIT, Series
 
 if TYPE_CHECKING:
@@ -18,6 +18,17 @@ if TYPE_CHECKING:
 
 def expm1(e: Expansion, x: Series, z: Enclosure) -> Series | None:
     return e.plus(e.exp(x), MINUS_ONE) if z.sign >= 0 else None
+
+
+def exp_slope(e: Expansion, p: Series, q: Series) -> Series:
+    """It is exp(max) (1 - exp(-d))/d with d = |p - q|, and exp(q) times its value at p - q and 0."""
+    gap = e.collected([*p, *e.scaled(q, MINUS_ONE)])
+    if (z := e.range(gap)).floor > 0 and z.sign:
+        top = e.scaled(e.exp(p if z.sign > 0 else q), rectangle(0.63, 1))
+        return e.product(top, e.power(e.scaled(gap, z.sign * ONE), MINUS_ONE))
+    if z.ceiling < 100:
+        return e.scaled(e.exp(q), function_bounds.exp_slope(z, ZERO))
+    return e.scaled(e.collected([*e.exp(p), *e.exp(q)]), rectangle(0, 1))
 
 
 def log1p(e: Expansion, x: Series, _: Enclosure) -> Series:

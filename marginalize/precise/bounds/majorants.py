@@ -78,6 +78,11 @@ class Majorant:
             else:
                 # A product of n positive numbers is at most the mean of their n-th powers (AM-GM again).
                 bound = self.of(term)
+                for axis in list(bound):  # a bounded factor would only raise the power of the others
+                    high = Bounds(graph.node(bound[axis])).real(self.region)[-1].high
+                    if len(bound) > 1 and high < 1e6:
+                        k = graph.numbers.times(k, Fraction(math.floor(high * 1024) + 1, 1024))
+                        del bound[axis]
                 share = graph.numbers.times(k, Fraction(sign(k), len(bound)))
                 for axis, factor in bound.items():
                     parts.setdefault(axis, []).append(
@@ -117,8 +122,8 @@ class Majorant:
             branches = [node.args[1], node.args[3]]
             if node.args[2] not in branches and any(part.op == "select" for part in ordered(x)):
                 return list(node.args[1:])  # a guard with a kink may be zero on a whole region
-            values = [branch if branch.axes else branch.data[0] for branch in branches]
-            if self.graph.subtract(*values) is x and all(map(self._is_positive, branches)):  # a minimum
+            is_minimum = self.graph.subtract(*_arguments(node)[1::2]) is x
+            if is_minimum and all(map(self._is_positive, branches)):
                 return [min(branches, key=lambda branch: Bounds(branch).real(self.region)[-1].ceiling)]
             return list(branches)
         if node.op == "log_factorial" and self._is_positive(x):
@@ -126,7 +131,7 @@ class Majorant:
         if node.op in ("log", "log1p"):
             return self._logarithm(x if node.op == "log" else self.graph.add(x, ONE))
         if node.op in TABLE and (own := TABLE[node.op].above):
-            return own(self.graph, x)
+            return own(self.graph, *_arguments(node))
         raise _unbounded()
 
     def _reciprocal_above(self, node: Node) -> list[Value]:
@@ -136,7 +141,7 @@ class Majorant:
             # A sum is at least the geometric mean of its terms (the AM-GM inequality).
             return [graph.product(*(graph.power(term, Fraction(-1, len(terms))) for term in terms))]
         if node.op in TABLE and (own := TABLE[node.op].reciprocal_above):
-            return own(graph, node.args[0])
+            return own(graph, *_arguments(node))
         raise _unbounded()
 
     def _logarithm(self, value: Value, only_above: bool = False) -> list[Value]:
@@ -146,7 +151,7 @@ class Majorant:
             return [graph.function("log1p" if only_above and node.axes else "log", self._absolute(node))]
         x = node.args[0]
         if node.op in TABLE and (own := TABLE[node.op].log_above):
-            return own(graph, x)
+            return own(graph, *_arguments(node))
         if node.op == "power":
             return [
                 graph.scale(node.data[0], part)
@@ -170,6 +175,10 @@ class Majorant:
 
     def _is_positive(self, value: Value) -> bool:
         return Bounds(self.graph.node(value)).real(self.region)[-1].low >= 0
+
+
+def _arguments(node: Node) -> list[Value]:
+    return [arg if arg.axes else arg.data[0] for arg in node.args]
 
 
 def _unbounded() -> AccuracyError:

@@ -120,8 +120,8 @@ class Bounds:
         for node in (self.nodes[i] for i in self._needed(settled)):
             if node.args and node not in settled:
                 x = real[self._place[node.args[0]]]
-                if node.op in ("exp", "expm1"):
-                    most = max(most, x.ceiling)
+                if node.op in ("exp", "expm1", "exp_slope"):
+                    most = max(most, *(real[self._place[arg]].ceiling for arg in node.args))
                 elif node.op in ("expit", "softplus"):
                     most = max(most, min(-x.low, x.high))
                 elif node.op == "log" or (node.op == "power" and midpoint(node.data[0]) < 1):

@@ -42,6 +42,7 @@ from marginalize.precise.quadrature.zeros import Range
 from marginalize.symbolic.laws import Density, Elliptical, Law, LogPositiveStable, Normal, StudentT
 from marginalize.symbolic.laws.parameters import MAX_ENTRIES
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.removable import smooth_integrand
 
 Column = tuple[int, Number, list[Number]]  # of L, after its index and its pivot
 MAX_DIMENSION = 3
@@ -271,7 +272,8 @@ def _reader(law: Law) -> Callable[[Any, Compiler], Correlated | Standardised]:
 
 
 def compile_expectation(node: Expectation, compiler: Compiler) -> Code:
-    integrand = compiler.code(node.integrand)
+    # A single variable is cut at its singular points, whatever they are.
+    integrand = compiler.code(smooth_integrand(node) if len(node.effects) > 1 else node.integrand)
     laws = [_reader(law)(law, compiler) for law in node.laws]
 
     def mean(scope: Scope) -> Value:

@@ -14,8 +14,10 @@ from marginalize.precise.arithmetic.numbers import (
     Number,
     is_whole,
     is_zero,
+    may_be_zero,
     midpoint,
 )
+from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import Node, Value
 
@@ -65,6 +67,8 @@ class Near:
             else:
                 value = self.graph.rebuilt(node, self._centre)
             assert not isinstance(value, Node)
+            if node.op in TABLE and TABLE[node.op].zeros == "none" and may_be_zero(value):
+                raise Imprecise  # it is too small to be held, and yet no zero
             self._centres[node] = self._snapped(value)
         return self._centres[node]
 

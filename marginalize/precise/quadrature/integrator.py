@@ -17,7 +17,7 @@ from marginalize.precise.quadrature.cubature import Cubature
 from marginalize.precise.quadrature.layout import Layout, require_existence
 from marginalize.precise.quadrature.patches import locate
 from marginalize.precise.quadrature.trapezoid import by_trapezoid
-from marginalize.precise.quadrature.wedges import wedges
+from marginalize.precise.quadrature.wedges import apex, wedges
 from marginalize.precise.quadrature.zeros import Range
 
 # Bounds are logarithms in doubles, which must still be right to a fraction of 1.
@@ -41,8 +41,12 @@ class Quadrature:
         errors: list[float] = []
         try:
             cells = list(Cutter(self.graph, self.effort).cells(integrand, ranges))
-        except Oblique:
-            cells, errors = self._sheared(self.graph.node(integrand), ranges, heavy)
+        except Oblique as oblique:
+            whole = Cell(self.graph.node(integrand), ranges)
+            if apex(self.graph, oblique.guard):
+                cells = list(wedges(self.graph, whole, self.effort))
+            else:
+                cells, errors = self._sheared(whole.integrand, ranges, heavy)
         if not cells:
             return ZERO
         layouts = self._layouts(cells)

@@ -92,7 +92,7 @@ class Values:
             return b.power(self.of(x), p if is_plain else self.constants.of(node)[0])
         if op == "select":
             return self.of(node.args[2 + b.sign(self.of(x))])
-        return b.function(TABLE[op], self.of(x))
+        return b.function(TABLE[op], *map(self.of, node.args))
 
     def _single(self, function: External) -> Callable[..., Ball]:
         def value(*args: Ball) -> Ball:

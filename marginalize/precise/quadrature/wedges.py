@@ -1,15 +1,26 @@
-"""A kink along a line through two effects that are bounded, or that have kinks of their own.
+"""Triangles in two effects, for a singular point, or for a kink along a line where no effect is free.
 
-The cell is cut into rectangles that the line misses and rectangles whose diagonal it is. Each of the latter
-is two triangles, and a triangle is the image of a square under (y, s) -> apex + (y, y s). Powers of the
-distances from the apex stay products, so a density may be singular there.
+The cell is cut into rectangles that miss the feature, and rectangles whose corner or diagonal it is. Each of
+the latter is two triangles, and a triangle is the image of a square under (y, s) -> apex + (y, y s). Powers
+of the distances from the apex stay products, so the integrand may be singular there.
 """
 
 import itertools
 from collections.abc import Callable, Iterator
 
 from marginalize.errors import AccuracyError
-from marginalize.precise.arithmetic.numbers import HALF, MINUS_ONE, ONE, ZERO, Number, is_zero, midpoint, sign
+from marginalize.precise.arithmetic.numbers import (
+    HALF,
+    MINUS_ONE,
+    ONE,
+    TWO,
+    ZERO,
+    Number,
+    is_zero,
+    may_be_zero,
+    midpoint,
+    sign,
+)
 from marginalize.precise.effort import Effort
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import Node, Value, is_linear_form
@@ -26,7 +37,91 @@ def wedges(graph: Graph, whole: Cell, effort: Effort) -> Iterator[Cell]:
         try:
             yield from list(cutter.cells(cell.integrand, cell.ranges))
         except Oblique as oblique:
-            pending += _Line(cutter, oblique.guard).parts(cell)
+            if point := apex(graph, oblique.guard):
+                pending += _about_point(cutter, cell, oblique.guard, point)
+            else:
+                pending += _Line(cutter, oblique.guard).parts(cell)
+
+
+def _fan(
+    graph: Graph, point: dict[int, Number], step: dict[int, Number], is_endless: bool
+) -> Iterator[tuple[int, dict[int, Value], Value, Ranges]]:
+    """The two triangles from a corner: the axis of y, the old variables, the Jacobian, and the square."""
+    area = graph.numbers.size(graph.numbers.times(*step.values()))
+    for long, short in itertools.permutations(point):
+        y = graph.variable(long)
+        shares = {long: y, short: graph.product(y, graph.variable(short))}
+        moved = {i: graph.add(point[i], graph.scale(step[i], shares[i])) for i in point}
+        square = {long: Range(ZERO, None if is_endless else ONE), short: Range(ZERO, ONE)}
+        yield long, moved, graph.scale(area, y), square
+
+
+def apex(graph: Graph, guard: Node) -> dict[int, Number] | None:
+    """The only zero of a positive sum of the squares of two linear forms in two variables."""
+    if guard.op != "sum" or not is_zero(guard.data[0]) or not len(guard.args) == 2 == guard.axes.bit_count():
+        return None
+    u, v = (axis for axis in range(guard.axis + 1) if guard.axes >> axis & 1)
+    rows = []
+    for k, term in guard.terms():
+        if term.op != "power" or term.data[0] != 2 or may_be_zero(k) or sign(k) < 0:
+            return None
+        if (form := term.args[0]).op != "affine" and not is_linear_form(form):
+            return None
+        slopes = {line.axis: line.data[1] for line in form.args or [form]}
+        rows.append((slopes.get(u, ZERO), slopes.get(v, ZERO), form.data[0]))
+    numbers, (first, second) = graph.numbers, rows
+
+    def minor(i: int, j: int) -> Number:
+        return numbers.add(numbers.times(first[i], second[j]), -numbers.times(first[j], second[i]))
+
+    if may_be_zero(determinant := minor(0, 1)):
+        return None
+    return {u: numbers.divide(minor(1, 2), determinant), v: numbers.divide(minor(2, 0), determinant)}
+
+
+def _about_point(cutter: Cutter, cell: Cell, guard: Node, point: dict[int, Number]) -> Iterator[Cell]:
+    """Triangles about the zero of a sum of squares, in each of which that is y**2 times a function of s."""
+    graph, numbers = cutter.graph, cutter.graph.numbers
+    is_plane = all(cell.ranges[axis] == Range(None, None) for axis in point)
+
+    def sides(axis: int) -> Iterator[tuple[Range, Number | None]]:
+        """The pieces of a range, and the step from the point across each one that touches it."""
+        span, x = cell.ranges[axis], point[axis]
+        endless = [k for k, end in ((MINUS_ONE, span.low), (ONE, span.high)) if end is None and not is_plane]
+        for piece, _ in cutter.pieces(span, [Zeros([x, *(numbers.add(x, k) for k in endless)])], False):
+            low, high = (None if end is None else numbers.add(end, -x) for end in (piece.low, piece.high))
+            if is_zero(low):
+                yield piece, ONE if high is None else high
+            else:
+                yield piece, (MINUS_ONE if low is None else low) if is_zero(high) else None
+
+    for choice in itertools.product(*map(sides, point)):
+        ranges = cell.ranges | {axis: piece for axis, (piece, _) in zip(point, choice, strict=True)}
+        step = {axis: k for axis, (_, k) in zip(point, choice, strict=True) if k is not None}
+        if len(step) < 2:
+            if cutter.unclear(guard, ranges):
+                raise _unfollowable()
+            yield Cell(cell.integrand, ranges)
+            continue
+        for long, moved, jacobian, square in _fan(graph, point, step, is_plane):
+            mapped = _in_polar_form(graph, cell.integrand, guard, long, moved)
+            yield Cell(graph.node(graph.product(mapped, jacobian)), ranges | square)
+
+
+def _in_polar_form(graph: Graph, integrand: Node, guard: Node, long: int, moved: dict[int, Value]) -> Value:
+    y, shape = graph.variable(long), graph.substitute(graph.substitute(guard, moved), {long: ONE})
+
+    def rule(node: Node, _: Callable[[Node], Value]) -> Value | None:
+        if node is guard:
+            return graph.product(graph.power(y, TWO), shape)
+        if node.op == "power" and node.args[0] is guard:
+            p = node.data[0]
+            return graph.product(graph.power(y, graph.numbers.times(TWO, p)), graph.power(shape, p))
+        if node.op == "log" and node.args[0] is guard:
+            return graph.combine([(TWO, graph.function("log", y)), (ONE, graph.function("log", shape))])
+        return graph.substitute(node, moved) if node.op == "affine" else None
+
+    return graph.rewritten(integrand, rule)
 
 
 def _unfollowable() -> AccuracyError:
@@ -81,16 +176,11 @@ class _Line:
         graph, numbers, span = self.graph, self.graph.numbers, ranges[self.u]
         outer, outward = (span.high, ONE) if span.inside() > midpoint(middle) else (span.low, MINUS_ONE)
         start, run = (middle, outward) if outer is None else (outer, numbers.add(middle, -outer))
-        apex = {self.u: start, self.v: self._across(self.u, start)}
+        corner = {self.u: start, self.v: self._across(self.u, start)}
         rise = -numbers.divide(numbers.times(run, self.slopes[self.u]), self.slopes[self.v])
-        step, area = {self.u: run, self.v: rise}, numbers.size(numbers.times(run, rise))
-        for long, short in itertools.permutations(apex):
-            y = graph.variable(long)
-            shares = {long: y, short: graph.product(y, graph.variable(short))}
-            moved = {i: graph.add(apex[i], graph.scale(step[i], shares[i])) for i in apex}
-            point = {i: value_at(graph, moved[i], dict.fromkeys(apex, HALF)) for i in apex}
-            mapped = graph.product(graph.substitute(self._branch(integrand, point), moved), area, y)
-            square = {long: Range(ZERO, None if outer is None else ONE), short: Range(ZERO, ONE)}
+        for _, moved, jacobian, square in _fan(graph, corner, {self.u: run, self.v: rise}, outer is None):
+            point = {i: value_at(graph, moved[i], dict.fromkeys(corner, HALF)) for i in corner}
+            mapped = graph.product(graph.substitute(self._branch(integrand, point), moved), jacobian)
             yield Cell(graph.node(mapped), ranges | square)
 
     def _branch(self, integrand: Node, point: dict[int, Number]) -> Value:

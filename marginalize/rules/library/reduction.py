@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import sympy
 from sympy import Add, Expr, Mul, S, Symbol
 
-from marginalize.rules.library.gaussian import joint
-from marginalize.rules.rule import Rewrite, rule
+from marginalize.rules.library.gaussian import joint, tilt
+from marginalize.rules.rule import Rewrite, open_nodes, rule
 from marginalize.rules.terms import count_terms, merge_exponentials, ratio
 from marginalize.symbolic.building import exponential, symbol
 from marginalize.symbolic.laws import Elliptical, Normal
@@ -30,6 +30,30 @@ def linear_forms(node: Expectation) -> Rewrite | None:
             law = joint(group) if group is normals else group[0]
             if rewrite := _reduce(node, law, [other for other in node.laws if other not in group]):
                 return rewrite
+    return None
+
+
+@rule("tilt")
+def tilt_to_reduce(node: Expectation) -> Rewrite | None:
+    """A factor exp(z'b) costs no dimension, as with a random volume beside two rates.
+
+    That may show only once each sum of exponentials has given up a factor of this kind.
+    """
+    if len(node.effects) < 3 or not node.integrand.has(sympy.exp):
+        return None
+
+    def taken_out(factor: Expr) -> Expr:
+        base, power = factor.as_base_exp()
+        parts = [merge_exponentials(Mul.make_args(term)) for term in Add.make_args(base)]
+        if not (base.is_Add and power.is_Integer and all(linear(z, node.effects) for z, _ in parts)):
+            return factor
+        lead = parts[0][0]
+        return exponential(power * lead) * Add(*(Mul(exponential(z - lead), *k) for z, k in parts)) ** power
+
+    for integrand in (node.integrand, Mul(*map(taken_out, Mul.make_args(node.integrand)))):
+        rewrite = tilt.apply(Expectation(integrand, *node.laws))
+        if rewrite and any(linear_forms.apply(inner) for inner in open_nodes(rewrite.value)):
+            return rewrite
     return None
 
 

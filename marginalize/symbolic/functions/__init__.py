@@ -6,10 +6,12 @@ from marginalize.symbolic.functions.base import (
     Phi2,
     Primitive,
     RealFunction,
+    exp_slope,
     expit,
     expm1,
     log1p,
     phi,
+    sinc,
 )
 from marginalize.symbolic.functions.distributions import (
     E1,
@@ -32,6 +34,7 @@ __all__ = [
     "Phi2",
     "Primitive",
     "RealFunction",
+    "exp_slope",
     "expit",
     "expm1",
     "log1p",
@@ -40,6 +43,7 @@ __all__ = [
     "phi",
     "pt",
     "qnorm",
+    "sinc",
     "upper_pgamma",
     "uppergamma",
 ]

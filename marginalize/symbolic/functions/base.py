@@ -189,3 +189,11 @@ class expm1(Primitive):
 
 class log1p(Primitive):
     """log(1 + z)."""
+
+
+class exp_slope(Primitive):
+    """(exp(p) - exp(q))/(p - q), which is the mean of exp between p and q."""
+
+
+class sinc(Primitive):
+    """sin(z)/z."""
