@@ -97,9 +97,9 @@ def line(name, derive, *arguments):
     if isinstance(first, Over):
         at = points(quantity, _CHECKED)
         values = quantity.evaluate(at)
-    small = None if isinstance(first, Over) else quickly(_SIZES[0])
     second = timed(quantity.evaluate, points(quantity, _SIZES[1]), limit=4 * _LIMIT)[1]
     large = None if isinstance(second, Over) else quickly(_SIZES[1])
+    small = None if isinstance(first, Over) else quickly(_SIZES[0])
     is_nested = any(
         len(node.effects) > 1 or node.has(mg.LogPositiveStable)
         for node in quantity.expr.atoms(mg.Expectation)

@@ -120,7 +120,7 @@ def _compile(solved: Solved, given: frozenset[str], log: bool, rtol: float) -> E
     require_names(given, solved.inputs)
     statements = [own.holds for own in solved.requirements if names_in(own.holds) <= given]
     statements += [own.holds for own in solved.conditions if not own.holds.has(OnlyRoot)]
-    return Evaluator(solved.result, statements, log, rtol, solved.needs)
+    return Evaluator(solved.result, statements, log, rtol, solved.needs, solved.problem)
 
 
 def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: float) -> Floats:

@@ -34,6 +34,8 @@ from marginalize.fast.formula import NONE, Formula, Indices, is_all, renamed
 from marginalize.fast.nodes.lifting import lift
 from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, symbol
 from marginalize.symbolic.functions import Phi2
+from marginalize.symbolic.nodes.binding import Node
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.numbers import RTOL, Floats
 
@@ -49,7 +51,7 @@ class Evaluator:
     """`expr`, or its logarithm, where all the `statements` hold and the `needs` have values. Thread-safe.
 
     Every point is tried in float64. Those whose error bound is too large are tried in more careful forms and
-    in double-double, and what is still in doubt is declined.
+    in double-double, and what is still in doubt is declined. `problem` is what `expr` was derived from.
     """
 
     @locked
@@ -60,6 +62,7 @@ class Evaluator:
         log: bool = False,
         rtol: float = RTOL,
         needs: Sequence[Expr] = (),
+        problem: Expr | None = None,
     ) -> None:
         statements = list(statements)
         self._tolerance = 0.99 * rtol / DOUBLE.unit  # leaves room for the terms of second order
@@ -69,7 +72,9 @@ class Evaluator:
         # What the statements say of signs may be used: other points are declined anyway.
         signed = nonnegative_names(statements)
         lifted, *needs = lift(Tuple(expr, *needs), signed)
-        self._formula = Formula(lifted, self._names, signed, log, needs)
+        is_simple = isinstance(problem, Expectation) and len(problem.effects) == 1
+        is_usable = is_simple and not expr.has(Node) and names_in(problem) <= set(self._names)
+        self._formula = Formula(lifted, self._names, signed, log, needs, problem if is_usable else None)
         integrals = self._formula.integrals
         self._block = _INTEGRAL_BLOCK if integrals else _BLOCK
         if expr.has(Root) or not all(integral.is_plain for integral in integrals):

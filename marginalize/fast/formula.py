@@ -58,7 +58,10 @@ class Stage:
 
 
 class Formula:
-    """`expr`, or its logarithm, as a function of `names`. Those in `signed` are known not to be negative."""
+    """`expr`, or its logarithm, as a function of `names`. Those in `signed` are known not to be negative.
+
+    `integral` is an expectation of which `expr` is the closed form. It serves where that cancels.
+    """
 
     def __init__(
         self,
@@ -67,6 +70,7 @@ class Formula:
         signed: Collection[str],
         log: bool = False,
         needs: Sequence[Expr] = (),
+        integral: Expr | None = None,
     ) -> None:
         bound = {
             effect.name for node in sympy.Tuple(expr, *needs).atoms(Expectation) for effect in node.effects
@@ -74,8 +78,10 @@ class Formula:
         signed = set(signed) - bound
         hoped = _hoped_positive(expr).intersection(names) - signed - bound
         self._arity, self._hoped = len(names), [index for index, name in enumerate(names) if name in hoped]
-        self._any_sign = _stages(expr, names, signed, log, needs)
-        self._if_positive = _stages(expr, names, signed | hoped, log, needs) if hoped else self._any_sign
+        self._any_sign = _stages(expr, names, signed, log, needs, integral)
+        self._if_positive = (
+            _stages(expr, names, signed | hoped, log, needs, integral) if hoped else self._any_sign
+        )
         first = self._first_tape([])
         self._operations, self.integrals = (first.operations, first.integrals) if first else ([], [])
         has_root = sum(bool(own.over_panel) for own in self._operations) > len(self.integrals)
@@ -242,7 +248,12 @@ def _hoped_positive(expr: Expr) -> set[str]:
 
 
 def _stages(
-    expr: Expr, names: Sequence[str], signed: set[str], log: bool, needs: Sequence[Expr]
+    expr: Expr,
+    names: Sequence[str],
+    signed: set[str],
+    log: bool,
+    needs: Sequence[Expr],
+    integral: Expr | None,
 ) -> list[Stage]:
     """Each form is compiled when a point first needs it. One with two outputs is rest * exp(exponent)."""
     expr = bottom_up(expr, _without_removable)
@@ -286,6 +297,8 @@ def _stages(
     whole = lazily(lambda: [slow()])
     scaled = lazily(lambda: split(bottom_up(slow(), _log_of_integrals), closed=True), scaled=True)
     stages = [Stage(INTERPOLATED, lazily(lambda: [fast()])), Stage(INTERPOLATED)]
+    if integral is not None:
+        stages.insert(1, Stage(INTERPOLATED, lazily(lambda: [lower(quick(renamed(integral, signed)), True)])))
     if any(len(node.effects) > 1 for node in expr.atoms(Expectation)):
         stages.append(Stage(NESTED, lazily(partly_centred)))
     if sympy.Tuple(expr, *needs).has(Expectation, OwenT, Phi2, E1, uppergamma, sympy.besselk, Lifted):

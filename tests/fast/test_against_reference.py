@@ -279,3 +279,11 @@ def test_a_count_that_must_be_whole_stays_vectorised():
 def test_series_and_bessel_functions_of_a_single_input(text, law):
     derivation, at = mg.expect(text, law), {"k": [0.5, 1.5]}
     assert_agree(public(state(derivation).unsolved), at, derivation.evaluate(at))
+
+
+def test_a_closed_form_that_cancels_gives_way_to_its_integral():
+    derivation = mg.expect("(m + b)^(1/3)", mg.Gamma("b", shape=2, scale="s"))
+    at = {"m": np.array([0.5, 400.0, 3e4]), "s": np.array([1.0, 0.1, 1.0])}
+    values, pending = Evaluator(derivation.result, problem=derivation.problem)(at)
+    assert derivation.is_closed_form and not len(pending)
+    assert_agree(derivation, at, values)
