@@ -19,15 +19,16 @@ from marginalize.precise.arithmetic.numbers import (
     midpoint,
     sign,
 )
-from marginalize.precise.bounds.enclosures import Enclosure
+from marginalize.precise.bounds.enclosures import Enclosure, constant
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.effort import Effort
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
-from marginalize.precise.graph.vertices import Node, Value, ordered
+from marginalize.precise.graph.vertices import Node, Value, ordered, unscaled
 from marginalize.precise.quadrature.zeros import Range, Zeros, factors, value_at, zeros
 
 Ranges = dict[int, Range]
+_NOT_SHOWN_REAL = "the integrand could not be shown to be real far out in its tails"
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,27 @@ class Cutter:
                         ]
                         break
             else:
-                if self.graph.numbers.is_rigorous and not self.lenient:
+                if not self.lenient:
                     self._require_real_branches(root, ranges)
                 yield Cell(root, ranges)
 
-    def _require_real_branches(self, root: Node, ranges: Ranges) -> None:
-        """Beyond the search for its zeros a kink stays, and the guards in its branches have cut nothing."""
-        for node in set(ordered(root)).difference(_live(root)):
-            guard = None if node.op == "select" or _is_whole_power(node) else guard_of(self.graph, node)
-            if guard is not None and _enclosed(self.graph.node(guard), ranges).low < 0:
-                self.graph.numbers.assume("a branch of the integrand is real far out in its tails")
+    def _require_real_branches(self, root: Node, ranges: Ranges, held: tuple[Value, ...] = ()) -> None:
+        """Beyond the search for its zeros a kink stays, and the guards in its branches have cut nothing.
+
+        Within a branch, the functions `held` are not negative.
+        """
+        graph = self.graph
+        for node in _live(root):
+            if node.op == "select":
+                self.effort.spend(100, "cutting the support at kinks and singular points")
+                above, below = node.args[0], graph.scale(MINUS_ONE, node.args[0])
+                for branch, own in zip(node.args[1:], ((below,), (below, above), (above,)), strict=True):
+                    self._require_real_branches(branch, ranges, (*held, *own))
+            elif held and not _is_whole_power(node) and (guard := guard_of(graph, node)) is not None:
+                least = (graph.subtract(guard, own) for own in (ZERO, *held))
+                is_held = any(_signed(graph.node(own)) == _signed(graph.node(guard)) for own in held)
+                if not is_held and all(_enclosed(graph.node(own), ranges).low < 0 for own in least):
+                    raise AccuracyError(_NOT_SHOWN_REAL)
 
     def unclear(self, guard: Value, ranges: Ranges) -> list[Node]:
         """The factors of a guard that may vanish in the closure of the ranges."""
@@ -124,7 +136,7 @@ class Cutter:
                 unknown.append(spans)
             parts.append((self._resolved(root, node, guard, spans) if known else root, spans))
         if any(_enclosed(self.graph.node(guard), spans).low < 0 for spans in unknown):
-            raise AccuracyError("the integrand could not be shown to be real far out in its tails")
+            raise AccuracyError(_NOT_SHOWN_REAL)
         return None if len(parts) == 1 and parts[0][0] is root and parts[0][1] == ranges else parts
 
     def _resolved(self, root: Node, node: Node, guard: Value, ranges: Ranges) -> Value:
@@ -180,6 +192,11 @@ class Cutter:
 
 def _is_whole_power(node: Node) -> bool:
     return node.op == "power" and is_whole(node.data[0])
+
+
+def _signed(node: Node) -> tuple[Node, int]:
+    """The same for a function and its positive multiples."""
+    return unscaled(node), 1 if unscaled(node) is node else constant(node.data[1]).sign
 
 
 def _enclosed(node: Node, ranges: Ranges) -> Enclosure:

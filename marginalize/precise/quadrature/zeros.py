@@ -8,7 +8,7 @@ from fractions import Fraction
 from math import inf
 
 from marginalize.errors import AccuracyError, UndefinedError
-from marginalize.precise.arithmetic.balls import Ball, Imprecise
+from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
 from marginalize.precise.arithmetic.doubles import exp_above
 from marginalize.precise.arithmetic.equations import Equation
 from marginalize.precise.arithmetic.numbers import (
@@ -30,6 +30,7 @@ from marginalize.precise.effort import Effort
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.derivatives import NoSlope, slope
+from marginalize.precise.graph.increments import Near
 from marginalize.precise.graph.vertices import Node, Value, ordered, unscaled
 from marginalize.precise.quadrature.patches import halves
 
@@ -135,15 +136,14 @@ def zeros(graph: Graph, node: Node, span: Range, effort: Effort) -> Zeros:
             _Cluster(graph, (Fraction(left), Fraction(right)), rectangle(left, right), effort).add(
                 node, found
             )
-        elif all(is_zero(value) for _, value in near_ends):
+        else:
             first, last = (
                 end if any(end is other for other, _ in near_ends) else Fraction(x)
                 for end, x in ((span.low, left), (span.high, right))
             )
             assert first is not None and last is not None
-            _Cluster(graph, (first, last), meet(rectangle(left, right), whole), effort).add(node, found)
-        else:
-            graph.numbers.assume("a kink or singular point lies exactly at an end, or at another one")
+            cluster = _Cluster(graph, (first, last), meet(rectangle(left, right), whole), effort)
+            cluster.add_beside(dict(near_ends), node, found)
     found.points = list(dict.fromkeys(found.points))
     return found
 
@@ -227,10 +227,39 @@ class _Cluster:
         try:
             found.points += self._zeros(node, 0)
         except _Unresolved:
-            self.graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
             if self._sign(node, self.ends[0]) * self._sign(node, self.ends[1]) < 0:
                 raise AccuracyError(_MULTIPLE_ROOT) from None
             found.touches = True
+
+    def add_beside(self, ends: dict[Number, Number | None], node: Node, found: Zeros) -> None:
+        """At ends of the range, given with the function's values there: about zero, or None."""
+        with suppress(_Unresolved):
+            if all(map(is_zero, ends.values())):
+                found.points += self._zeros(node, 0)
+                return
+            if None not in ends.values():
+                self.graph.numbers.assume(
+                    "a kink or singular point lies exactly at an end, or at another one"
+                )
+                if not self._turns(node, 0):
+                    return
+        middles = [midpoint(end) for end in self.ends]
+        for end, other in zip(self.ends, reversed(middles), strict=True):
+            if end in ends:
+                self._add_towards(end, (other - midpoint(end)) / len(ends), node, found)
+
+    def _add_towards(self, end: Number, size: Fraction, node: Node, found: Zeros) -> None:
+        """Where it is not smooth, zeros can lie ever closer to the end. They are sought at size exp(-x)."""
+        graph = self.graph
+        step = graph.scale(size, graph.function("exp", graph.scale(MINUS_ONE, graph.variable(node.axis))))
+        for factor in factors(graph, Near(graph, node.axis, end, step).of(node)):
+            own = zeros(graph, factor, Range(ZERO, None), self.effort)
+            found.touches |= own.touches or own.known[1] < inf
+            for x in (x for x in own.points if midpoint(x) >= 0):
+                point = graph.numbers.add(end, value_at(graph, step, {node.axis: x}))
+                if may_be_zero(graph.numbers.add(point, -end)):
+                    raise Imprecise
+                found.points.append(point.made_by(("root", node)) if isinstance(point, Ball) else point)
 
     def _zeros(self, node: Node, order: int) -> list[Number]:
         """In rising order, the ends included."""
@@ -263,8 +292,29 @@ class _Cluster:
             values = (_defined_value(self.graph, rise, end) for end in self.ends)
             if all(value is not None and (is_zero(value) or not may_be_zero(value)) for value in values):
                 return self._zeros(rise, order + 1)
-        self.graph.numbers.assume("a kink or singular point is a single one, where doubles cannot tell")
+        if not self._is_monotone(node):
+            raise _Unresolved
         return []
+
+    def _is_monotone(self, node: Node) -> bool:
+        """Without a derivative: the chord is steeper than Cauchy's bound on the curvature can undo."""
+        numbers, bounds = self.graph.numbers, Bounds(node)
+        first, last = (_defined_value(self.graph, node, end) for end in self.ends)
+        if first is None or last is None:
+            return False
+        rise = constant(numbers.add(last, -first)).floor
+        width = constant(numbers.add(self.ends[1], -self.ends[0])).high
+        real, low, high = bounds.real({node.axis: self.region}), self.region.low, self.region.high
+        for bits in range(4, 60, 6):
+            self.effort.spend(20 * bounds.cost, "refining a kink or singular point of the integrand")
+            radius = width * 2**bits
+            size = bounds.complex(
+                {node.axis: rectangle(low - radius, high + radius, radius)}, node.axis, real, {}
+            )
+            # |f''| <= 2 max|f| / radius**2, and f' is within width max|f''| of the chord's slope.
+            if rise > size + (2 - 2 * bits) * LN2:
+                return True
+        return False
 
     def _sign(self, node: Node, point: Number) -> int:
         if (value := _defined_value(self.graph, node, point)) is None:

@@ -72,3 +72,28 @@ def test_a_kink_at_a_level_of_the_inverse_mills_ratio(certify):
 
 def test_a_part_that_vanishes_at_a_singular_point_without_causing_it(certify):
     assert_encloses(value(certify, "acos(b)", UNIFORM), mp.one)
+
+
+def test_a_kink_very_near_a_singular_end_is_found(certify):
+    law, shape = mg.Gamma("w", shape="0.01"), mp.mpf(1) / 100
+    for text, cut in [
+        ("log(w) + w < -100", mp.lambertw(mp.exp(-100))),
+        ("sqrt(w) > 10^15*w", mp.mpf(10) ** -30),
+    ]:
+        assert_encloses(value(certify, text, law, digits=12), mp.gammainc(shape, 0, cut, regularized=True))
+
+
+def test_a_kink_with_no_derivative_is_shown_to_be_single(certify):
+    assert_encloses(value(certify, "Heaviside(loggamma(2 + b) - log(3*sqrt(pi)/4))", UNIFORM), mp.mpf(1) / 2)
+
+
+def test_distant_branches_must_be_real(certify):
+    with pytest.raises(mg.AccuracyError, match="real far out"):
+        value(certify, "Piecewise((sqrt(60 - b), sin(b) > 0), (0, True))", Z, digits=8)
+    with mpmath.workdps(15):
+        waves = [
+            mpmath.quad(lambda b: abs(mpmath.sin(b)) ** 0.5 * mpmath.npdf(b), [k * mp.pi, (k + 1) * mp.pi])
+            for k in (-4, -2, 0, 2)
+        ]
+    found = value(certify, "Piecewise((sqrt(4*sin(b)), sin(b) > 0), (0, True))", Z, digits=6)
+    assert float(found.value) == pytest.approx(2 * float(sum(waves)), rel=1e-6)
