@@ -44,11 +44,13 @@ def without_inverses(expr: Expr) -> Expr:
 def _odds(product: Expr) -> Expr:
     """expit(z)/expit(-z) is exp(z), and expit(z) (1 + exp(-z)) is 1."""
     powers = {base: count for base, count in (f.as_base_exp() for f in product.args) if count.is_Integer}
+    # A likelihood has hundreds of links, and none of these.
+    partners = {base: count for base, count in powers.items() if count < 0 or base.is_Add}
     for link, count in powers.items():
         if not isinstance(link, expit) or count < 0:
             continue
         z = link.args[0]
-        for other, own in powers.items():
+        for other, own in partners.items():
             is_mirror = other == S.One - link or (isinstance(other, expit) and is_zero(other.args[0] + z))
             if own == -count and is_mirror:
                 return without_inverses(product * (other / link) ** count * exponential(count * z))
