@@ -4,6 +4,7 @@ Enclosing the factors one by one overestimates the logarithm by slope * width. T
 log H(c + z) = log H(c) + z G(somewhere between) with G = H'/H, overestimates it by curvature * width**2.
 """
 
+from collections.abc import Sequence
 from math import inf
 
 from marginalize.precise.arithmetic.doubles import PAD, up
@@ -15,9 +16,9 @@ from marginalize.precise.graph.vertices import Node, Value, unscaled
 
 
 class Centred:
-    """For a function of one variable: H is the product of the factors that can be steep."""
+    """H is the product of the factors that can be steep. In several variables, each adds its own term."""
 
-    def __init__(self, g: Graph, root: Node) -> None:
+    def __init__(self, g: Graph, root: Node, axes: Sequence[int]) -> None:
         product = unscaled(root)
         steep, slopes = [], []
         rest: list[Value] = [] if product is root else [root.data[1]]
@@ -25,23 +26,24 @@ class Centred:
             try:
                 if factor.op not in ("exp", "expit", "Phi", "power"):
                     raise NoSlope
-                slopes.append(log_slope(g, factor))
+                slopes.append({axis: log_slope(g, factor, axis) for axis in axes})
                 steep.append(factor)
             except NoSlope:
                 rest.append(factor)
-        self.axis = root.axis
-        self.steep, self.slope, self.rest = (
-            Bounds(g.node(value)) for value in (g.product(*steep), g.add(*slopes), g.product(*rest))
-        )
-        self.cost = self.steep.cost + self.slope.cost + self.rest.cost
+        self.steep, self.rest = (Bounds(g.node(g.product(*factors))) for factors in (steep, rest))
+        self.slopes = {axis: Bounds(g.node(g.add(*(own[axis] for own in slopes)))) for axis in axes}
+        self.cost = sum(part.cost for part in (self.steep, self.rest, *self.slopes.values()))
 
-    def ceiling(self, region: Enclosure) -> float:
+    def ceiling(self, region: dict[int, Enclosure]) -> float:
         """A bound on log|root| over a region where it is analytic."""
-        centre, reach = (region.low + region.high) / 2, (region.high - region.low) / 2
+        centres, rises = {}, []
         try:
-            slope, rest = (part.real({self.axis: region})[-1] for part in (self.slope, self.rest))
+            rest = self.rest.real(region)[-1]
+            for axis, side in region.items():
+                centre, reach = (side.low + side.high) / 2, (side.high - side.low) / 2
+                centres[axis], slope = rectangle(centre, centre), self.slopes[axis].real(region)[-1]
+                rises += [max(slope.high, -slope.low) * (reach + PAD * abs(centre)), slope.imag * side.imag]
         except Singular:
             return inf
-        rise = max(slope.high, -slope.low) * (reach + PAD * abs(centre)) + slope.imag * region.imag
-        bound = up(self.steep.real({self.axis: rectangle(centre, centre)})[-1].ceiling, rise, rest.ceiling)
-        return bound if abs(rise) < 1e15 and abs(bound) < 1e15 else inf
+        bound = up(self.steep.real(centres)[-1].ceiling, *rises, rest.ceiling)
+        return bound if sum(rises) < 1e15 and abs(bound) < 1e15 else inf

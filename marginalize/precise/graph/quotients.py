@@ -10,7 +10,7 @@ from collections.abc import Callable
 from fractions import Fraction
 
 from marginalize.precise.arithmetic.doubles import exp_above, lib, log_sum
-from marginalize.precise.arithmetic.numbers import MINUS_ONE, ONE, ZERO, Number, is_zero, midpoint, sign
+from marginalize.precise.arithmetic.numbers import HALF, MINUS_ONE, ONE, ZERO, Number, is_zero, midpoint, sign
 from marginalize.precise.bounds import function_bounds
 from marginalize.precise.bounds.asymptotics import Expansion
 from marginalize.precise.bounds.enclosures import (
@@ -26,6 +26,7 @@ from marginalize.precise.bounds.enclosures import (
 from marginalize.precise.bounds.monomials import Series
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.derivatives import digamma_rest
 from marginalize.precise.graph.vertices import External, Node, Value, ordered, unscaled
 
 _SLACK = Fraction(1, 2**40)  # for the rounding of irrational slopes
@@ -167,4 +168,8 @@ def _log_rising(g: Graph, x: Value, k: int) -> Value:
     def value(y: Number) -> Value:
         return g.subtract(g.function("log_factorial", g.add(y, Fraction(k))), g.function("log_factorial", y))
 
-    return g.external(External(value, bound, 300, 50, tail, edge=MINUS_ONE), x)
+    def slope(y: Node) -> Value:
+        rest = g.subtract(digamma_rest(g, g.add(y, Fraction(k))), digamma_rest(g, y))
+        return g.add(g.function("log1p", g.scale(Fraction(k), g.power(g.add(y, HALF), MINUS_ONE))), rest)
+
+    return g.external(External(value, bound, 300, 50, tail, edge=MINUS_ONE, slope=slope), x)

@@ -22,6 +22,7 @@ class External:
     complement: Callable[..., float] | None = None  # a bound on log|1 - f|, for one that may tend to 1
     edge: Fraction | None = None  # the bounds hold only where the first argument is above this
     logarithm: "External | None" = None  # log f, where that has better bounds of its own
+    slope: Callable[["Node"], "Value"] | None = None  # the derivative, for a function of one argument
 
 
 class Node:

@@ -18,7 +18,7 @@ from marginalize.precise.graph.vertices import Node
 from marginalize.precise.quadrature.panels import Box, Side
 
 _FLAT = 4.0  # a box whose bound is within exp(this) of its middle value shows the size of the integral
-_PLAIN_SPLITS = 40
+_PLAIN_SPLITS = {0: 0, 1: 40, 2: 150, 3: 1000}  # by the number of axes
 _DEEPEST_GUESS = 24.0
 _MOST_PROBES, _MOST_STALLS = 4000, 12
 
@@ -63,11 +63,11 @@ class Patch:
 
     def tightened(self, ceiling: float, region: dict[int, Enclosure]) -> float:
         """The bound on log|f|, improved by the dearer centred form once plain bounds have proved loose."""
-        if self._splits < _PLAIN_SPLITS or len(self.axes) > 1 or not self.root.axes or ceiling == inf:
+        if self._splits < _PLAIN_SPLITS[len(self.axes)] or not self.root.axes or ceiling == inf:
             return ceiling
-        self._centred = self._centred or Centred(self.graph, self.root)
+        self._centred = self._centred or Centred(self.graph, self.root, self.axes)
         self.effort.spend(self._centred.cost, "locating the mass of the integrand")
-        return min(ceiling, self._centred.ceiling(region[self.axes[0]]))
+        return min(ceiling, self._centred.ceiling(region))
 
     def region(self, box: Box) -> dict[int, Enclosure]:
         return {axis: enclosed(side) for axis, side in zip(self.axes, box, strict=True)}

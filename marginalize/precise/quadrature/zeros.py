@@ -282,7 +282,7 @@ class _Cluster:
     def _turns(self, node: Node, order: int) -> list[Number]:
         """The zeros of the derivative."""
         with suppress(NoSlope):
-            rise = self.graph.node(slope(self.graph, node))
+            rise = self.graph.node(slope(self.graph, node, node.axis))
             bounds = Bounds(rise)
             self.effort.spend(20 * bounds.cost, "refining a kink or singular point of the integrand")
             if bounds.real({node.axis: self.region})[-1].sign:

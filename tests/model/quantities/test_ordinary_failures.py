@@ -42,3 +42,16 @@ def test_the_peak_of_large_negative_binomial_counts_is_found_in_few_steps(monkey
         truth, rel=1e-7, abs=0
     )
     assert len(splits) < 400
+
+
+def test_a_likelihood_of_large_counts_whose_shape_varies():
+    y, x = np.array([880, 1256, 1098, 1700]), np.array([0, 3, 2, 5])
+    family = mg.families.LinearNegativeBinomial(2.5)
+    model = mg.GLMM("6.5 + 0.1*x + b", link="log", family=family, random=mg.Uniform("b", low=0, high=1))
+
+    def weight(b):
+        return np.prod(stats.nbinom.pmf(y, np.exp(6.5 + 0.1 * x + b) / 2.5, 1 / 3.5))
+
+    truth = integrate.fixed_quad(np.vectorize(weight), 0, 1, n=200)[0]
+    found = model.likelihood({"y": y, "x": x}).reference(digits=15)
+    assert float(found) == pytest.approx(truth, rel=1e-9, abs=0)
