@@ -227,6 +227,8 @@ class Structure:
 
     @cached_property
     def _linked(self) -> str:
+        if self.family.ordered:
+            return ""  # the link is of each cumulative probability
         if self.given.mean == self.given.linked.mu:
             return "mean"
         return "success probability" if isinstance(self.family, families.Binomial) else "parameter"

@@ -100,7 +100,7 @@ class Subject:
     notes: tuple[str, ...] = ()
     restatement: Restatement | None = None
     fit: Fitted | None = field(default=None, compare=False, repr=False)
-    linked: str = "parameter"  # what the link is of, such as the mean
+    linked: str = "parameter"  # what the link is of, such as the mean; empty if no one thing
     remainder: Expr | None = None  # of a series: the power whose order its error has
     symbol: str | None = None  # a plain name, like "mu", that stands for the quantity in formulas
 

@@ -108,3 +108,15 @@ def test_markdown_holds_nothing_that_github_misreads():
 def test_a_divergence_names_no_effect_that_is_never_shown():
     found = mg.expect("exp(b0 + 2*b1)", mg.StudentT(["b0", "b1"], df=4, scale=[[1, 0], [0, 1]]))
     assert "law of a linear form of the effects" in found.methods()
+
+
+def test_a_named_quantity_is_cited_under_its_own_name():
+    mean = intercept("probit", "bernoulli").mean()
+    slope, share = mean.diff("eta").named("slope", "Psi1"), mean.named("share", "P1")
+    text = mg.appendix(share, slope, (slope**2 / share).named("ratio", "R"))
+    assert r"R &= \frac{\Psi_{1}^{2}}{P_{1}}" in text and text.count("(derivative in") == 1
+
+
+def test_a_root_is_posed_before_it_is_solved():
+    text = mg.expect("exp(a + b)", B).solve("a", "m").named("intercept", "Delta").latex("document")
+    assert text.index(r"\Delta &\text{ solves }") < text.index(r"\Delta &= ")

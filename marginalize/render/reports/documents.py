@@ -1,7 +1,7 @@
 """Whole documents: the model, each quantity's derivation, a numerical check and a table of values."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from marginalize.render.latex.displays import Row, reference
 from marginalize.render.latex.escaping import missing_glyphs
@@ -103,7 +103,8 @@ def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mappin
 
 def _is_equation(writer: Latex) -> bool:
     """Whether to state the model as g(mu) = x'beta + z'b, as a paper in vectors or with subscripts does."""
-    return bool(writer.outline.ranks or writer.index) and writer.outline.names.isdisjoint({"g", LINKED})
+    is_paper = bool((writer.outline.ranks or writer.index) and writer.outline.subject.linked)
+    return is_paper and writer.outline.names.isdisjoint({"g", LINKED})
 
 
 def _densities(writer: Latex) -> Iterator[str]:
@@ -129,11 +130,16 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
         yield f"Let {prose.listed(meant)}{rest}" if meant else "Write"
         yield writer.display(equations.punctuated(equations.defined(writer, definitions)))
     changes = equations.changes(writer)
-    preface = [*_parts(writer, said), *_changes(writer, changes, said)]
+    preface = [*_parts(writer, said), *_subscripts(writer, said), *_changes(writer, changes, said)]
     yield from preface
     names = equations.solved(writer, outline.unknowns) + equations.defined(writer, outline.integrals_in_steps)
     *chains, whole = equations.chain_rows(writer, changes)
     opening, uses = "Then" if definitions or preface else "We have", [o for o in outline.chains[-1].uses if o]
+    if outline.problem in (own.symbol for own in outline.unknowns):
+        # The quantity is a root, so its equation comes first.
+        *posed, last = equations.solved(writer, outline.unknowns)
+        chains.insert(0, [*posed, replace(last, label="" if whole else outline.chains[-1].label)])
+        names = equations.defined(writer, outline.integrals_in_steps)
     if chains and whole:
         yield opening
         yield writer.display(equations.punctuated([row for rows in chains for row in rows]))
@@ -165,6 +171,14 @@ def _parts(writer: Latex, said: _Said) -> Iterator[str]:
         clauses.append(f"{writer.maths(own.symbol)} for {writer.phrase(own.meaning)}{found}")
     if clauses:
         yield f"Write {prose.listed(clauses)}."
+
+
+def _subscripts(writer: Latex, said: _Said) -> Iterator[str]:
+    """With no index, eta = x'beta does not say what eta_k is."""
+    outline = writer.outline
+    used = outline.named.used_in(outline.in_steps)
+    if outline.ranks and not writer.index and any(own.symbol.name != own.head for own in used):
+        yield said.once("A name with a response's subscript is taken at that response's covariates.")
 
 
 def _changes(writer: Latex, changes: Sequence[equations.Change], said: _Said) -> Iterator[str]:

@@ -104,7 +104,9 @@ def _writers(
     known.update(_OWN_NAMES if any(record.subject.predictor is not None for record in records) else ())
     texts = read_texts(options.symbols, known, "LaTeX")
     table = {name: code.strip().strip("$") for name, code in texts.items()}
-    return [kind(outline, table, width, read_index(options.index)) for outline in outlines]
+    first, *others = (kind(outline, table, width, read_index(options.index)) for outline in outlines)
+    first.learn(others)
+    return [first, *others]
 
 
 def _label(label: Any) -> str | None:

@@ -26,12 +26,13 @@ from marginalize.render.reports.parts import Parts, is_part
 from marginalize.render.reports.remainders import with_remainder
 from marginalize.render.reports.telling import Teller
 from marginalize.render.reports.unknowns import Equation, Unknown, with_unknowns
-from marginalize.symbolic.building import names_in, unsigned
+from marginalize.symbolic.building import names_in, symbol, unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.laws import Law
 from marginalize.symbolic.laws.vector import has_vectors
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.record import Definition, Record, Step
 from marginalize.symbolic.vectors.shapes import ranks_in
 
@@ -56,6 +57,7 @@ class Outline:
     """A record with its named quantities put in. The quantities of one report share a `context`."""
 
     def __init__(self, record: Record, context: Context | None = None) -> None:
+        problem = unsigned(record.problem)
         record, self._unknowns = with_unknowns(with_remainder(record))
         self.record, self.subject, self.context = record, record.subject, context or Context()
         self.steps = [
@@ -79,6 +81,9 @@ class Outline:
         # The first variance to be named is v, which is the predictor's if the steps meet that.
         found.sort(key=lambda own: (_RANDOM_PART not in own.meaning, size(own.value)))
         self.named = Naming(given, found, record.result, self.context, self._style)
+        self._own_name = None  # under which later quantities of the report use this one
+        if (name := self.subject.symbol) and problem not in self.context.named and not self.subject.remainder:
+            self._own_name, self.context.named[problem] = name, Named(symbol(name), problem, name, problem)
 
     def settle(self) -> None:
         """Give every name now, before the next quantity of the report takes its own."""
@@ -94,12 +99,16 @@ class Outline:
     @cached_property
     def parts(self) -> Parts | None:
         """The quantity in its named parts, if it has any."""
-        if self.subject.remainder or any(isinstance(step.before, Derivative) for step in self.steps):
+        given = [unsigned(own.value) for own in self.subject.definitions if is_part(own, self.record)]
+        if self.subject.remainder or not given:
             return None
-        if not any(is_part(own, self.record) for own in self.subject.definitions):
+        # A derivative or a root can be a part only where an earlier quantity has derived it.
+        known, is_plain = self.context.named, not any(isinstance(s.before, Derivative) for s in self.steps)
+        is_cited = all(own in known and known[own].head in self.context.stated for own in given)
+        if not is_cited and (not is_plain or any(own.has(Root) for own in given)):
             return None
         found = Parts(self.record, self.steps, self.named, self._style)
-        return found if found.chains else None
+        return found if found.chains and (is_plain or found.is_restated) else None
 
     @cached_property
     def integrals(self) -> list[Named]:
@@ -191,6 +200,8 @@ class Outline:
         if self.context.shows_steps:
             signed = {(own.rule, own.before): s for own, s in zip(self.steps, self.record.steps, strict=True)}
             chains = Teller(self.named, signed, self.subject.quantity)(chains)
+            if self._own_name:
+                self.context.stated[self._own_name] = chains[-1].label
         return list(map(self._in_names, chains))
 
     def _in_names(self, chain: Chain) -> Chain:
@@ -255,6 +266,11 @@ class Outline:
         def named(equation: Equation) -> Equation:
             return replace(equation, left=self.named(equation.left), right=self.named(equation.right))
 
+        shown = (
+            names_in(*(line.value for chain in self.chains for line in chain.lines)) if self.parts else None
+        )
+        if shown is not None and shown.isdisjoint(own.symbol.name for own in self._unknowns):
+            return []  # they lie within parts that are cited
         return [replace(own, equations=tuple(map(named, own.equations))) for own in self._unknowns]
 
     @cached_property

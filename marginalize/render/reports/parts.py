@@ -14,7 +14,10 @@ from marginalize.render.reports.restating import collected, complement, in_means
 from marginalize.symbolic.building import names_in, unsigned
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.nodes.expectation import Expectation
+from marginalize.symbolic.nodes.shown import merged
 from marginalize.symbolic.record import Definition, Record, Step
+
+_SHORT = 60  # the size of a formula of about one line
 
 
 def is_part(definition: Definition, record: Record) -> bool:
@@ -46,7 +49,9 @@ class Parts:
                 stand_ins[definition.stand_in], self._named[named.symbol] = named.symbol, named
         self.given = list(self._named.values())
         restatement, lines = record.subject.restatement, [Line(unsigned(record.problem))]
-        is_restated = restatement is not None and unsigned(restatement.problem) == lines[0].value
+        self.is_restated = is_restated = (
+            restatement is not None and unsigned(restatement.problem) == lines[0].value
+        )
         if restatement and is_restated:
             lines = [
                 Line(unsigned(own.value).xreplace(stand_ins), (own.reason,) * bool(own.reason))
@@ -58,7 +63,9 @@ class Parts:
             lines = [replace(line, value=self._derived(line.value)) for line in lines]
             last = lines[-1].value if is_restated else self._restated(lines[-1].value)
             result = unsigned(record.result)
-            if not result.has(Node) and size(naming(result)) <= size(naming(last)):
+            # The working for a user's formula in parts ends on its value, if that is short.
+            is_users = is_restated and not lines[1:] and naming.context.shows_steps
+            if not result.has(Node) and size(naming(result)) <= max(size(naming(last)), _SHORT * is_users):
                 last = result
             self.chains = [*self._chains.values(), Chain(None, (*lines, Line(last)))]
 
@@ -117,6 +124,9 @@ class Parts:
 
     def _derive_given(self, name: Symbol) -> None:
         formula = self._formulas[name]
+        if self._named[name].head in self._naming.context.stated and not isinstance(formula, Expectation):
+            self._chains[name] = Chain(name, (Line(formula),))  # it is cited, and so are its own parts
+            return
         if not isinstance(formula, Node):
             formula = self._with_given(formula, but=name)
         if len(outermost(formula, self._style)) < 2 and not formula.has(*self._formulas):
@@ -146,7 +156,7 @@ class Parts:
         for name, chain in reversed(self._chains.items()):
             if name not in self._formulas and not chain.lines[-1].value.has(Node):
                 formula = formula.xreplace({name: chain.lines[-1].value})
-        return collected(self._naming(formula), list(self._formulas))
+        return collected(self._naming(merged(formula)), list(self._formulas))
 
 
 def _split(node: Expectation) -> tuple[Expr, Expectation]:

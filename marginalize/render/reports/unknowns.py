@@ -63,8 +63,11 @@ def with_unknowns(record: Record) -> tuple[Record, list[Unknown]]:
         for step in record.steps
         if not _is_within_root(step)
     ]
+    subject, stated = record.subject, record.subject.restatement
+    if stated and stated.problem == record.problem and not any(own.value.has(Root) for own in stated.lines):
+        subject = replace(subject, restatement=replace(stated, problem=names(record.problem)))
     shown = Record(
-        record.subject,
+        subject,
         names(record.problem),
         names(record.result),
         tuple(steps),
@@ -88,6 +91,7 @@ class _Names:
             if _is_within_root(step) and step.before != step.after
         ]
         self.taken = set(names_in(*parts))
+        self.given = {unsigned(record.problem): record.subject.symbol}  # the quantity may be a root
         self.bound = {
             own.name
             for part in parts
@@ -126,7 +130,7 @@ class _Names:
     def _define(self, forms: list[tuple[Root, Step | None]]) -> Symbol:
         first, last = forms[0][0], forms[-1][0]
         others = {own.name for form, _ in forms for own in form.atoms(Symbol) if own != form.variable}
-        name = symbol(fresh_name(first.variable.name, self.taken | others))
+        name = symbol(self.given.get(first) or fresh_name(first.variable.name, self.taken | others))
         self.taken.add(name.name)
         equations: list[Equation] = []
         for form, step in forms:

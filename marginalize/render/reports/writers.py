@@ -89,6 +89,11 @@ class Latex(Plain):
         self.printer = Printer(outline.style, table, room(line), frozenset(outline.laws))
         self.flat = replace(self.printer, inline=True, room=_INLINE_ROOM)
 
+    def learn(self, others: Sequence["Latex"]) -> None:
+        """Take on the names of the report's other quantities, as one writer sets the tables of all."""
+        known = {name: latex for own in (*others, self) for name, latex in own.printer.symbols.items()}
+        self.printer, self.flat = replace(self.printer, symbols=known), replace(self.flat, symbols=known)
+
     def text(self, text: str) -> str:
         parts = re.split(rf"(\S{{{_LONG_WORD}}})(?=\S)", text)
         return "".join(escaping.in_text(p) + r"\allowbreak{}" * (i % 2) for i, p in enumerate(parts))
