@@ -50,7 +50,7 @@ def covered(refits, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=int, default=300)
-    parser.add_argument("--refits", type=int, default=49)
+    parser.add_argument("--refits", type=int, default=40)
     parser.add_argument("--jobs", type=int)
     args = parser.parse_args()
     results, failed = zip(

@@ -200,7 +200,7 @@ def from_draws(estimate: Floats | None, blocks: Iterable[Floats], wanted: Reques
         if wanted.simultaneous:
             deviations = scale.forward(block) - scale.forward(centre)
             spread = _sd(deviations)
-            worst = np.maximum(worst, (np.abs(deviations) / np.where(spread > 0, spread, np.inf)).max(axis=1))
+            worst = np.maximum(worst, _standardised(deviations, spread).max(axis=1))
         elif wanted.null is not None:
             beyond = np.minimum((block <= wanted.null).sum(axis=0), (block >= wanted.null).sum(axis=0))
             tail = np.minimum(2 * (beyond + 1) / (len(block) + 1), 1)
@@ -209,12 +209,22 @@ def from_draws(estimate: Floats | None, blocks: Iterable[Floats], wanted: Reques
     centre, se, lower, upper, spread, tail, below = np.concatenate(parts, axis=1)
     if not wanted.simultaneous:
         return Intervals(centre, se, lower, upper, None if wanted.null is None else tail, below=below)
-    critical, p_value = float(np.quantile(worst, level, method="higher")), None
+    critical, p_value = (
+        float(np.sort(worst)[min(math.ceil(round(level * (len(worst) + 1), 6)), len(worst)) - 1]),
+        None,
+    )
     if wanted.null is not None:
         beyond = len(worst) - np.searchsorted(np.sort(worst), _statistic(centre, wanted.null, spread, scale))
         p_value = (beyond + 1) / (len(worst) + 1)
     lower, upper = scale.around(centre, critical * spread)
     return Intervals(centre, se, lower, upper, p_value, (f"critical value {critical:.2f}",))
+
+
+def _standardised(deviations: Floats, spread: Floats) -> Floats:
+    """Each draw's size in units of the sd of the other draws, as the true value is not among them either."""
+    count, unit = len(deviations), deviations / np.where(spread > 0, spread, np.inf)
+    others = (count - 1 - count / (count - 1) * (unit - unit.mean(axis=0)) ** 2) / (count - 2)
+    return np.abs(unit) / np.sqrt(np.maximum(others, 1 / count))
 
 
 def _sd(block: Floats) -> Floats:

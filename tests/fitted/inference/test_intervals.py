@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import marginalize as mg
+from marginalize.fitted.inference.intervals import Request, Scale, from_draws
 
 pandas = pytest.importorskip("pandas")
 LINE = mg.GLMM("a + c*x + b", link="identity", family=mg.families.Gaussian(1), random=mg.Normal("b", sd=1))
@@ -171,3 +172,10 @@ def test_variances_of_zero_do_not_lift_the_lower_bound():
     )
     assert "simulation" in row["uncertainty"]
     np.testing.assert_allclose(np.log(row["lower"]), -0.1 * Z95)
+
+
+def test_a_band_from_few_draws_keeps_its_level():
+    rng, wanted = np.random.default_rng(0), Request(Scale(), 0.95, True, 0, None)
+    bands = [from_draws(np.zeros(6), [rng.normal(size=(40, 6))], wanted) for _ in range(1000)]
+    covered = [(2 * stats.norm.cdf(band.upper) - 1).prod() for band in bands]
+    assert 0.95 <= np.mean(covered) < 0.965
