@@ -67,8 +67,12 @@ class Interpolant:
         precisely: bool = False,
     ) -> None:
         self._sample, self._is_smooth, self._edges = sample, is_smooth, tuple(edges)
-        # A panel with three axes takes thousands of samples, which a few points earn only if they are cheap.
-        self._allowance = replace(allowance, free=allowance.free // 5) if len(edges) > 2 else allowance
+        # A panel with three axes takes thousands of samples, so it is for calls with many points.
+        self._allowance = (
+            Allowance(allowance.free // 5, 3 * allowance.each, allowance.most)
+            if len(edges) > 2
+            else allowance
+        )
         self._precisely = precisely
         self._shared = self._new_tree(self._edges, INTERPOLATED.aim) if 0 < len(edges) <= 3 else None
         self._trees = lru_cache(maxsize=_TREES)(self._new_tree)

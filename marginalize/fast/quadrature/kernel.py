@@ -44,7 +44,7 @@ X = TypeVar("X")
 LOCATION, SCALE = Dummy("location", real=True), Dummy("scale", real=True)
 _CANCELLED = 100  # the relative error of a scale, in units, from which it counts as cancelled
 _CHEAP, _COSTLY, _COSTLY_CURVE = (
-    Allowance(100_000, 32, 1_500_000),
+    Allowance(100_000, 11, 1_500_000),
     Allowance(0, 1, 20_000),
     Allowance(2000, 1, 20_000),
 )
