@@ -251,7 +251,9 @@ def _term_key(term: Expr, style: Style) -> tuple[Any, ...]:
     number, rest = term.as_coeff_Mul(rational=True)
     if rest == 1:
         return (9 if style.constant_last else 1,)
-    if (products := rest.atoms(Product)) and _is_monomial(rest.xreplace(dict.fromkeys(products, S.One))):
+    if (products := rest.atoms(Product)) and _is_monomial(
+        rest.xreplace(dict.fromkeys(products, sympy.Dummy()))
+    ):
         return _product_key(rest, style)
     if not _is_monomial(rest) or names_in(rest) & style.integrals:
         return 5 + rest.has(Node), bool(number < 0), size(rest), _structure(rest)

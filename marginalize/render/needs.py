@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import fields, replace
 
-from sympy import Expr, Ne
+from sympy import Expr, Gt, Lt, Ne
 from sympy.logic.boolalg import Boolean
 
+from marginalize.symbolic.building import unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.record import Record
@@ -22,7 +23,15 @@ def _statement(need: Expr) -> Boolean:
 
 def with_needs(record: Record, needs: Iterable[Expr]) -> Record:
     """A cancelled or differentiated part must still exist, though the result no longer shows it."""
-    hidden = [need for need in needs if not record.result.has(need)]
+    result = unsigned(record.result)
+    stated = [unsigned(own.holds) for own in record.conditions if own.existence]
+    positive = {own.gts - own.lts for own in stated if isinstance(own, Gt | Lt)}
+    hidden = [
+        need
+        for need in needs
+        if not result.has(own := unsigned(need))
+        and not (own.is_Pow and own.base in positive and not own.exp.has(Node))
+    ]
     added = (Condition(_statement(need), "a part of it has no value") for need in hidden)
     plain = Record(*(getattr(record, field.name) for field in fields(Record)))
     return replace(plain, conditions=(*record.conditions, *added))

@@ -86,7 +86,7 @@ def test_the_quantity_must_exist_and_the_label_stays():
     with pytest.raises(mg.DivergentError):
         found.reference({"v": 2})
     for later in found, found * 2, found.diff("v"), found.subs({"v": "0.1"}):
-        assert "series in v approximation" in str(later)
+        assert "series approximation" in str(later)
 
 
 def test_verify_notices_a_wrong_coefficient():

@@ -20,3 +20,23 @@ def test_a_bound_that_another_implies_is_left_out():
     assert model.icc().latex("document").count("< 1") == 1
     trials = mg.GLMM("b", link="logit", family=mg.families.Binomial("n"), random=mg.Normal("b", sd=1))
     assert r"We assume that $n \ge 1$ and $n$ is a whole number." in trials.probability(0).markdown()
+
+
+def test_a_model_is_stated_once_though_the_document_returns_to_it():
+    law = mg.Normal("b", var="v")
+    counts = mg.GLMM("x + b", link="log", family="poisson", random=law)
+    binary = mg.GLMM("x + b", link="probit", family="bernoulli", random=law)
+    document = mg.appendix(counts.mean(), binary.mean(), counts.variance())
+    assert document.count("{Model 1}") == 1
+    assert "We return to model 1." in document
+
+
+def test_the_first_paragraph_tells_the_model_of_a_bare_expectation():
+    document = mg.appendix("Setting.", "Argument.", mg.expect("exp(b)", mg.Normal("b", var="v")))
+    places = [document.index(text) for text in ("{Model}", "Setting.", "{Derivation}", "Argument.")]
+    assert places == sorted(places)
+
+
+def test_the_bounds_of_a_correlation_make_one_clause():
+    law = mg.Normal(["a", "b"], sd=[1, 1], corr="rho")
+    assert r"We assume that $-1 \le \rho \le 1$." in mg.expect("a*b", law).latex("document")

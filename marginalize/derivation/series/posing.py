@@ -63,7 +63,7 @@ def _from_form(solved: Solved, form: Solved, name: str, order: int) -> Solved:
     # Past the next power, only moments that surely exist are counted on.
     last = order + 1 if findings.premises or series.order > order + 2 else floor(series.order)
     remainder = x ** sympy.Rational(min([Fraction(last), *(e for e in terms if e > order)]))
-    label = f"order-{order} series in {name}"
+    label = f"order-{order} series"
     subject = replace(
         solved.subject,
         approximation=" and ".join(filter(None, [solved.subject.approximation, label])),

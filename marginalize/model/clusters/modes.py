@@ -107,7 +107,8 @@ class Posterior:
         size, variables = len(self.variables), self.variables
         curvature = [[substitute(-self.log.diff(a, b), self.mode) for b in variables] for a in variables]
         factor, peak = _inverse_factor(curvature), substitute(self.log, self.mode)
-        laplace = peak + size * log(2 * pi) / 2 + Add(*(log(factor[i][i]) for i in range(size)))
+        # In separate logarithms, so that the constant cancels that of a normal density.
+        laplace = peak + Add(*(logarithm(sqrt(2 * pi) * factor[i][i]) for i in range(size)))
         if nodes == 1:
             return laplace
         taken = {own.name for own in laplace.atoms(Symbol)}

@@ -24,6 +24,8 @@ _NODES = "Each node is a root of the Hermite polynomial, whose expansion near it
 
 
 def _of_cluster(rows: Observations) -> str:
+    if rows.size == 1:
+        return "The cluster has one response."
     return f"The cluster has {rows.size:,} responses, which are independent given the effects."
 
 
@@ -37,7 +39,8 @@ def likelihood(model: Structure, data: Any, response: Any) -> Derivation:
 def log_likelihood(model: Structure, data: Any, response: Any, cluster: Any, nodes: Any) -> Derivation:
     rows = Observations.read(model, data, response)
     required, clusters = rows.requirements, rows.clusters(pick(named_columns(data), cluster))
-    notes = [f"There are {rows.size:,} responses in {clusters.total():,} clusters, each with its effects."]
+    several = f"There are {rows.size:,} responses in {clusters.total():,} clusters, each with its effects."
+    notes = [_of_cluster(rows) if clusters.total() == 1 else several]
     approximation, terms = None, []
     if nodes is not None:
         approximation = _rule_name(nodes)

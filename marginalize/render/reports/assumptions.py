@@ -31,7 +31,8 @@ def assumptions(writer: Latex) -> Iterator[str]:
 
 
 def _clauses(writer: Latex, given: list[Boolean]) -> Iterator[str]:
-    outline, statements = writer.outline, _essential(list(map(_exactly, given)))
+    outline = writer.outline
+    statements = _essential([part for own in given for part in sympy.And.make_args(_exactly(own))])
     statements = sorted(
         in_order(statements),
         key=lambda s: (not s.is_Relational, sorted(map(natural, names_in(s))), isinstance(s, sympy.Eq)),

@@ -24,6 +24,7 @@ class _Said:
     """What the reader knows by now."""
 
     model: Hashable = None
+    models: set[Hashable] = field(default_factory=set)
     sentences: set[str] = field(default_factory=set)
     heads: set[str] = field(default_factory=set)
 
@@ -52,13 +53,21 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
         is_new = identity(writer) != said.model and bool(
             writer.outline.laws or writer.outline.subject.predictor is not None
         )
+        remarks = [writer.phrase(remark) for remark in entry.remarks]
+        back = f"We return to model{number}." if is_new and identity(writer) in said.models else ""
+        if back:
+            said.model, is_new = identity(writer), False
         clauses = [clause for clause in assumptions(writer) if said.once(clause) or is_new]
         assumed = f"We assume that {prose.listed(clauses)}." if clauses else ""
         if is_new:
-            blocks += _model(writer, f"Model{number}", assumed, said, units)
+            heading, statement = _model(writer, f"Model{number}", assumed, said, units)
+            # A bare expectation has only its laws, so the author's first paragraph is what tells the model.
+            told = remarks.pop(0) if remarks and writer.outline.subject.predictor is None else ""
+            blocks += [heading, writer.paragraph(told, statement)]
         blocks.append(writer.heading(prose.capitalised(writer.title) if entries[1:] else "Derivation", 2))
-        *paragraphs, opening = [writer.phrase(remark) for remark in entry.remarks] or [""]
+        *paragraphs, opening = remarks or [""]
         parts = [
+            back,
             opening,
             "" if is_new else assumed,
             *_target(writer, said, len(entries) > 1),
@@ -74,6 +83,7 @@ def body(entries: Sequence[Entry], title: str | None, units: Mapping[str, str]) 
 def _model(writer: Latex, heading: str, assumed: str, said: _Said, units: Mapping[str, str]) -> Iterator[str]:
     outline, subject = writer.outline, writer.outline.subject
     said.model = identity(writer)
+    said.models.add(said.model)
     rows, opening = equations.laws(writer), "Expectations are over"
     if subject.predictor is not None and subject.family and subject.link and _is_equation(writer):
         linked = Row(f"g({writer.printer(symbol(LINKED))})", f"= {writer.printer(subject.predictor)}")
@@ -115,7 +125,7 @@ def _densities(writer: Latex) -> Iterator[str]:
 
 def _target(writer: Latex, said: _Said, is_headed: bool) -> Iterator[str]:
     subject = writer.outline.subject
-    target = said.once(prose.target(writer))
+    target = " ".join(filter(said.once, prose.target(writer)))
     if subject.notation and (target or not is_headed):
         what = "" if is_headed else f"the {writer.title}, "
         yield f"The target is {what}{writer.inline(equations.left_side(writer))}. {target}".rstrip()
@@ -241,7 +251,7 @@ def document(
         r"\setlength{\parindent}{0pt}",
         r"\setlength{\parskip}{0.5em}",
         r"\setlength{\emergencystretch}{12em}",
-        r"\renewcommand{\arraystretch}{1.15}",
+        r"\renewcommand{\arraystretch}{1.3}",
         r"\setlength{\jot}{4.5pt}",
         r"\allowdisplaybreaks[1]",
     ]

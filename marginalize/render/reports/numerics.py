@@ -60,11 +60,19 @@ def _names(writer: Latex, point: ExactPoint) -> list[str]:
 def _label(entries: Sequence[Entry], entry: Entry) -> str:
     """A quantity's notation or else its name, numbered by model or by case if others share it."""
 
-    def plain(writer: Latex) -> str:
+    def exact(writer: Latex) -> str:
         subject = writer.outline.subject
         if subject.notation:
             return writer.notation(subject.notation)
         return writer.remark([prose.capitalised(subject.quantity)])
+
+    def plain(writer: Latex) -> str:
+        """An approximation must not pass for the quantity whose notation it has."""
+        subject, label = writer.outline.subject, exact(writer)
+        is_shared = sum(exact(other.writer) == label for other in entries) > 1
+        if subject.approximation and (is_shared or subject.remainder is not None):
+            return label + SPACE + writer.remark([f", {subject.approximation}"])
+        return label
 
     label = plain(entry.writer)
     alike = [other for other in entries if plain(other.writer) == label]

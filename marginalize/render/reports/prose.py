@@ -76,14 +76,14 @@ def model(writer: Plain) -> str:
     return f"{family}The {link}predictor is"
 
 
-def target(writer: Plain) -> str:
+def target(writer: Plain) -> list[str]:
     subject = writer.outline.subject
     sentences = [_TARGETS[subject.target]] if subject.target else []
     if subject.approximation:
         sentences.append(
             f"The formula is the {writer.phrase(subject.approximation)} approximation, not the exact value."
         )
-    return " ".join(sentences)
+    return sentences
 
 
 def solves(writer: Plain, unknown: Unknown) -> str:
@@ -123,6 +123,8 @@ def glossary(writer: Plain, shown: Sequence[Basic], once: Callable[[str], str]) 
         entries.append((writer.function(sympy.Heaviside), "the unit step function"))
     entries += _averages(writer)
     clauses = [clause for name, meaning in entries if (clause := once(f"{name} is {meaning}"))]
+    if any(", " in clause for clause in clauses[:-1]):
+        return f"Here {'; '.join(clauses[:-1])}; and {clauses[-1]}."
     return f"Here {listed(clauses)}." if clauses else ""
 
 
@@ -141,7 +143,7 @@ def methods(writer: Plain) -> str:
         ]
         sentences += [f"Here {name} is {meaning}." for name, meaning in _averages(writer)]
     else:
-        sentences = [f"We computed the {what}.", target(writer)]
+        sentences = [f"We computed the {what}.", *target(writer)]
         sentences.append(f"{model(writer)} {writer.maths(subject.predictor)}.")
     if outline.laws and (subject.predictor is not None or not writer.shows_laws):
         independent = ", independently" * (len(outline.laws) > 1)

@@ -63,6 +63,9 @@ def stein(case: Case) -> Lines:
     first, centred = mean * over(rest, node.laws), sympy.expand_mul(base - mean)
     if mean != 0:
         yield ArgumentLine(first + over(centred * rest, node.laws), "centring the linear factor")
+    if case.value.has(DiracDelta):
+        yield case.hence("Stein's lemma, as the slope of a step is a delta")
+        return
     if not (found := standardised(case)):
         if mean != 0:
             yield case.hence("Stein's lemma: integrating by parts in each effect")

@@ -152,7 +152,9 @@ def generating_function(node: Expectation) -> Rewrite | None:
         if effect.is_positive
         else "moment generating function"
     )
-    return Rewrite(weight * Add(*values), f"the {kind} of {law.title}", tuple(conditions))
+    # Under a law on the whole line, the variable of the transform is the effect's exponential.
+    whose = f"`exp({effect.name})`" if rate != 0 and not effect.is_positive else law.title
+    return Rewrite(weight * Add(*values), f"the {kind} of {whose}", tuple(conditions))
 
 
 def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr] | None:

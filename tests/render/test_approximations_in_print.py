@@ -1,0 +1,25 @@
+import sympy
+
+import marginalize as mg
+
+MODEL = mg.GLMM("eta + b", link="logit", family="bernoulli", random=mg.Normal("b", sd="s"))
+
+
+def test_a_table_tells_a_series_from_the_exact_value():
+    document = mg.appendix(MODEL.mean(), MODEL.icc().series("s", 2), at={"eta": 1, "s": 1}, check=False)
+    exact, series = document.partition(r"\hline")[2].partition(r"\hline")[0].split("&")
+    assert "series" not in exact
+    assert "order-2" in series
+
+
+def test_laplaces_approximation_has_no_constants_that_cancel():
+    laplace = MODEL.log_likelihood({"id": [1, 1], "y": [0, 1]}, nodes=1)
+    assert not laplace.expr.has(sympy.pi, sympy.log(2))
+    assert "1 clusters" not in laplace.latex("document")
+
+
+def test_a_power_of_what_must_be_positive_is_not_said_to_exist():
+    hazard = mg.expect("w", mg.Gamma("w", mean=1, var="theta"), given="exp(-w*H)")
+    document = hazard.latex("document")
+    assert r"1 + H \theta > 0" in document
+    assert "has no value" not in document
