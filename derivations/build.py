@@ -17,6 +17,12 @@ ENTRIES = [
     "two_part",
     "ordinal",
     "tobit",
+    "marginalised",
+    "frailty",
+    "traits",
+    "mixed_logit",
+    "series",
+    "laplace",
 ]
 INDEX = """\
 # A handbook of marginal quantities

@@ -3,7 +3,7 @@
 import marginalize as mg
 
 gamma, stable = (
-    mg.GLMM("beta0 + beta1*x + b", link="cloglog", family="bernoulli", random=law)
+    mg.GLMM("x'beta + b", link="cloglog", family="bernoulli", random=law)
     for law in (mg.LogGamma("b", shape="k", scale="1/k"), mg.LogPositiveStable("b", alpha="alpha"))
 )
 document = mg.appendix(
@@ -14,6 +14,6 @@ document = mg.appendix(
     coefficient by `alpha`.""",
     stable.mean(),
     title="The complementary log-log link with a frailty",
-    at={"beta0": -0.4, "beta1": 0.7, "k": 2, "alpha": 0.6, "x": [-1, 0, 1, 2]},
+    at={"beta": [-0.4, 0.7], "k": 2, "alpha": 0.6, "x": [[1, t] for t in (-1, 0, 1, 2)]},
 )
 print(document)

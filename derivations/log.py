@@ -1,15 +1,25 @@
-"""Log link with a random slope: the mean and its slope."""
+"""Log link: the mean, and the rate ratio between two settings of the covariates."""
 
 import marginalize as mg
 
-b = mg.Normal(["b0", "b1"], cov=[["g00", "g01"], ["g01", "g11"]])
-model = mg.GLMM("beta0 + beta1*x + b0 + b1*x", link="log", family="poisson", random=b)
+model = mg.GLMM("x'beta + z'b", link="log", family="poisson", random=mg.Normal("b", cov="G"))
+rows = [[1, t] for t in (-1, 1, 2, 3)]
 document = mg.appendix(
-    """A random intercept alone multiplies the mean by a constant. A random slope makes the logarithm of the
-    mean quadratic in `x`, so that `beta1` is no longer a marginal log rate ratio.""",
     model.mean(),
-    model.slope("x"),
-    title="The log link with a random slope",
-    at={"beta0": -0.4, "beta1": 0.7, "g00": 0.36, "g01": 0.1, "g11": 0.16, "x": [-1, 0, 1, 2]},
+    "Averaging adds the offset `z'G z/2`. With a random intercept alone, that changes only the intercept.",
+    model.link_mean(),
+    """The offsets cancel from a rate ratio where `z` is the same at both settings. So a coefficient is also
+    a marginal log rate ratio, unless its covariate has a random slope.""",
+    model.ratio({}, {"x": "x0", "z": "z0"}),
+    title="The log link",
+    at={
+        "beta": [-0.4, 0.7],
+        "G": [[0.36, 0.1], [0.1, 0.16]],
+        "x": rows,
+        "z": rows,
+        "x0": [1, 0],
+        "z0": [1, 0],
+    },
+    digits=7,
 )
 print(document)

@@ -2,14 +2,15 @@
 
 import marginalize as mg
 
-b = mg.Normal("b", sd="sigma")
-model = mg.GLMM("beta0 + beta1*x + b", link="probit", family="bernoulli", random=b)
+model = mg.GLMM("x'beta + z'b", link="probit", family="bernoulli", random=mg.Normal("b", cov="G"))
+rows = [[1, t] for t in (-1, 0, 1, 2)]
 document = mg.appendix(
     model.mean(),
-    "The marginal model is again a probit model, with each coefficient divided by `sqrt(1 + sigma^2)`.",
+    """With a random intercept alone, `z'G z` is a constant. The marginal model is then again a probit model,
+    with each coefficient divided by `sqrt(1 + z'G z)`.""",
     model.link_mean(),
     model.icc(),
-    title="The probit link with a random intercept",
-    at={"beta0": -0.4, "beta1": 0.7, "sigma": 0.6, "x": [-1, 0, 1, 2]},
+    title="The probit link",
+    at={"beta": [-0.4, 0.7], "G": [[0.36, 0.05], [0.05, 0.16]], "x": rows, "z": rows},
 )
 print(document)

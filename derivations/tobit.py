@@ -2,12 +2,13 @@
 
 import marginalize as mg
 
-b, error = mg.Normal("b", sd="sigma"), mg.Normal("epsilon", sd="tau")
+laws = mg.Normal("b", sd="sigma"), mg.Normal("epsilon", sd="tau")
+latent = "x'beta + b + epsilon"
 document = mg.appendix(
-    "We observe the latent response `eta + b + epsilon` where it is positive, and zero elsewhere.",
-    ("mean", mg.expect("max(0, eta + b + epsilon)", b, error)),
-    ("probability of censoring", mg.expect("eta + b + epsilon <= 0", b, error)),
+    f"We observe the latent response `{latent}` where it is positive, and zero elsewhere.",
+    mg.expect(f"max(0, {latent})", *laws).named("mean", "mu"),
+    mg.expect(f"{latent} <= 0", *laws).named("probability of censoring", "p"),
     title="The Tobit model with a random intercept",
-    at={"eta": [-1, 0, 1, 2], "sigma": 0.6, "tau": 0.8},
+    at={"beta": [-0.4, 0.7], "sigma": 0.6, "tau": 0.8, "x": [[1, t] for t in (-1, 0, 1, 2)]},
 )
 print(document)

@@ -2,13 +2,14 @@
 
 import marginalize as mg
 
-b = mg.Normal(["b0", "b1"], cov=[["g00", "g01"], ["g01", "g11"]])
+b = mg.Normal(["b1", "b2"], sd=["sigma1", "sigma2"], corr="rho")
 document = mg.appendix(
-    """The response is positive with probability `Phi(eta0 + b0)`, and then has mean `exp(eta1 + b1)`.
-    The covariance `g01` shifts the probit, so multiplying the averages of the two parts gives
-    the wrong answer unless it is zero.""",
-    ("overall mean", mg.expect("Phi(eta0 + b0) * exp(eta1 + b1)", b)),
+    """The response is positive with probability `Phi(x'alpha + b1)`, and then has mean `exp(x'beta + b2)`.
+    The correlation shifts the probit, so the product of the two parts' averages is the overall mean only
+    where the effects are uncorrelated.""",
+    mg.expect("Phi(x'alpha + b1) * exp(x'beta + b2)", b).named("overall mean", "mu"),
     title="A correlated two-part model",
-    at={"eta0": 0.3, "eta1": 1, "g00": 0.8, "g11": 0.5, "g01": [0.3, 0, -0.3]},
+    at={"x": [1, 1], "alpha": [0.1, 0.2], "beta": [0.6, 0.4], "sigma1": 0.9, "sigma2": 0.7}
+    | {"rho": [-0.5, 0, 0.5]},
 )
 print(document)
