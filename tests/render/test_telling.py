@@ -120,3 +120,8 @@ def test_a_named_quantity_is_cited_under_its_own_name():
 def test_a_root_is_posed_before_it_is_solved():
     text = mg.expect("exp(a + b)", B).solve("a", "m").named("intercept", "Delta").latex("document")
     assert text.index(r"\Delta &\text{ solves }") < text.index(r"\Delta &= ")
+
+
+def test_an_argument_does_not_take_a_standardised_effect_for_the_declared_one():
+    text = mg.expect("atan(a + b)", mg.Cauchy("b", scale="s")).latex()
+    assert r"\Pr(\varepsilon - s b' \le a)" in text and r"b' \sim \operatorname{Cauchy}" in text

@@ -135,7 +135,7 @@ class Replay:
             if taken[0].bookkeeping:
                 relabelled |= {law: step.reason for step in taken for law in _changed_laws(step)}
                 continue
-            skipped = tuple(reason for law, reason in relabelled.items() if before.has(law))
+            skipped = tuple(dict.fromkeys(why for law, why in relabelled.items() if before.has(law)))
             hidden = [relabelled.pop(law) for law in list(relabelled) if value.has(law)]
             reasons = dict.fromkeys([*hidden, *(step.reason for step in taken)])
             variables = dict.fromkeys(d for step in taken for d in step.definitions if is_variable(d, step))

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from sympy import Basic, Expr, Function, Symbol
 
+from marginalize.render.latex.names import PRIME
 from marginalize.render.reports.chains import Chain, Line
 from marginalize.render.reports.context import Argued
 from marginalize.render.reports.naming import Naming
@@ -74,6 +75,11 @@ class Teller:
             own = [line]
             if found := self._argument(line, chain.label):
                 step, argument = found
+                if line.skipped:
+                    # An effect in standard form is no longer the model's effect of that name.
+                    old = step.before.effects
+                    new = dict(zip(old, (self.context.fresh(b.name + PRIME)[0] for b in old), strict=True))
+                    argument = [*(_with_names(each, new) for each in argument[:-1]), argument[-1]]
                 if _printed_size(line.before) - _printed_size(step.before) > _MAX_SURROUNDINGS:
                     yield Chain(step.before.xreplace(names), tuple(_with_names(o, names) for o in argument))
                 else:
