@@ -23,7 +23,6 @@ plugins:
             extensions: [docs/site_hooks.py:PlainDocstrings]
             docstring_style: null
             filters: ["!^_", "!^(columns_behind|read|require_variance|require_resolves)$"]
-            inherited_members: true
             members_order: source
             merge_init_into_class: true
             separate_signature: true

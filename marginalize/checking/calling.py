@@ -85,7 +85,7 @@ class Candidate:
                 values, problems = _joined([self._isolating(half) for half in np.array_split(points, 2)])
                 if any(problems):
                     return values, problems
-                problem += f" (on an array of {len(points)} points, but on neither half of it)"
+                problem += f" (on an array of {len(points)} points, but not on either half alone)"
         return np.full(len(points), np.nan), [problem] * len(points)
 
 

@@ -71,7 +71,7 @@ def check(
     elif over is None:
         domain = Domain(derivation.names, {}, derivation.points)
     else:
-        raise ModelError("a table brings its own points: leave out `over`")
+        raise ModelError("a table has its own points: leave out `over`")
     grid = domain.grid(points, rng)
     candidate = Candidate(function, domain.names, vectorized is not False, _float_type(dtype))
     if vectorized is None:
@@ -82,7 +82,11 @@ def check(
         if candidate.vectorized or vectorized is False
         else ["It raises on arrays, so it was given scalars."]
     )
-    notes += [] if precision == np.float64 else [f"Inputs are exact in {precision}, and ULPs are its own."]
+    notes += (
+        []
+        if precision == np.float64
+        else [f"Inputs are exact in {precision}, and ULPs are those of that type."]
+    )
     report = Report(domain.names, [], np.empty(0), [], tolerance, 0, precision, tuple(notes))
     if isinstance(derivation, Table):
         if not np.array_equal(domain.rounded(grid, precision), grid):

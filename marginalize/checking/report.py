@@ -36,7 +36,7 @@ class Tolerance:
             if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
                 raise ModelError(f"{name} must be a finite number from 0 up, not {value!r}")
         if not self.rtol and not self.atol:
-            raise ModelError("rtol and atol are both zero, which even a correctly rounded value fails")
+            raise ModelError("rtol and atol are both zero, so even a correctly rounded value would fail")
 
     def __str__(self) -> str:
         return f"rtol {self.rtol:g}" + (f", atol {self.atol:g}" if self.atol else "")

@@ -136,7 +136,7 @@ def _lost(plan: Plan, points: Floats, is_nan: Any) -> int:
     if lost > _MOST_LOST * len(is_nan):
         index, truth = real[0]
         raise AccuracyError(
-            f"double precision cannot vouch for the value, which is about {truth:.6g}"
+            f"double precision may miss the tolerance for the value, which is about {truth:.6g}"
             f"{plan.describe(points[:, index])}: {sizing.ADVICE}"
         )
     return lost

@@ -67,7 +67,7 @@ def defined(needs: Iterable[Expr], translator: Translator, scope: Scope) -> Iter
     for need in filter(names_in, needs):
         if any(map(names_in, unproven(need))):
             raise AccuracyError(
-                "the quantity rests on an expectation that is not known to exist for all inputs, which "
+                "the quantity depends on an expectation that is not known to exist for all inputs, which "
                 "generated code cannot test: use evaluate, or write a table"
             )
         value = translator.value(need, scope)

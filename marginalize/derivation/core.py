@@ -178,7 +178,7 @@ class Derivation(Record):
         subject = self.subject
         if name is not None:
             if not isinstance(name, str) or not name.strip():
-                raise ModelError(f"a quantity's name is some words, not {str(name)[:60]!r}")
+                raise ModelError(f"a quantity's name must be text, not {str(name)[:60]!r}")
             subject = replace(subject, quantity=name.replace("`", "'"), target=None)
         if symbol is not None:
             if "`" in (own := name_of(symbol)) or own in self.names | names_in(*self.problem.atoms(Symbol)):

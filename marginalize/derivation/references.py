@@ -111,7 +111,7 @@ def _value(solved: Solved, point: Exact, digits: int, certify: bool) -> Referenc
     """The value of the result as it stands."""
     require_names(point, solved.inputs)
     if certify and solved.rests_on_doubles:
-        raise AccuracyError("only floating point shows that the root is the only one, which is no proof")
+        raise AccuracyError("no proof: the root is known to be unique only from floating-point bounds")
     if certify:
         check_requirements(solved, point, certify)
     check_conditions(solved, point, certify)
@@ -130,7 +130,7 @@ def _value(solved: Solved, point: Exact, digits: int, certify: bool) -> Referenc
         if not solved.provisos.is_derivative:
             raise
         raise AccuracyError(
-            "the derivative cannot be taken under the expectation, as that of the integrand has none"
+            "the derivative cannot be taken under the expectation, as the integrand's derivative has no mean"
         ) from error
 
 

@@ -135,7 +135,7 @@ def _means(node: Expectation, size: int, seed: int) -> Floats:
         means += (values / size).reshape(SCRAMBLINGS, block).sum(axis=1)
     if varied and not np.ptp(means):
         raise AccuracyError(
-            "every scrambling gives the same mean, so there is no standard error: "
+            "every replicate of the sample gives the same mean, so there is no standard error: "
             "what matters may be rarer than one in the number of samples"
         )
     if largest > _MAX_SHARE * total:

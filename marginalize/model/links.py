@@ -147,8 +147,8 @@ class Link:
         """The link function itself. `complement` is 1 - mu, where the caller has a better form of it."""
         if (forward := self._known.forward) is None:
             raise ModelError(
-                "the link scale needs the link function: give Link a forward function that plainly undoes "
-                "the inverse, or an inverse that plainly rises, with increasing=True"
+                "the link scale needs the link function: give Link a forward function that can be shown to "
+                "undo the inverse, or increasing=True and an inverse that can be shown to rise"
             )
         rest = 1 - mu if complement is None else complement
         return substitute(forward, {MU.name: mu, _REST.name: rest})

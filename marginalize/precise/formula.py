@@ -114,7 +114,7 @@ class Formula:
     def _enclose(self, kind: type[Arithmetic], point: Mapping[str, Fraction], digits: int) -> Ball:
         wanted = math.ceil(digits * math.log2(10)) + _KEPT_BITS
         attempts = Attempts(kind, point, wanted + _GUARD_BITS, self._most_lost)
-        problem, may_vanish = "an intermediate value could not be told from a pole or a jump", True
+        problem, may_vanish = "an intermediate value is too close to a pole or a jump", True
         for scope in attempts:
             try:
                 with scope.graph.numbers.bounding():

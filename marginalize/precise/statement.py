@@ -41,7 +41,10 @@ class Statement:
         self._bits = 120 if holds.has(Expectation) else 64
 
     def holds(self, point: Mapping[str, Fraction]) -> bool:
-        attempts, problem = Attempts(self._kind, point, self._bits, self._most_lost), "the sides agree"
+        attempts, problem = (
+            Attempts(self._kind, point, self._bits, self._most_lost),
+            "its two sides are equal to the working precision",
+        )
         for scope in attempts:
             try:
                 with scope.graph.numbers.bounding():

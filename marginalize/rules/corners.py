@@ -61,7 +61,7 @@ def corners(expr: Expr, by: Symbol, node: Expectation | None = None) -> Iterator
             _enclosed_poles(expr, any(depends(k, node.effects) for k in kinks_in(expr)))
         ):
             if depends(pole, node.effects) and (in_law or by in pole.free_symbols):
-                reason = "the integrand may jump at a pole, which is not followed: write the jump as a step"
+                reason = "the integrand may jump where a denominator is zero: write the jump with Heaviside"
                 yield Condition(_is_missed(pole, node), reason, existence=False)
     effects = node.effects if node is not None else ()
     for decider, kinks in _boundaries(expr, effects):

@@ -125,7 +125,7 @@ def apply(function: Any, *args: Basic) -> Basic:
     if function is sympy.Pow:
         return power(*args)
     if function in (sympy.Max, sympy.Min) and any(arg.is_number and not arg.is_comparable for arg in args):
-        raise UndefinedError("it compares a constant that cannot be told from zero, or is not real")
+        raise UndefinedError("it compares a constant that cannot be distinguished from zero, or is not real")
     return exponential(*args) if function is sympy.exp else function(*args)
 
 

@@ -46,7 +46,9 @@ def level_codes(factor: str, column: NDArray[Any], levels: Sequence[str]) -> NDA
             if label in ("None", "nan", "<NA>"):
                 lost = [level for level in levels if level in ("None", "NA", "N/A", "n/a", "null", "NULL")]
                 hint = (
-                    f"; pandas reads the level {lost[0]!r} so, unless keep_default_na=False" if lost else ""
+                    f"; pandas reads the level {lost[0]!r} as missing, unless keep_default_na=False"
+                    if lost
+                    else ""
                 )
                 raise ModelError(f"{factor} has no value in row {labels.index(label) + 1}{hint}")
             if meanings.count(_meaning(label)) != 1:

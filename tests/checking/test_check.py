@@ -112,7 +112,7 @@ def test_an_exception_on_long_arrays_only_still_fails():
         assert len(mu) < 40
         return probit(mu, sigma)
 
-    assert "neither half" in mg.check(flawed, PROBIT, BOX, **SMALL).worst(1)[0].problem
+    assert "not on either half" in mg.check(flawed, PROBIT, BOX, **SMALL).worst(1)[0].problem
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,7 @@ def test_poles_and_complex_values_are_undefined(text):
 
 
 def test_what_has_no_value_is_refused():
-    with pytest.raises(AccuracyError, match="DiracDelta"):
+    with pytest.raises(AccuracyError, match="derivative of a step"):
         Formula(sympy.DiracDelta(x)).reference({"x": Fraction(1)}, 5)
     with pytest.raises(AccuracyError, match="too large"):
         value("exp(exp(x))", 10**6)

@@ -59,9 +59,11 @@ def _double(constant: Expr) -> float:
     try:
         value = constant if constant.is_Rational else constant.evalf(25, maxn=1000, strict=True)
     except sympy.PrecisionExhausted:
-        raise AccuracyError(f"the constant {str(constant)[:60]} cannot be told from zero") from None
+        raise AccuracyError(f"the constant {str(constant)[:60]} cannot be distinguished from zero") from None
     if not value.is_Number or not (value == 0 or sys.float_info.min <= abs(float(value)) < math.inf):
-        raise AccuracyError(f"the formula holds a constant that is no double: {str(value.evalf(6))[:60]}")
+        raise AccuracyError(
+            f"the formula holds a constant that a double cannot hold: {str(value.evalf(6))[:60]}"
+        )
     return float(value)
 
 

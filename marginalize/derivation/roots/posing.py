@@ -83,7 +83,7 @@ def _unnested(gap: Solved, name: str) -> Solved:
     rest, inner = gap.problem.as_independent(symbol(name), as_Add=True)
     if not isinstance(inner, Root) or name in names_in(*inner.limits):
         return gap
-    reason = f"the level is no value of {inner.range_in_words}"
+    reason = f"the level is outside the range of {inner.range_in_words}"
     within = [Condition(own, reason) for own in inside(-rest, Interval(*inner.limits, *inner.open_ends))]
     problem = substitute(inner.body, {inner.variable.name: -rest})
     return replace(gap, problem=problem, requirements=(*gap.requirements, *within))

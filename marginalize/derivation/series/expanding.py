@@ -227,7 +227,7 @@ class Expander:
             step = sympy.Heaviside(decider)
             return self(above * step + below * (1 - step))
         if names_in(decider) & self.effects:
-            raise NoSeries("the effects straddle a kink or a jump")
+            raise NoSeries("the effects fall on both sides of a kink or a jump")
         start, _, shown = self.leading(self(decider))
         if start and (
             isinstance(kink, sympy.sign | sympy.Heaviside) or (start % 2 and not self.is_one_sided)

@@ -107,7 +107,7 @@ def _at_zero(outer: Expander, law: Law) -> Law | None:
 
 def _collapse(outer: Expander, law: Law) -> tuple[Expr, Moments]:
     """For a law that shrinks to a point c: the effect as c + x**h u, and the moments of u."""
-    refusal = NoSeries(f"{law.title} does not shrink to a point, with moments that are known")
+    refusal = NoSeries(f"{law.title} does not tend to a constant, with known moments")
     if len(law.effects) > 1 or not outer.is_one_sided:
         raise refusal
     (effect,), ring = law.effects, outer.ring
@@ -143,7 +143,7 @@ def _collapse(outer: Expander, law: Law) -> tuple[Expr, Moments]:
     def moment(k: int) -> Series:
         found = central(k).scaled(ring.one, -k * half)
         if found.start < 0:
-            raise NoSeries(f"{law.title} keeps rare large values as it shrinks") if found.terms else TooShort
+            raise NoSeries(f"{law.title} keeps rare large values in the limit") if found.terms else TooShort
         return outer.constant(0).like(found.terms.items(), found.order)
 
     moment(2 * ceil(outer.limit / half / 2))  # which bounds the remainder

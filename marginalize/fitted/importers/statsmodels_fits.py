@@ -44,7 +44,7 @@ class _Builder(Builder):
             whole = pandas.DataFrame(whole)
             frame = whole if len(whole) == len(model.exog) else whole.loc[model.data.row_labels]
             if len(frame) != len(model.exog):
-                raise ModelError("the rows of the fit cannot be told apart: give the data a unique index")
+                raise ModelError("the rows of the fit cannot be identified: give the data a unique index")
         # scale() divides by n in patsy and by n - 1 in formulaic.
         formulaic = type(getattr(model.data, "model_spec", None)).__module__.startswith("formulaic")
         super().__init__(Design(frame, whole, ddof=int(formulaic)))

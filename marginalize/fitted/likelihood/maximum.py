@@ -131,11 +131,11 @@ def _kind_of_error(scale: Scale, blame: Floats) -> type[AccuracyError]:
 def _unsteady(likelihood: Likelihood, change: Floats) -> AccuracyError:
     scale = likelihood.structure.scale
     if abs(likelihood.data.response).max() > _HUGE:
-        cause = "huge responses lose the log density in rounding"
+        cause = "the responses are so large that rounding spoils the log density"
     else:
         cause = f"the likelihood is nearly flat in {', '.join(_blamed(scale, change))}"
     return _kind_of_error(scale, change)(
-        f"the covariance of the estimates is steady only to {change.max():.1g}, as {cause}: "
+        f"the covariance of the estimates is accurate only to {change.max():.1g}, as {cause}: "
         f"tolerance={_LOOSEST / 100:g} accepts that"
     )
 

@@ -60,7 +60,7 @@ class Likelihood:
         while active.any():
             if (stuck := active & (levels >= nodes.finest_level(self.dimension))).any():
                 raise AccuracyError(
-                    f"the likelihood of group {self.data.labels[np.argmax(stuck)]} has not settled with "
+                    f"the likelihood of group {self.data.labels[np.argmax(stuck)]} has not converged with "
                     f"{nodes.COUNTS[levels.max()]:,} nodes for each effect: a variance may be growing "
                     "without limit, the effects may leave the family's range, or the tolerance is too tight"
                 )

@@ -61,7 +61,7 @@ def structure_of(model: GLMM, parameters: tuple[str, ...], order: tuple[int, ...
     for part in (model.predictor, model.given.extra):
         if part.has(*KINKS) and (moving := [p for p in parameters if has_step(part, p, model.effects)]):
             raise ModelError(
-                f"the built-in fitter cannot estimate {moving[0]}, which moves a step: "
+                f"the built-in fitter cannot estimate {moving[0]}, which is a threshold: "
                 "fit with several fixed values of it, and compare their log likelihoods"
             )
     scale = working_scale(model, parameters, order or tuple(range(len(model.effects))))

@@ -41,7 +41,7 @@ def read_layout(fit: FitRecord, data: Any, options: Options) -> Layout:
     rows, held, target = _for_target(fit, shown, options.target)
     if options.over is None:
         if options.weights is not None:
-            raise ModelError("weights need the rows that they weigh, as over")
+            raise ModelError("weights need a population: give its rows as over")
         settings = [Setting(fit, own, size, {}, np.ones(1), shifts) for own, size, shifts in _runs(fit, rows)]
         return Layout(settings, shown, held, target, "each row's own covariates")
     # The population would fill in for a misspelt column without a word.

@@ -204,7 +204,7 @@ class Ordinal(Family):
         if link.range[0] < 0 or link.range[1] > 1 or not link.increasing:
             raise ModelError(
                 "the ordinal family needs an inverse link that rises from 0 to 1, such as logit or probit; "
-                "your own must plainly do so, and with parameters needs range=(0, 1) and increasing=True"
+                "your own must be shown to, and with parameters needs range=(0, 1) and increasing=True"
             )
 
     @property

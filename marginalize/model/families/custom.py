@@ -68,7 +68,7 @@ class Custom(Family):
             holds |= has_sign(sympy.factor(variance), 1, MU, linked)
         where = f"for all mu from {linked.low} to {linked.high}".replace("oo", "infinity")
         problem = f"the variance must not be negative, which is not shown {where}"
-        yield self.require(holds, f"{problem}; give the family a range if mu must stay within less")
+        yield self.require(holds, f"{problem}; give the family a range if mu must stay in a narrower one")
 
     @property
     def linked_range(self) -> Range:

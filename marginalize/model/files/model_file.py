@@ -66,7 +66,13 @@ class ModelFile:
     operations: Operations = field(default_factory=Operations)  # on the file's own quantity
 
     def derivation(self, quantity: str | None = None) -> Derivation:
-        """The file's quantity, or another such as "slope(time)", with the parameters as symbols."""
+        """The file's quantity, or another `quantity` such as "slope(time)", with the parameters as symbols.
+
+        >>> import marginalize as mg
+        >>> paper = mg.read_model("examples/toenail.toml")  # in a checkout
+        >>> sorted(paper.derivation("slope(time)").inputs)
+        ['beta0', 'beta1', 'tau', 'time']
+        """
         parts = self.parts(quantity)
         if len(parts) > 1:
             example = f"{quantity or self.quantity}[{next(iter(parts))}]"
@@ -74,7 +80,13 @@ class ModelFile:
         return next(iter(parts.values()))
 
     def parts(self, quantity: str | None = None) -> dict[str, Derivation]:
-        """The same by label, for a quantity that may have several parts, such as "variance_shares"."""
+        """As `derivation`, by label, for a `quantity` that may have several parts.
+
+        >>> import marginalize as mg
+        >>> paper = mg.read_model("examples/toenail.toml")  # in a checkout
+        >>> list(paper.parts("variance_shares"))
+        ['b', 'residual']
+        """
         parts = self._parts(quantity)
         if quantity is not None or not self.operations.changes_quantity:
             return parts
@@ -128,7 +140,13 @@ class ModelFile:
         return columns
 
     def fitted(self, quantity: str | None = None, free: Collection[str] = ()) -> Derivation:
-        """The quantity with the file's `values` in place of the parameters, but for those in `free`."""
+        """The quantity with the file's `values` in place of the parameters, but for those in `free`.
+
+        >>> import marginalize as mg
+        >>> paper = mg.read_model("examples/toenail.toml")  # in a checkout
+        >>> print(paper.fitted().reference({"time": 12}, digits=4))
+        0.07532
+        """
         derivation = self.derivation(quantity)
         values = {n: value for n, value in self.values.items() if n in derivation.names and n not in free}
         return derivation.subs(values) if values else derivation

@@ -135,7 +135,7 @@ def ratio(model: Structure, first: Point, second: Point, over: Any, weights: Any
 def _chances(pair: Pair) -> dict[str, Expr]:
     if pair.model.family.linked_range != UNIT:
         raise ModelError(
-            f"the mean of a {pair.model.family.name} response is no probability, so it has no odds"
+            f"the mean of a {pair.model.family.name} response is not a probability, so it has no odds"
         )
     (p, q), (not_p, not_q) = map(pair.averages, unit_means(pair.model))
     return {"p": p, "q": q, "not_p": not_p, "not_q": not_q}

@@ -118,9 +118,7 @@ def mean_quantile(model: Structure, p: Any) -> Derivation:
     if (is_monotone := rises | falls) is S.false:
         found = _root_of_share(model, laws, share, root)
         return derived(*found, "The quantile is the level below which that share of the means lies.")
-    required += undecided(
-        [Condition(is_monotone, "the mean is not shown to move one way with the predictor")]
-    )
+    required += undecided([Condition(is_monotone, "the mean is not shown to be monotone in the predictor")])
     cases = [(share, S.true if falls is S.false else rises), (1 - share, True)]
     eta = _predictor_quantile(model.predictor, laws, level := sympy.Piecewise(*cases))
     how = "falls" if rises is S.false else "rises" if falls is S.false else "moves one way"
@@ -154,7 +152,7 @@ def _root_of_share(model: Structure, laws: Laws, p: Expr, level: Symbol) -> tupl
     # Without these the means could have an atom, where their distribution function has no root.
     if any(isinstance(law, Discrete) for law in laws) or any(used_by(kink, laws) for kink in kinks_in(mean)):
         raise ModelError(
-            "the mean is not shown to move one way with the predictor, nor to have a continuous "
+            "the mean is not shown to be monotone in the predictor, nor to have a continuous "
             "distribution, so its quantile is not found: share_below(level) gives the inverse"
         )
     # The logarithm of a positive level is the unknown, so that the rules know its sign.

@@ -107,7 +107,8 @@ class Compiler:
             return self._branches(expr)
         if isinstance(expr, sympy.DiracDelta):
             return _failing(
-                AccuracyError, "a DiracDelta is left: its step meets another, or cannot be solved"
+                AccuracyError,
+                "the derivative of a step has no value: it meets another step, or its place cannot be found",
             )
         name = type(expr).__name__
         is_known = (type(expr) in FUNCTIONS or isinstance(expr, Primitive | Held)) and name in TABLE

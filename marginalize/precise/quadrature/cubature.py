@@ -81,7 +81,7 @@ class Cubature:
         if 0 < 4 * min(abs(low), abs(high)) >= max(abs(low), abs(high)) and all(
             patch.enclose(((x, x),))[-1].ceiling + log_volume(box) > self.tolerance for x in (low, high)
         ):
-            raise AccuracyError("the integrand oscillates for too many periods before its density damps it")
+            raise AccuracyError("the integrand oscillates for too many periods over the range of the effects")
 
     def settled(self, patch: Patch, box: Box, real: list[Enclosure], need: float) -> tuple[Settled, float]:
         """The nodes that their limits may stand in for, and the logarithm of what that changes."""

@@ -127,7 +127,7 @@ def _in_polar_form(graph: Graph, integrand: Node, guard: Node, long: int, moved:
 def _unfollowable() -> AccuracyError:
     return AccuracyError(
         "the integrand has kinks or singular points along a curve, or along more linear forms "
-        "of the effects than quadrature can follow: `estimate()` gives a quasi-Monte Carlo value"
+        "of the effects than quadrature can handle: `estimate()` gives a quasi-Monte Carlo value"
     )
 
 

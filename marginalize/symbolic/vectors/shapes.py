@@ -58,7 +58,7 @@ def conforming(*parts: Expr) -> Iterator[Condition]:
     """The requirement that these have one length."""
     if (holds := SameLength(*parts)) is not S.true:
         names = " and ".join(own.name for own in holds.args if isinstance(own, Symbol))
-        yield Condition(holds, f"the length of {names or 'the vectors'} must be one and the same")
+        yield Condition(holds, f"the length of {names or 'the vectors'} must be the same everywhere")
 
 
 def covariance(matrix: Expr) -> Condition:
