@@ -24,7 +24,7 @@ class Patchwork:
     """The polynomials of some panels, which may be None, on their `boxes`."""
 
     def __init__(self, polynomials: Sequence[Polynomial | None], boxes: Array) -> None:
-        self.polynomials, self._boxes = polynomials, boxes
+        self.polynomials = polynomials
         own, dimensions = [polynomial or _NONE for polynomial in polynomials], boxes.shape[1]
         self._centres, self._radii = boxes.mean(2).T.copy(), (np.diff(boxes)[..., 0] / 2).T.copy()
         self._scales, self._errors = np.array([(p.scale, p.error) for p in own]).T.copy()

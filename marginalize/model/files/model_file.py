@@ -158,7 +158,13 @@ class ModelFile:
         return [*own, *(part for part in (self.operations.given, self.operations.equals) if part is not None)]
 
     def subs(self, values: Mapping[str, Any]) -> "ModelFile":
-        """The same with numbers or expressions in place of names."""
+        """The same file with the `values`, numbers or expressions, in place of their names.
+
+        >>> import marginalize as mg
+        >>> paper = mg.read_model("examples/toenail.toml")  # in a checkout
+        >>> sorted(paper.subs({"time": 12}).derivation().inputs)
+        ['beta0', 'beta1', 'tau']
+        """
         model, done = self.model, self.operations
         effects = {str(effect) for effect in model.effects}
         own = model.names if isinstance(model, GLMM) else names_in(model)
