@@ -31,6 +31,7 @@ from marginalize.precise.graph.long_sums import with_long_sums
 from marginalize.precise.graph.quotients import (
     with_hazards,
     with_rising_factorials,
+    with_steep_powers_as_one,
     without_small_denominators,
 )
 from marginalize.precise.graph.vertices import Node, Value
@@ -325,6 +326,8 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
         if value is not None:
             return value
     integrand = with_rising_factorials(graph, with_hazards(graph, integrand))
+    if len(live) > 1:
+        integrand = with_steep_powers_as_one(graph, integrand)
     heavy = [axis for axis, variable in live.items() if _is_heavy(axis, variable)]
     if heavy and len(live) == 1:
         integrand = without_small_denominators(graph, integrand)

@@ -30,6 +30,7 @@ from marginalize.precise.graph.derivatives import digamma_rest
 from marginalize.precise.graph.vertices import External, Node, Value, ordered, unscaled
 
 _SLACK = Fraction(1, 2**40)  # for the rounding of irrational slopes
+_STEEP = 100  # the sum of the powers in a product
 _COST = 60  # of a value, in operations
 
 
@@ -67,6 +68,32 @@ def _bells(g: Graph, product: Value, x: Node) -> int:
             if y is x or is_zero(g.add(y, x)):
                 return math.floor(-2 * midpoint(k) + _SLACK)
     return 0
+
+
+def with_steep_powers_as_one(g: Graph, integrand: Value) -> Value:
+    """High powers of several variables join the exponential: apart, they span more than a block can hold."""
+
+    def rule(node: Node, _: Callable[[Node], Value]) -> Value | None:
+        if node.op != "product":
+            return None
+        logs, others, degree = [], [], ZERO
+        for factor, (base, p) in zip(node.args, _powers(node), strict=True):
+            if not base.is_univariate and (log := _logarithm(g, base)) is not None:
+                logs.append((p, log))
+                degree += abs(midpoint(p))
+            else:
+                others.append(factor)
+        return g.product(g.function("exp", g.combine(logs)), *others) if degree > _STEEP else node
+
+    return g.rewritten(integrand, rule)
+
+
+def _logarithm(g: Graph, base: Node) -> Value | None:
+    """For a link, or the 1 + k exp(x) of a negative binomial density."""
+    if base.op in ("expit", "Phi"):
+        return g.function("log", base)
+    is_odds = base.op == "sum" and [term.op for term in base.args] == ["exp"] and base.data[0] == ONE
+    return g.function("log1p", g.subtract(base, ONE)) if is_odds and constant(base.data[1]).sign > 0 else None
 
 
 def _asymptote(node: Node) -> tuple[Number, Node] | None:

@@ -125,7 +125,8 @@ class Values:
             and (value := self._by_recurrence(x, x.axes, sign, True)) is not None
         ):
             return value
-        if not is_linear or (x.op == "sum" and x.is_univariate):
+        # Where a term spans all axes nothing is shared, and the factors can be huge while the whole is not.
+        if not is_linear or (x.op == "sum" and any(arg.axes == x.axes for arg in x.args)):
             return self.b.function(TABLE["exp"], self.of(x) if sign > 0 else -self.of(x))
         if x.op == "affine":
             slope = self.constants.of(x)[1]

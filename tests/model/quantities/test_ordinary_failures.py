@@ -5,6 +5,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import marginalize as mg
+from marginalize.precise.quadrature.panels import Panel
 from marginalize.precise.quadrature.patches import Patch
 
 
@@ -55,3 +56,24 @@ def test_a_likelihood_of_large_counts_whose_shape_varies():
     truth = integrate.fixed_quad(np.vectorize(weight), 0, 1, n=200)[0]
     found = model.likelihood({"y": y, "x": x}).reference(digits=15)
     assert float(found) == pytest.approx(truth, rel=1e-9, abs=0)
+
+
+@pytest.mark.parametrize(
+    ("link", "family", "a", "mass"),
+    [
+        ("log", "poisson", 4, lambda y, eta: stats.poisson.pmf(y, np.exp(eta))),
+        ("logit", mg.families.Binomial(100), 0, lambda y, eta: stats.binom.pmf(y, 100, special.expit(eta))),
+    ],
+)
+def test_a_random_slope_with_large_counts_is_not_summed_node_by_node(link, family, a, mass, monkeypatch):
+    singly, integral = [], Panel.integral
+    monkeypatch.setattr(Panel, "integral", lambda *args: singly.append(args[-1]) or integral(*args))
+    y, x = np.array([45, 60, 71]), np.array([-0.5, 0.4, 1.3])
+    model = mg.GLMM(f"{a} + b + u*x", link=link, family=family, random=mg.Normal(["b", "u"], sd=[1, 0.5]))
+    b, u = np.meshgrid(*[np.arange(-2.5, 2.5, 0.025)] * 2)
+    weights = (
+        mass(y, a + b[..., None] + u[..., None] * x).prod(-1) * stats.norm.pdf(b) * stats.norm.pdf(u, 0, 0.5)
+    )
+    found = model.likelihood({"y": y, "x": x}).reference(digits=12)
+    assert float(found) == pytest.approx(weights.sum() * 0.025**2, rel=1e-10, abs=0)
+    assert not any(singly)
