@@ -1,6 +1,5 @@
 """A bound on a function of several variables by a product of functions of one, for its tails."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from fractions import Fraction
@@ -15,6 +14,7 @@ from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import Node, Value, is_linear_form, ordered, unscaled
 
 Factors = dict[int, Value]  # by axis; a missing one is 1
+_OVERSHOOT = Fraction(65, 64)
 
 
 class Majorant:
@@ -93,23 +93,40 @@ class Majorant:
     def _by_tangent(self, exponent: Node) -> Node:
         """A bound on x - exp(x), and its kin, that keeps x from growing where nothing else holds it down.
 
-        For any r > 0, -k exp(x) <= r (log(r/k) - 1 - x). Here r is such that one variable drops out.
+        For any r > 0, -k exp(x) <= r (log(r/k) - 1 - x), and for r up to k, -k softplus(x) <= -r x. The r are
+        such that one variable drops out, or on a half-line decays: its density may be in its linear term.
         """
         graph, numbers = self.graph, self.graph.numbers
         terms = list(exponent.terms()) if exponent.op == "sum" else []
-        for (k, term), (_, line) in itertools.permutations(terms, 2):
-            if term.op != "exp" or not is_linear_form(x := term.args[0]) or line.op != "affine":
+        for _, line in terms:
+            if line.op != "affine" or sum(other.axes == line.axes for _, other in terms) > 1:
                 continue
-            slope = next((part.data[1] for part in x.args if part.axes == line.axes), None)
-            is_alone = sum(other.axes == line.axes for _, other in terms) == 1
-            if slope is None or not is_alone or Bounds(line).real(self.region)[-1].high < HUGE:
+            if (reach := Bounds(line).real(self.region)[-1]).high < HUGE:
                 continue
-            rate = numbers.divide(line.data[1], slope)
-            if constant(k).sign < 0 < constant(rate).sign:
+            share = _OVERSHOOT if reach.low > -HUGE else ONE
+            left = numbers.times(line.data[1], share)
+            bounds: dict[Node, Value] = {}
+            for k, term in terms:
+                if term.op not in ("exp", "softplus") or not is_linear_form(x := term.args[0]):
+                    continue
+                slope = next((part.data[1] for part in x.args if part.axes == line.axes), None)
+                if (
+                    slope is None
+                    or not constant(k).sign < 0 < constant(rate := numbers.divide(left, slope)).sign
+                ):
+                    continue
+                if term.op == "softplus" and constant(numbers.add(rate, k)).sign >= 0:
+                    bounds[term], left = graph.scale(k, x), numbers.add(left, numbers.times(k, slope))
+                    continue
                 level = graph.subtract(graph.function("log", numbers.divide(rate, -k)), ONE)
-                rest = [(c, other) for c, other in terms if other not in (term, line)]
-                tangent = graph.subtract(level, graph.substitute(x, {line.axis: ZERO}))
-                return graph.node(graph.combine([(ONE, exponent.data[0]), (rate, tangent), *rest]))
+                tangent = graph.subtract(level if term.op == "exp" else ZERO, x)
+                bounds[term] = graph.scale(rate, tangent)
+                # The variable's own slope is set, not computed, so that it cancels exactly.
+                others = graph.substitute(graph.add(*bounds.values()), {line.axis: ZERO})
+                rest = [(c, own) for c, own in terms if own is not line and own not in bounds]
+                return graph.node(
+                    graph.combine([(ONE, exponent.data[0]), (ONE - share, line), (ONE, others), *rest])
+                )
         return exponent
 
     def _above(self, node: Node) -> list[Value]:

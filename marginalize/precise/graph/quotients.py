@@ -80,10 +80,11 @@ def with_steep_powers_as_one(g: Graph, integrand: Value) -> Value:
         for factor, (base, p) in zip(node.args, _powers(node), strict=True):
             if not base.is_univariate and (log := _logarithm(g, base)) is not None:
                 logs.append((p, log))
-                degree += abs(midpoint(p))
+                # A negative binomial factor always joins, as the bound on the tails needs it there.
+                degree += _STEEP if base.op == "sum" and midpoint(p) < -1 else abs(midpoint(p))
             else:
                 others.append(factor)
-        return g.product(g.function("exp", g.combine(logs)), *others) if degree > _STEEP else node
+        return g.product(g.function("exp", g.combine(logs)), *others) if degree >= _STEEP else node
 
     return g.rewritten(integrand, rule)
 

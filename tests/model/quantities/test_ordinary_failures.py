@@ -77,3 +77,23 @@ def test_a_random_slope_with_large_counts_is_not_summed_node_by_node(link, famil
     found = model.likelihood({"y": y, "x": x}).reference(digits=12)
     assert float(found) == pytest.approx(weights.sum() * 0.025**2, rel=1e-10, abs=0)
     assert not any(singly)
+
+
+@pytest.mark.parametrize(
+    ("family", "mass"),
+    [
+        ("poisson", stats.poisson.pmf),
+        (mg.families.NegativeBinomial(2.5), lambda y, mu: stats.nbinom.pmf(y, 2.5, 2.5 / (2.5 + mu))),
+    ],
+)
+def test_counts_with_a_laplace_intercept_and_a_normal_slope(family, mass):
+    y, x = np.array([2, 5]), np.array([-0.5, 1.3])
+    laws = [mg.Laplace("b", scale=0.5), mg.Normal("u", sd=0.5)]
+    model, u = mg.GLMM("1 + b + u*x", link="log", family=family, random=laws), np.arange(-5, 5, 0.05)
+
+    def weight(b):
+        given = mass(y, np.exp(1 + b + u[:, None] * x)).prod(-1)
+        return 0.05 * given @ stats.norm.pdf(u, 0, 0.5) * np.exp(-2 * abs(b))
+
+    truth = integrate.quad(weight, -8, 8, points=[0], epsrel=1e-11, epsabs=0)[0]
+    assert float(model.likelihood({"y": y, "x": x}).reference(digits=10)) == pytest.approx(truth, rel=1e-9)
