@@ -29,7 +29,7 @@ from marginalize.fast.formula import Formula
 Body = Callable[[Array, Array], Ball]  # of the variable, at the points with the given indices
 _EXPANSIONS, _ITERATIONS = 60, 120
 _CLEAR = 1e4  # times their errors, the difference of two values gives a slope
-_MARGINS = (1.25, 4, 64)  # of a bracket, over the error that the slope predicts
+_MARGINS = (1.25, 4, 64, 1024)  # of a bracket, over the error that the slope predicts
 
 
 def balanced(body: Expr) -> Expr:
@@ -182,7 +182,9 @@ def _enclose(body: Body, at: Precision, guess: Array, slope: Array, low: Array, 
     for _ in range(1 + 2 * at.extended):
         residual, noise = body(value[points], points)
         step, blur = double(residual) / slope[points], at.unit * noise / abs(slope[points])
-        value[points] = value[points] - step
+        # What cannot be told from zero is zero: an integral declines a parameter that is merely tiny.
+        moved = value[points] - step
+        value[points] = np.where(size(moved) < blur, 0, moved)
         if not (abs(step) / _CLEAR > blur).any():
             break
     width = blur + at.unit * (2 * size(value[points]) + at.tiny) + abs(step) / _CLEAR

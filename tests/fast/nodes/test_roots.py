@@ -7,6 +7,7 @@ from scipy import special
 
 import marginalize as mg
 from marginalize.fast import Evaluator
+from marginalize.fast.interpolation.interpolant import Interpolant
 from marginalize.symbolic.building import symbol
 from marginalize.symbolic.expressions import to_expr
 from marginalize.symbolic.nodes.root import Root
@@ -42,3 +43,14 @@ def test_the_intercept_of_a_marginalised_model(log):
     values, pending = Evaluator(Root(mean - mg.Phi(a), r), log=log)({"a": eta, "s": np.array(0.75)})
     assert not len(pending)
     assert values == pytest.approx(np.log(1.25 * eta) if log else 1.25 * eta, rel=1e-13, abs=0)
+
+
+def test_roots_on_both_sides_of_zero_come_from_a_few_panels(monkeypatch):
+    fits, fit = [], Interpolant._fit
+    monkeypatch.setattr(
+        Interpolant, "_fit", lambda own, *rest: fits.append(own._precisely) or fit(own, *rest)
+    )
+    mean = mg.Expectation(to_expr("Phi(r + b)"), mg.Normal("b", sd=0.75))
+    eta = np.linspace(-0.9, 0.9, 2000)
+    values, pending = Evaluator(Root(mean - mg.Phi(a), r))({"a": eta})
+    assert not len(pending) and values == pytest.approx(1.25 * eta, rel=1e-13, abs=0) and sum(fits) < 10
