@@ -110,11 +110,22 @@ class Structure:
         own = [*self.family.requirements(), *self.link.requirements]
         if self.exposure is not None:
             own.append(Condition(self.exposure > 0, "the exposure must be positive"))
+        own += [c for c in self._undone_logarithms if names_in(c.holds).isdisjoint(self.effects)]
         of_laws = [requirement for law in self.random for requirement in law.requirements()]
         of_symbols = declared_requirements(self.declared, self.names, self.random)
         return undecided(
             [*of_laws, *for_all(own, self.random), *of_symbols, *shape_requirements(*self._typed)]
         )
+
+    @cached_property
+    def _undone_logarithms(self) -> list[Condition]:
+        """The link turns a term log(t) into a factor t, which would let the mean be negative."""
+        undone = set(partial_operations(self.predictor)).difference(partial_operations(self.given.linked.mu))
+        return [
+            Condition(term.args[0] >= 0, f"the predictor holds {term}, which is undefined")
+            for term in sorted(undone, key=str)
+            if isinstance(term, sympy.log) and term.args[0] != self.exposure
+        ]
 
     @property
     def _typed(self) -> tuple[Basic, ...]:
@@ -132,8 +143,15 @@ class Structure:
     @cached_property
     def population_requirements(self) -> tuple[Condition, ...]:
         """What a quantity of the whole population requires."""
+        defined = (
+            replace(own, holds=averaged(sympy.Piecewise((0, own.holds), (1, True)), self.random) <= 0)
+            for own in self._undone_logarithms
+            if names_in(own.holds).intersection(self.effects)
+            and not self.value_range(own.holds.gts - own.holds.lts).is_nonnegative
+        )
         return (
             *self.requirements,
+            *defined,
             *self.range_check.possible_mean(averaged(self.given.linked.mu, self.random)),
         )
 

@@ -174,3 +174,19 @@ def test_results_are_in_the_users_symbols():
 def test_bad_input(make, message):
     with pytest.raises(mg.ModelError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("predictor", "law", "mean"),
+    [
+        ("log(t) + b", mg.Normal("b", var=2), 3 * np.e),
+        ("2*log(t) + b", mg.Normal("b", var=2), 9 * np.e),
+        ("log(t + w)", mg.Gamma("w", shape=2), 5),
+    ],
+)
+def test_a_logarithm_that_the_link_undoes_must_be_defined(predictor, law, mean):
+    model = mg.GLMM(predictor, link="log", family="poisson", random=law)
+    assert model.mean().evaluate({"t": 3}) == pytest.approx(mean, rel=1e-13)
+    for quantity in (model.mean(), model.icc()):
+        with pytest.raises(mg.ModelError, match="the predictor holds log"):
+            quantity.evaluate({"t": -1})
