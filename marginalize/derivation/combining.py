@@ -44,6 +44,7 @@ def combined(formula: Expr, parts: Mapping[str, Solved], subject: Subject | None
         given = [condition for part in own for condition in part.conditions]
         found = engine.solve(substitute(formula, results), whole.requirements, whole.rules, given=given)
         hidden = [substitute(operation, results) for operation in operations]
+        hidden += [result for part in own for result in part.results_of(part.provisos.operations)]
     except UndefinedError as error:
         raise ModelError(f"the {subject.quantity} is undefined: {error}") from None
     if whole.provisos.is_derivative:

@@ -145,3 +145,18 @@ def test_a_slope_at_no_frailty_is_not_called_undefined():
         survival.diff("theta").evaluate({"theta": 0, "H": 2})
     slope = survival.series("theta", 1).diff("theta")
     assert slope.evaluate({"theta": 0, "H": 2}) == pytest.approx(2 * math.exp(-2), rel=1e-13)
+
+
+def test_an_operation_must_be_defined_though_a_later_one_undoes_it():
+    mean = mg.expect("x + b", mg.Normal("b", sd=1))
+    for undone, x in [((mean**0.5) ** 2, -1), (1 / (1 / mean), 0)]:
+        assert undone.evaluate({"x": 3}) == 3
+        for path in (undone.evaluate, undone.reference):
+            with pytest.raises(mg.ModelError, match="undefined"):
+                path({"x": x})
+
+
+def test_a_factor_that_cancels_from_two_integrals_must_not_be_zero():
+    ratio = mg.expect("b*expit(1 + b)", NORMAL) / mg.expect("b*expit(2 + b)", NORMAL)
+    with pytest.raises(mg.ModelError, match="undefined"):
+        ratio.evaluate({"s": [1, 0]})

@@ -6,9 +6,14 @@ import sympy
 from sympy import Basic, Dummy, Expr
 
 from marginalize.fast.expressions.functions import Applied, Lifted
+from marginalize.symbolic.functions import Primitive
 from marginalize.symbolic.nodes.binding import Binding
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.ranges import value_range
+
+
+class Coefficient(Primitive):
+    """Of its argument, the factors that lowering puts in front of the integrals and that may be zero."""
 
 
 def doubtful_parts(expr: Basic) -> Iterator[Expr]:
@@ -28,6 +33,8 @@ def doubtful_parts(expr: Basic) -> Iterator[Expr]:
             yield from (sympy.Piecewise(*earlier, (part, case), (0, True)) for part in doubtful_parts(value))
             yield from doubtful_parts(case)
     elif expr.has(Expectation, Lifted) and not isinstance(expr, Applied):
+        if isinstance(expr, sympy.log) or (expr.is_Pow and expr.exp.is_negative):
+            yield 1 / Coefficient(expr.args[0])  # a step (x > 1) in two integrands cancels from their ratio
         for arg in expr.args:
             yield from doubtful_parts(arg)
 

@@ -8,8 +8,16 @@ from math import prod
 import sympy
 from sympy import Add, Basic, Dummy, Expr, Mul, S, Symbol, Tuple, exp
 
-from marginalize.fast.expressions.existence import doubtful_parts, is_bounded
-from marginalize.fast.expressions.functions import Applied, Integrated, Unsupported, nonnegative_part, sign_of
+from marginalize.fast.expressions.existence import Coefficient, doubtful_parts, is_bounded
+from marginalize.fast.expressions.functions import (
+    Applied,
+    Integrated,
+    Lifted,
+    Unsupported,
+    nonnegative_part,
+    plain_exp,
+    sign_of,
+)
 from marginalize.fast.expressions.rewriting import (
     bottom_up,
     elementary,
@@ -25,6 +33,7 @@ from marginalize.symbolic.indicators import piecewise_as_steps
 from marginalize.symbolic.laws import Elliptical, Law, Uniform
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import linear
+from marginalize.symbolic.ranges import value_range
 
 Affine = tuple[Expr, Expr]  # a + b t
 LINE = Tuple(S.NegativeInfinity, S.Infinity)
@@ -42,6 +51,8 @@ def lower(expr: Expr, distinct: bool = False) -> Expr:
     copies = count() if distinct else _ONE_COPY
 
     def rule(node: Expr) -> Expr:
+        if isinstance(node, Coefficient):
+            return Mul(*filter(_may_vanish, Mul.make_args(node.args[0])))
         return (
             _expectation(node, copies)
             if isinstance(node, Expectation)
@@ -57,7 +68,15 @@ def witnesses(expr: Basic, prepare: Callable[[Expr], Expr], needs: Sequence[Expr
         *doubtful_parts(Tuple(expr, *needs)),
         *(own for own in needs if not isinstance(own, Expectation)),
     ]
-    return [lower(prepare(part), distinct=True) for part in dict.fromkeys(parts)]
+    lowered = (lower(prepare(part), distinct=True) for part in dict.fromkeys(parts))
+    return [part for part in lowered if part != 1]
+
+
+def _may_vanish(factor: Expr) -> bool:
+    """Whether it is free of integrals, and not known to differ from zero."""
+    if factor.has(Integrated, Lifted) or isinstance(factor, plain_exp):
+        return False
+    return (bounds := value_range(factor)) is None or not bounds.is_nonzero
 
 
 def _expectation(node: Expectation, copies: Iterator[int]) -> Expr:
