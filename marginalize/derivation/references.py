@@ -69,7 +69,7 @@ def for_a_double(solved: Solved, point: Point, rtol: float) -> Reference:
 
 
 def read_digits(digits: Any) -> int:
-    if not isinstance(digits, Integral) or not 1 <= int(digits) <= MAX_DIGITS:
+    if not isinstance(digits, (int, Integral)) or not 1 <= int(digits) <= MAX_DIGITS:
         raise ModelError(f"digits must be a whole number from 1 to {MAX_DIGITS:,}, not {digits!r}")
     return int(digits)
 
@@ -86,7 +86,7 @@ def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Frac
             point[name] = exact
         else:
             irrational[name] = exact
-        if isinstance(value, float | np.floating):
+        if isinstance(value, (float, np.floating)):
             floats.append(name)
     solved = solved.for_doubles(frozenset(floats))
     if irrational:
@@ -96,7 +96,7 @@ def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Frac
 
 
 def exact_value(value: Any) -> Fraction | sympy.Expr:
-    if not isinstance(value, str | sympy.Expr) or isinstance(value, sympy.Float):
+    if not isinstance(value, (str, sympy.Expr)) or isinstance(value, sympy.Float):
         return point_number(value)
     try:
         return point_number(value)

@@ -11,7 +11,7 @@ from marginalize.precise import symmetry
 from marginalize.precise.arithmetic.balls import Imprecise, NoProof
 from marginalize.precise.arithmetic.numbers import ONE, ZERO
 from marginalize.precise.compiler.bindings import compile_node
-from marginalize.precise.compiler.closures import Compiler, Scope
+from marginalize.precise.compiler.closures import HOLDS_AT, Compiler, Scope
 from marginalize.precise.compiler.expectations import factorise, number_from
 from marginalize.precise.formula import Attempts, arithmetic, most_lost
 from marginalize.symbolic.building import locked
@@ -39,8 +39,16 @@ class Statement:
         ) and all(power.exp.is_Integer for power in holds.atoms(sympy.Pow))
         # That a density has mass 1 is a statement about an integral to 30 digits.
         self._bits = 120 if holds.has(Expectation) else 64
+        # Most are the range of one parameter, such as sd >= 0, which takes no arithmetic.
+        self._limit: tuple[str, tuple[int, int], tuple[int, ...]] | None = None
+        if holds.is_Relational and holds.lhs.is_Symbol and holds.rhs.is_Rational:
+            self._limit = holds.lhs.name, (int(holds.rhs.p), int(holds.rhs.q)), HOLDS_AT[holds.rel_op]
 
     def holds(self, point: Mapping[str, Fraction]) -> bool:
+        if self._limit:
+            name, (p, q), signs = self._limit
+            top, bottom = point[name].as_integer_ratio()
+            return (top * q > p * bottom) - (top * q < p * bottom) in signs
         attempts, problem = (
             Attempts(self._kind, point, self._bits, self._most_lost),
             "its two sides are equal to the working precision",

@@ -41,6 +41,8 @@ def model_number(value: Any) -> Fraction:
 
 def point_number(value: Any) -> Fraction:
     """A number at an evaluation point: a float is that exact double."""
+    if type(value) is float and math.isfinite(value):  # the commonest case, ahead of the slow abstract types
+        return Fraction(*value.as_integer_ratio())
     if isinstance(value, str | Decimal):
         return decimal(str(value))
     if isinstance(value, Integral):

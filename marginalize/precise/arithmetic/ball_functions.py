@@ -165,7 +165,7 @@ def atan(x: Ball, bits: int) -> Ball:
 def acot(x: Ball, bits: int) -> Ball:
     """pi/2 - atan(x), which falls from pi to 0."""
     point = series.point_for(bits + max(x.magnitude, 0))
-    if suits_series(x, point):
+    if suits_series(x, point) and x.magnitude < 900:
         value = from_series(series.acot(shifted(x.m, x.e + point), point), point)
     else:
         value = each(lambda z, working: libmp.mpf_atan2(libmp.fone, z, working), x, bits)

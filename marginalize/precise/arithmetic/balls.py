@@ -116,7 +116,7 @@ def widened(x: Ball, r: Any, e: int, bits: int) -> Ball:
 
 
 def total(terms: Sequence[Ball], bits: int) -> Ball:
-    e = max((term.magnitude for term in terms if term.top or term.r), default=0) - bits
+    e = max([term.magnitude for term in terms if term.top or term.r] or [0]) - bits
     m, r = None, 0
     for term in terms:
         by = term.e - e if term.top or term.r else 0

@@ -56,8 +56,8 @@ class Blocks(AbstractContextManager["Blocks"]):
     def reshaped(self, x: Block, shape: Sequence[int]) -> Block: ...
 
     @abstractmethod
-    def mirrored(self, x: Block) -> Block:
-        """A line of numbers backwards, and then forwards."""
+    def folded(self, x: Block, n: int) -> Block:
+        """The second half of a line of 2 n numbers, plus the first half backwards."""
 
     @abstractmethod
     def total(self, terms: Sequence[Block]) -> Block: ...
@@ -111,7 +111,7 @@ class Reals(AbstractContextManager["Reals"]):
     root_tau: Real  # sqrt(2 pi)
     times: Callable[[Real, Real], Real]
     divide: Callable[[Real, Real], Real]
-    exp: Callable[[Real], Real]  # of a number that is not positive
+    exp: Callable[[Real], Real]
     cos_sin: Callable[[Real], tuple[Real, Real]]
 
     @abstractmethod
@@ -129,8 +129,8 @@ class Reals(AbstractContextManager["Reals"]):
     def products(self, xs: Sequence[Real], ys: Sequence[Real]) -> list[Real]: ...
 
     @abstractmethod
-    def quotients(self, tops: Sequence[Real], rests: Sequence[Real]) -> Real:
-        """The sum of top/(1 + rest)."""
+    def quotients(self, tops: Sequence[Real], first: Real, ratio: Real) -> Real:
+        """The sum of tops[k]/(1 + first ratio**k)."""
 
 
 class Arithmetic(ABC):

@@ -171,8 +171,8 @@ class _ArbBlocks(_Precision, Blocks):
     def reshaped(self, x: Block, shape: Sequence[int]) -> Block:
         return x.reshape(shape)
 
-    def mirrored(self, x: Block) -> Block:
-        return np.concatenate([x[::-1], x])
+    def folded(self, x: Block, n: int) -> Block:
+        return x[n:] + x[n - 1 :: -1]
 
     def total(self, terms: Sequence[Block]) -> Block:
         return reduce(operator.add, terms)
@@ -259,5 +259,6 @@ class _ArbReals(_Precision, Reals):
     def products(self, xs: Sequence[Arb], ys: Sequence[Arb]) -> list[Arb]:
         return list(map(operator.mul, xs, ys))
 
-    def quotients(self, tops: Sequence[Arb], rests: Sequence[Arb]) -> Arb:
+    def quotients(self, tops: Sequence[Arb], first: Arb, ratio: Arb) -> Arb:
+        rests = accumulate(repeat(ratio), operator.mul, initial=first)
         return sum(map(operator.truediv, tops, map(_ONE.__add__, rests)), arb(0))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 from functools import lru_cache
+from itertools import accumulate, repeat
 from typing import Any
 
 import numpy as np
@@ -108,8 +109,8 @@ class _IntegerBlocks(Blocks):
     def reshaped(self, x: Ball, shape: Sequence[int]) -> Ball:
         return Ball(x.m.reshape(shape), x.e, x.r, x.top)
 
-    def mirrored(self, x: Ball) -> Ball:
-        return Ball(np.concatenate([x.m[::-1], x.m]), x.e, x.r, x.top)
+    def folded(self, x: Ball, n: int) -> Ball:
+        return Ball(x.m[n:] + x.m[n - 1 :: -1] if x.is_block else 2 * x.m, x.e, 2 * x.r, 2 * x.top)
 
     def total(self, terms: Sequence[Ball]) -> Ball:
         return balls.total(terms, self.bits) if len(terms) > 1 else terms[0]
@@ -146,8 +147,13 @@ class _IntegerBlocks(Blocks):
         return 1 if low > 0 else -1
 
     def line(self, first: Ball, step: Ball, n: int) -> Ball:
-        counts = Ball(np.arange(n).astype(object), 0, 0, n)
-        return balls.total([balls.times(counts, step, self.bits), first], self.bits)
+        e = max(first.magnitude, step.magnitude + n.bit_length()) - self.bits - n.bit_length()
+        (start, r), (rise, s) = ([balls.shifted(k, x.e - e) for k in (x.m, x.r)] for x in (first, step))
+        items = accumulate(
+            repeat(series.native(rise, self.bits), n - 1), initial=series.native(start, self.bits)
+        )
+        m = np.fromiter(items, object, n)
+        return Ball(m, e, r + n * (s + 2), max(abs(m[0]), abs(m[-1])))
 
     def exp_of_parabola(self, first: Ball, slope: Ball, curvature: Ball | None, n: int) -> Ball | None:
         return ball_functions.exp_of_parabola(first, slope, curvature, n, self.bits)
@@ -198,9 +204,12 @@ class _FixedPoint(Reals):
         point = self._point
         return [product >> point for product in map(operator.mul, xs, ys)]
 
-    def quotients(self, tops: Sequence[Any], rests: Sequence[Any]) -> Any:
-        point, one = self._point, self.one
-        return sum([(top << point) // (one + rest) for top, rest in zip(tops, rests, strict=False)])
+    def quotients(self, tops: Sequence[Any], first: Any, ratio: Any) -> Any:
+        point, one, total = self._point, self.one, 0
+        for top in tops:
+            total += (top << point) // (one + first)
+            first = first * ratio >> point
+        return total
 
 
 _fixed_point = lru_cache(maxsize=64)(_FixedPoint)

@@ -29,7 +29,7 @@ def native(n: Any, bits: int) -> Any:
 
 def point_for(bits: int) -> int:
     """A precision that delivers `bits`, from few enough that tables are reused."""
-    step = 30 if bits < 500 else 120
+    step = 15 if bits < 500 else 120
     return -(-(bits + ERROR_BITS) // step) * step
 
 
@@ -70,14 +70,15 @@ def _exp_tables(point: int) -> list[Any]:
 def exp(x: Any, point: int) -> Any:
     """For x <= 0."""
     ln2 = native(ln2_fixed(point), point)
-    x = np.maximum(x, np.array(-ln2 * (point + 1), object))
-    twos = x // ln2
+    values, shows = np.zeros(x.shape, object), x > np.array(-ln2 * (point + 1), object)
+    twos = (x := x[shows]) // ln2
     x -= twos * ln2
     index = (x >> (point - 24)).astype(np.int64)
     first, second, third = _exp_tables(point)
     value = _horner(_coefficients("exp", point, 24), x & ((1 << (point - 24)) - 1), point, 24)
     head = first[index >> 16] * second[index >> 8 & 255] >> point
-    return (value * third[index & 255] >> point) * head >> (point - twos)
+    values[shows] = (value * third[index & 255] >> point) * head >> (point - twos)
+    return values
 
 
 def progression(first: Any, ratio: Any, bend: Any, count: int, point: int) -> list[Any]:
@@ -103,37 +104,47 @@ def _stored_table(name: str, point: int) -> Any:
     return np.array([native(libmp.to_fixed(value, point), point) for value in values], object)
 
 
-def _looked_up(name: str, index: Any, point: int) -> Any:
+@lru_cache(maxsize=32)
+def _table(name: str, point: int) -> Any:
     stored = 1 << point.bit_length() if point > 360 else 360
-    return _stored_table(name, stored)[index.astype(np.int64)] >> (stored - point)
+    return _stored_table(name, stored) >> (stored - point)
+
+
+@lru_cache(maxsize=16)
+def _log_centres(point: int) -> Any:
+    return np.array([native(2 * j + 1, point) << (point - 9) for j in range(257)], object)
+
+
+@lru_cache(maxsize=16)
+def _directions(point: int) -> list[Any]:
+    """Whole p and q with small gaps between the values of p/q; both in fixed point; and acot(p/q)."""
+    odd, side = np.arange(1, 514, 2).astype(object), np.full(257, 512, object)
+    p, q = np.concatenate([odd, side, -odd, -side]), np.concatenate([side, odd, side, odd])
+    angle, right, one = _table("atan", point), native(pi_fixed(point - 1), point), native(1, point) << point
+    return [p, q, p * one, q * one, np.concatenate([right - angle, angle, right + angle, 2 * right - angle])]
 
 
 def log(m: Any, e: int, point: int) -> Any:
     """log(m * 2**e) for positive integers m. With y in [1/2, 1), log y = log a + 2 atanh((y - a)/(y + a))."""
     length = _lengths(m)
     y = (m << point) >> length
-    index = y >> (point - 8)
-    a = (2 * index + 1) << (point - 9)
+    index = (y >> (point - 8)).astype(np.int64)
+    a = _log_centres(point)[index]
     z = ((y - a) << point) // (y + a)
     rest = _horner(_coefficients("atanh", point, 18), z * z >> point, point, 18) * z >> (point - 1)
     extra = abs(e).bit_length() + 16
     ln2 = native(ln2_fixed(point + extra), point)
-    return _looked_up("log", index, point) + rest + ((length + e) * ln2 >> extra)
+    return _table("log", point)[index] + rest + ((length + e) * ln2 >> extra)
 
 
 def acot(x: Any, point: int) -> Any:
-    """pi/2 - atan(x). With u/v = min(|x|, 1/|x|), atan(u/v) = atan a + atan((u - a v)/(v + a u))."""
-    one, size = np.array(1 << point, object), abs(x)
-    large = size > one
-    u, v = np.where(large, one, size), np.where(large, size, one)
-    index = (u << 8) // v
-    a = 2 * index + 1
-    z = (((u << 9) - a * v) << point) // ((v << 9) + a * u)
-    rest = _horner(_coefficients("atan", point, 18), z * z >> point, point, 18) * z >> point
-    angle = _looked_up("atan", index, point) + rest
-    pi = native(pi_fixed(point), point)
-    angle = np.where(large, angle, (pi >> 1) - angle)
-    return np.where(x < 0, pi - angle, angle)
+    """pi/2 - atan(x) for |x| < 2**900. It is acot(p/q) + atan((p - q x)/(q + p x)) for a nearby p/q."""
+    size = abs(rough := (x >> (point - 20)).astype(float)) / 2**20
+    share = np.minimum(size, 1) / np.maximum(size, 1)
+    index = (256 * share).astype(np.int64) + 257 * (size > 1) + 514 * (rough < 0)
+    p, q, fixed_p, fixed_q, angle = (column[index] for column in _directions(point))
+    z = ((fixed_p - q * x) << point) // (fixed_q + p * x)
+    return angle + (_horner(_coefficients("atan", point, 18), z * z >> point, point, 18) * z >> point)
 
 
 @lru_cache(maxsize=4096)

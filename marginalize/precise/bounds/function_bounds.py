@@ -99,6 +99,10 @@ def log1p(z: Enclosure) -> Enclosure:
 
 
 def softplus(z: Enclosure) -> Enclosure:
+    """For |y| < pi, 1 + exp(z) is turned by at most y, and is at least (1 + exp(x)) cos(y/2) in size."""
+    if 0.9 < z.imag < 3.1 and z.high > -1 and z.low < 1:
+        floor = down(-_log_expit(-z.low), lib.log(lib.cos(z.imag / 2)))
+        return rectangle(floor, up(-_log_expit(-z.high)), z.imag)
     return total([z, log1p(exp(-z))]) if z.low > 0 else log1p(exp(z))
 
 

@@ -25,7 +25,7 @@ from marginalize.symbolic.nodes import binding
 # Constants carry this many bits beyond what integrals are asked for, to absorb cancellation in integrands.
 SPARE_BITS = 96
 _CONSTANTS = {S.Pi: "pi", S.Exp1: "e", S.EulerGamma: "euler", S.Catalan: "catalan"}
-_HOLDS_AT = {"<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1), "==": (0,), "!=": (-1, 1)}
+HOLDS_AT = {"<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1), "==": (0,), "!=": (-1, 1)}
 
 
 @dataclass
@@ -176,7 +176,7 @@ class Compiler:
         if case.lhs.is_infinite or case.rhs.is_infinite:
             ends = [sympy.sign(side) if side.is_infinite else S.Zero for side in case.args]
             return self.choice(case.func(*ends))
-        gap, signs = self.code(case.lhs - case.rhs), _HOLDS_AT[case.rel_op]
+        gap, signs = self.code(case.lhs - case.rhs), HOLDS_AT[case.rel_op]
 
         def compare(scope: Scope, yes: Code, no: Code) -> Value:
             guard = gap(scope)

@@ -47,6 +47,7 @@ from marginalize.symbolic.removable import smooth_integrand
 
 Column = tuple[int, Number, list[Number]]  # of L, after its index and its pivot
 MAX_DIMENSION = 3
+_LINE = Range(None, None)
 _ALLOWANCE = {1: 5e4, 2: 4e6, 3: 3e7}  # effort added for each integral, by dimension
 
 
@@ -79,7 +80,7 @@ class Variables:
         """A centred normal effect."""
         numbers = self.scope.graph.numbers
         scale = _scale_near(variance, numbers)
-        unit = Variable(name, Range(None, None), numbers.divide(variance, numbers.times(scale, scale)))
+        unit = Variable(name, _LINE, numbers.divide(variance, numbers.times(scale, scale)))
         return self.scope.graph.scale(scale, self.add(unit))
 
     def density(self, axis: int) -> Value:
@@ -156,7 +157,7 @@ class Stable(Standardised):
         density = StableDensity(scope.graph, alpha, scope.effort).of(
             scope.graph.variable(variables.next_axis)
         )
-        return {self.name: variables.add(Variable(self.name, Range(None, None), None, density))}
+        return {self.name: variables.add(Variable(self.name, _LINE, None, density))}
 
 
 class Correlated:
@@ -167,9 +168,15 @@ class Correlated:
         self.centre = [compiler.code(entry) for entry in law.centre]
         self.matrix = [[compiler.code(entry) for entry in row] for row in law.matrix]
         self.df = compiler.code(law.df) if isinstance(law, StudentT) else None
+        base, power = law.matrix[0][0].as_base_exp()
+        self.sd = compiler.code(base) if power == 2 and len(self.names) == 1 and not self.df else None
 
     def bind(self, variables: Variables) -> dict[str, Value]:
         scope, graph = variables.scope, variables.scope.graph
+        if self.sd and type(sd := self.sd(scope)) is Fraction and sd:  # then there is no root to take
+            effect = graph.scale(sd, variables.add(Variable(self.names[0], _LINE, ONE)))
+            centre = self.centre[0](scope)
+            return {self.names[0]: effect if is_zero(centre) else graph.add(centre, effect)}
         columns = factorise([[number_from(entry, scope) for entry in row] for row in self.matrix], scope)
         if columns is None:
             raise ModelError(
@@ -179,9 +186,6 @@ class Correlated:
             parts = self._student(variables, columns, number_from(self.df, scope))
         else:
             parts = [variables.normal(self.names[j], pivot) for j, pivot, _ in columns]
-        if len(self.names) == 1 and parts:
-            centre = self.centre[0](scope)
-            return {self.names[0]: parts[0] if is_zero(centre) else graph.add(centre, parts[0])}
         return {
             name: graph.combine(
                 [(ONE, middle(scope)), *((c[i], z) for (_, _, c), z in zip(columns, parts, strict=True))]
@@ -221,7 +225,7 @@ class Correlated:
             *height, graph.function("exp", gammas), graph.power(base, graph.scale(MINUS_ONE, power))
         )
         for i, (j, _, _) in enumerate(columns):
-            variables.add(Variable(self.names[j], Range(None, None), None, ONE if i else density, rank > 1))
+            variables.add(Variable(self.names[j], _LINE, None, ONE if i else density, rank > 1))
         return parts
 
 
@@ -319,9 +323,9 @@ def _integrate(integrand: Value, variables: Variables) -> Value:
     if scope.grants:
         scope.effort.left += _ALLOWANCE[len(live)]
     if len(live) == 1 and (variance := next(iter(live.values())).variance) is not None:
-        integrand = with_long_sums(graph, integrand)
         value = logistic_mean(graph.node(integrand), variance, graph.numbers, scope.bits, scope.effort)
         if value is None:
+            integrand = with_long_sums(graph, integrand)
             value = normal_mean(graph, graph.node(integrand), variance, scope.bits, scope.effort)
         if value is not None:
             return value

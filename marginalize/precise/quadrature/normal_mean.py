@@ -3,7 +3,8 @@
 It is the theorem of `trapezoid` for g = f phi, where one enclosure of f stands in for the search. Let
 |f| <= M for |x| <= L and |y| <= d <= 2 pi/h. As |phi(z)| = phi(x) exp(y**2/2), top and bottom add at most
 2 M exp(d**2/2)/(exp(2 pi d/h) - 1), and the sides at most 4 M phi(L) h/pi. If M holds along the whole strip,
-the tails add at most 2 M phi(L)/L. Otherwise they are bounded as any others are.
+the tails add at most 2 M phi(L)/L, and if instead |f'| <= K there, at most 2 K phi(L)/L**2 more.
+Otherwise they are bounded as any others are.
 """
 
 import math
@@ -13,14 +14,15 @@ from math import inf, pi
 
 from marginalize.precise.arithmetic import balls
 from marginalize.precise.arithmetic.balls import LN2, Ball, Imprecise
-from marginalize.precise.arithmetic.doubles import log_sum
+from marginalize.precise.arithmetic.doubles import log_sum, up
 from marginalize.precise.arithmetic.interface import Arithmetic, Block, Blocks
 from marginalize.precise.arithmetic.numbers import HALF, TWO, Number, log_size
-from marginalize.precise.bounds.enclosures import Enclosure, Singular, constant, near, rectangle
+from marginalize.precise.bounds.enclosures import ANYTHING, Enclosure, Singular, constant, near, rectangle
 from marginalize.precise.bounds.regions import Bounds
 from marginalize.precise.effort import Effort, operation_cost
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
+from marginalize.precise.graph.derivatives import NoSlope, slope
 from marginalize.precise.graph.vertices import Node, unscaled
 from marginalize.precise.quadrature.layout import End
 from marginalize.precise.quadrature.panels import Constants, EvenPanel
@@ -61,10 +63,12 @@ def normal_mean(graph: Graph, integrand: Node, variance: Number, bits: int, effo
     errors = [largest + height * height / 2 - 2 * pi * height / step + 0.8, largest - edge * edge / 2]
     working = bits + 6
     if numbers.shares_exponents:
-        working += int((needed - depth + bounds.lost(enclose(edge), {})) / LN2) + 14
+        working += int((needed - depth + bounds.lost(enclose(edge), {})) / LN2) + 3
         if not working < numbers.bits + 32:
             return None
-    if not is_bounded:
+    if not is_bounded and (steepest := _steepest(graph, f)) < inf:
+        errors.append(up(steepest, constant(sd).ceiling, -edge * edge / 2))
+    elif not is_bounded:
         exponent = graph.scale(numbers.divide(-HALF, variance), graph.power(graph.variable(axis), TWO))
         root = graph.product(f, graph.function("exp", exponent))
         # The density's constant factor, which `root` lacks, is below 1/sd.
@@ -98,8 +102,16 @@ class _NormalPanel(EvenPanel):
         half = b.exp_of_parabola(Ball(fall.m, fall.e - 3, fall.r, fall.top), fall, fall, self.count)
         if half is None:
             raise Imprecise
-        total = b.plain_sum(b.times(values, b.mirrored(half)), self.shape)
+        total = b.plain_sum(b.times(b.folded(values, self.count), half), (self.count,))
         return balls.times(total, balls.times(self.h, self.height, b.bits), b.bits)
+
+
+def _steepest(graph: Graph, f: Node) -> float:
+    """A bound on log|f'| along the real line."""
+    try:
+        return Bounds(graph.node(slope(graph, f, f.axis))).real({f.axis: ANYTHING})[-1].ceiling
+    except NoSlope:
+        return inf
 
 
 def _plan(
@@ -129,6 +141,6 @@ def _plan(
 def _heights(bounds: Bounds, unit: float, tallest: float) -> Iterator[float]:
     """The half-widths to try, from the widest that its functions allow."""
     widest = min((TABLE[node.op].strip for node in bounds.nodes if node.op in TABLE), default=inf)
-    slope = max(log_size(node.data[1]) for node in bounds.nodes if node.op == "affine")
-    scale = math.exp(-max(min(slope, 100), -100)) / unit
+    rate = max(log_size(node.data[1]) for node in bounds.nodes if node.op == "affine")
+    scale = math.exp(-max(min(rate, 100), -100)) / unit
     yield from sorted({min(strip * scale, tallest) for strip in STRIPS if strip <= widest}, reverse=True)[:2]

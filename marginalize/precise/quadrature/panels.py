@@ -72,6 +72,10 @@ class Values:
 
     def _compute(self, node: Node) -> Block:
         op, b = node.op, self.b
+        if op == "affine" and isinstance(line := self.grid[node.axis], Spacing):
+            (c, k), bits = self.constants.of(node), self.constants.numbers.bits
+            first = balls.total([c, balls.times(k, line.first, bits)], bits)
+            return b.reshaped(b.line(first, balls.times(k, line.step, bits), line.count), line.shape)
         if op in ("affine", "sum", "constant"):
             terms = self._terms(node)
             if not is_zero(node.data[0]) or not terms:

@@ -11,7 +11,9 @@ up to the integral along Im z = +-D, which is below 2 exp(-D**2/2) max|expit| E|
 
 import itertools
 import math
+import operator
 from fractions import Fraction
+from functools import lru_cache
 
 from marginalize.precise.arithmetic import balls
 from marginalize.precise.arithmetic.balls import LN2, Ball
@@ -47,27 +49,29 @@ def logistic_mean(
     integrand: Node, variance: Number, numbers: Arithmetic, bits: int, effort: Effort
 ) -> Number | None:
     """The mean over a centred normal variable; None if the integrand is of another kind, or tiny."""
-    links = [node for node in ordered(integrand) if node.op == "expit"]
-    if not links or links[0].args[0].op != "affine":
+    nodes = ordered(root := unscaled(integrand))
+    links = [node for node in nodes if node.op == "expit"]
+    if not links or (predictor := links[0].args[0]).op != "affine":
         return None
-    predictor, root = links[0].args[0], unscaled(integrand)
-    mu, slope = predictor.data
+    mu: Number = numbers.ball(predictor.data[0])
+    slope = predictor.data[1]
     # p is the link or its complement, whichever is small, so that exact coefficients show how small.
     flipped = not may_be_zero(mu) and sign(mu) > 0
-    if (polynomial := _polynomial(root, predictor, flipped, numbers)) is None:
+    if (polynomial := _polynomial(nodes, predictor, flipped, numbers)) is None:
         return None
-    if flipped:
-        mu, slope = -mu, -slope
     sd = numbers.power(variance, HALF)
     sigma = numbers.ball(numbers.times(slope, sd))
+    if flipped:
+        mu, sigma = -mu, -sigma
     if sigma.m < 0:
         sd, sigma = -sd, -sigma
     log_mu, log_sigma = log_size(mu), log_size(sigma)
     if may_be_zero(sigma) or not _SIGMAS[0] < log_sigma < _SIGMAS[1] or log_mu > _LARGEST_MEAN:
         return None
     factor = ONE if root is integrand else integrand.data[1]
-    lowest = min((k for (k, _), c in polynomial.items() if not is_zero(c)), default=0)
-    if log_mu > 2 and (tilt := min(lowest, round(math.exp(log_mu - 2 * log_sigma)))):
+    powers = (k for (k, _), c in polynomial.items() if not is_zero(c))
+    if log_mu > 2 and (tilt := min(min(powers, default=0), round(math.exp(log_mu - 2 * log_sigma)))):
+        slope = -slope if flipped else slope
         # p**k = exp(k eta) (1 - p)**k, and the exponential moves the normal law to where the mass is.
         step = numbers.times(Fraction(tilt), numbers.times(slope, variance))
         rise = numbers.times(slope, step)
@@ -81,7 +85,9 @@ def logistic_mean(
     for _ in range(2):
         working = bits + extra
         effort.spend(operation_cost(working) * working * (1 + math.exp(log_sigma) / 8), "summing residues")
-        value = numbers.ball(numbers.add(plain, _mean(numbers, numbers.ball(mu), sigma, weight, working)))
+        value = _mean(numbers, numbers.ball(mu), sigma, weight, working)
+        if not is_zero(plain):
+            value = balls.total([numbers.ball(plain), value], numbers.bits)
         short = bits - (value.magnitude - value.error_magnitude)
         if short <= _SPARED_BITS:
             return numbers.times(factor, value)
@@ -109,9 +115,9 @@ def _tilted(polynomial: Polynomial, tilt: int, step: Number, numbers: Arithmetic
     return _times(moved, {(k, 0): Fraction((-1) ** k * math.comb(tilt, k)) for k in range(tilt + 1)}, numbers)
 
 
-def _polynomial(root: Node, predictor: Node, flipped: bool, numbers: Arithmetic) -> Polynomial | None:
+def _polynomial(nodes: list[Node], predictor: Node, flipped: bool, numbers: Arithmetic) -> Polynomial | None:
     known: dict[Node, Polynomial] = {}
-    for node in ordered(root):
+    for node in nodes:
         result: Polynomial = {(0, 0): ONE}
         if node.op == "affine":
             result = {(0, 0): node.data[0], (0, 1): node.data[1]}
@@ -134,7 +140,7 @@ def _polynomial(root: Node, predictor: Node, flipped: bool, numbers: Arithmetic)
         if max(map(sum, result)) > _HIGHEST_DEGREE:
             return None
         known[node] = result
-    return known[root]
+    return known[nodes[-1]]
 
 
 def _are_opposite(a: Node, b: Node, numbers: Arithmetic) -> bool:
@@ -164,17 +170,14 @@ def _by_parts(
                 rows[k][power] = add(rows[k].get(power, ZERO), change)
     plain: Number = ZERO
     for j, c in rows[0].items():
-        plain = plain if j % 2 else add(plain, times(c, Fraction(math.prod(range(1, j, 2)))))
+        plain = plain if j % 2 else add(plain, times(c, Fraction(math.prod(range(1, j, 2)))) if j else c)
     return plain, [numbers.ball(rows[1].get(j, ZERO)) for j in range(max(rows[1], default=-1) + 1)]
 
 
 def _mean(numbers: Arithmetic, mu: Ball, sigma: Ball, weight: list[Ball], bits: int) -> Ball:
     """E[expit(mu + sigma z) Q(z)], within about 2**-bits of Q's largest coefficient."""
     degree, spread = len(weight) - 1, _rough(sigma)
-    height = math.sqrt(2 * LN2 * bits)
-    for _ in range(2):
-        height = math.sqrt(2 * (LN2 * bits + degree * math.log(2 * height + 4) + 3))
-    height = math.ceil(height * 1024) / 1024
+    height = _least_height(bits, degree)
     while lib.cos(spread * height) < -0.97:  # then |expit| < 4.2 along Im z = D
         height += 1 / 1024
     # With coefficients below 1, E|Q(z + i D)| <= (2 D + 4)**degree by Minkowski's inequality. So the two
@@ -187,11 +190,20 @@ def _mean(numbers: Arithmetic, mu: Ball, sigma: Ball, weight: list[Ball], bits: 
         sums = _Sums(reals, mu, sigma, [Ball(c.m, c.e - unit, 0, c.top) for c in reversed(weight)], height)
         value = reals.ball(sums.trapezoid() - sums.residues())
     # The mean moves by at most E|Q| (1 + |z|) times an error in mu, sigma or a coefficient.
-    moved = sum(balls.shifted(x.r, x.e + point) + 1 for x in (mu, sigma))
-    moved += sum(balls.shifted(c.r, c.e - unit + point) + 1 for c in weight)
+    moved = degree + 3
+    for x, scale in [(mu, 0), (sigma, 0), *[(c, unit) for c in weight]]:
+        moved += x.r and balls.shifted(x.r, x.e - scale + point)
     radius = moved * 2 * math.factorial(degree + 2) + (1 << max(point + error, point - bits - 1))
-    value = balls.total([value, Ball(0, -point, radius, 0)], point + 8)
+    value = balls.widened(value, radius, -point, point + 8)
     return Ball(value.m, value.e + unit, value.r, value.top)
+
+
+@lru_cache(maxsize=64)
+def _least_height(bits: int, degree: int) -> float:
+    height = math.sqrt(2 * LN2 * bits)
+    for _ in range(2):
+        height = math.sqrt(2 * (LN2 * bits + degree * math.log(2 * height + 4) + 3))
+    return math.ceil(height * 1024) / 1024
 
 
 def _rough(x: Ball) -> float:
@@ -218,43 +230,49 @@ class _Sums:
         half_h = times(h, self.half)
         z = self.centre + middle * h + half_h
         bend, peak = exp(-times(h, h)), exp(-times(times(z, z), self.half))
-        before, after = (reals.progression(peak, exp(-times(h, half_h + x)), bend, count) for x in (-z, z))
-        weights, first = [*reversed(before), peak, *after], middle - count
+        ratio = exp(-times(h, half_h + z))
+        before = reals.progression(peak, reals.divide(bend, ratio), bend, count)
+        weights, first = (
+            [*reversed(before), peak, *reals.progression(peak, ratio, bend, count)],
+            middle - count,
+        )
         if len(self.q) > 1:
             nodes = list(itertools.accumulate(itertools.repeat(h, 2 * count), initial=z - count * h))
             values = [self.q[0]] * len(nodes)
             for c in self.q[1:]:
                 values = [product + c for product in reals.products(values, nodes)]
             weights = reals.products(weights, values)
-        # expit is 1/(1 + e) on the right of x0 and 1 - 1/(1 + e) on its left, with e = exp(-sigma |z - x0|).
-        half_step, split = times(self.sigma, half_h), min(max(-first, 0), len(weights))
-        decay, total = exp(-2 * half_step), sum(weights[:split])
-        for direction, side, n in (
-            (-1, weights[:split][::-1], -first - split),
-            (1, weights[split:], first + split),
-        ):
-            if side:
-                e = exp(-(2 * n + 1) * half_step)
-                total += direction * reals.quotients(
-                    side, [e, *reals.progression(e, decay, None, len(side) - 1)]
-                )
+        # With e = exp(-sigma |z - x0|), expit is 1/(1 + e) on the right of x0 and 1 - 1/(1 + e) on its left.
+        # So two nodes that are equally far from x0 share one quotient.
+        split, skipped = min(max(-first, 0), len(weights)), max(first, -first - len(weights), 0)
+        left, half_step = weights[:split][::-1], times(self.sigma, half_h)
+        pairs = itertools.starmap(operator.sub, itertools.zip_longest(weights[split:], left, fillvalue=0))
+        e = exp(-half_step)
+        start = exp(-(2 * skipped + 1) * half_step) if skipped else e
+        total = sum(left) + reals.quotients(list(pairs), start, times(e, e))
         return reals.divide(times(total if len(self.q) > 1 else times(total, self.q[0]), h), self.root_tau)
 
     def residues(self) -> Real:
+        """From pole to pole the sizes follow by multiplication, and the phases by rotation.
+
+        The ratio of two sizes rises, but the sizes fall faster, so its rounding is never magnified.
+        """
         reals, times, exp, x = self.reals, self.reals.times, self.reals.exp, self.centre
-        gap, level = reals.divide(reals.pi, self.sigma), times(times(x, x), self.half)
-        total, y = 0 * gap, gap
         # No pole is near the line Im z = D, so doubles count those below it rightly.
-        for _ in range(math.floor((self.rough_height * self.rough_sigma / math.pi + 1) / 2)):
-            fall = times(self.height, y)
-            size = exp(times(times(y, y), self.half) - level - fall)
-            real, imag = self.q[0], 0 * gap
+        if not (count := math.floor((self.rough_height * self.rough_sigma / math.pi + 1) / 2)):
+            return 0
+        y = gap = reals.divide(reals.pi, self.sigma)
+        fall, square = times(self.height, gap), times(gap, gap)
+        sizes, e = [exp(times(square - times(x, x), self.half) - fall)], exp(-fall)
+        if count > 1:
+            sizes += reals.progression(sizes[0], exp(4 * square - 2 * fall), exp(4 * square), count - 1)
+        cos, sin = reals.cos_sin(times(x, gap))
+        turn, lift, terms = reals.one - 2 * times(sin, sin), 2 * times(sin, cos), []
+        for size in sizes:
+            real, imag = self.q[0], 0
             for c in self.q[1:]:
                 real, imag = times(real, x) - times(imag, y) + c, times(real, y) + times(imag, x)
-            if not size == 0:  # noqa: SIM201 (a ball is unequal to 0 only if it excludes 0)
-                cos, sin = reals.cos_sin(times(x, y))
-                total += reals.divide(
-                    times(size, times(imag, cos) - times(real, sin)), reals.one + exp(-fall)
-                )
+            terms.append(times(size, times(imag, cos) - times(real, sin)))
+            cos, sin = times(cos, turn) - times(sin, lift), times(sin, turn) + times(cos, lift)
             y += 2 * gap
-        return reals.divide(4 * times(gap, total), self.root_tau)
+        return reals.divide(4 * times(gap, reals.quotients(terms, e, times(e, e))), self.root_tau)
