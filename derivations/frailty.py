@@ -5,7 +5,7 @@ from sympy import exp, symbols
 import marginalize as mg
 
 w, beta, x = symbols("w beta x")
-H, theta = symbols("H theta", positive=True)
+H, theta = symbols("H theta", nonnegative=True)
 frailty = mg.Gamma(w, shape=1 / theta, scale=theta)
 alive = exp(-w * H * exp(beta * x))
 risk = mg.expect(w * exp(beta * x), frailty, given=alive).named("marginal relative hazard", "r")

@@ -19,7 +19,7 @@ document = mg.appendix(
     the count that is `Psi2 = mu2`.""",
     psi1,
     """Let `G` be the covariance matrix of the breeding values, and `Psi` the diagonal matrix of the slopes.
-    The additive genetic covariance matrix on the observed scale is ΨGΨ′, whose entries follow.""",
+    The additive genetic covariance matrix on the observed scale is Ψ`G`Ψ′, whose entries follow.""",
     (psi1**2 * "G[1, 1]").named("additive variance of the binary trait", "A11"),
     (psi1 * mu2 * "G[1, 2]").named("additive covariance", "A12"),
     (mu2**2 * "G[2, 2]").named("additive variance of the count", "A22"),

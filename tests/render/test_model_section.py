@@ -40,3 +40,9 @@ def test_the_first_paragraph_tells_the_model_of_a_bare_expectation():
 def test_the_bounds_of_a_correlation_make_one_clause():
     law = mg.Normal(["a", "b"], sd=[1, 1], corr="rho")
     assert r"We assume that $-1 \le \rho \le 1$." in mg.expect("a*b", law).latex("document")
+
+
+def test_a_shape_of_one_over_theta_makes_theta_positive_and_no_more_is_said():
+    document = mg.expect("(2*p - 1)^2", mg.Beta("p", a="1/theta", b="1/theta")).latex("document")
+    assert r"We assume that $\theta > 0$." in document
+    assert r"\ne" not in document

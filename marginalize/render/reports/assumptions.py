@@ -1,6 +1,6 @@
 """A model's requirements, as an author would state them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import sympy
 from sympy import Expr, Ge, Gt, Le, Lt, Rational, Symbol
@@ -62,16 +62,29 @@ def _essential(statements: list[Boolean]) -> list[Boolean]:
     """Without those that a covariance matrix or the sign of a symbol implies."""
     matrices = [s.args[0] for s in statements if isinstance(s, PositiveSemidefinite)]
     implied = {row[i] >= 0 for matrix in matrices for i, row in enumerate(matrix)}
-    positive = [s.lhs for s in statements if isinstance(s, Gt) and s.lhs.is_Symbol and s.rhs == 0]
-    signed = {own: Symbol(own.name, positive=True) for own in positive}
-    implied |= {
-        s
-        for s in statements
-        if isinstance(s, Gt | Ge) and s.func(s.lhs.xreplace(signed), s.rhs) is sympy.true
-    }
+    positive = _positive(statements)
+    implied |= {s for s in statements if _follows(s, positive)}
     implied -= {own > 0 for own in positive}
     implied |= {s for s in statements if any(is_stronger(other, s) for other in statements)}
     return [statement for statement in dict.fromkeys(statements) if statement not in implied]
+
+
+def is_assumed(writer: Latex, statement: Boolean) -> bool:
+    """Whether it follows from the signs that the model assumes, so that it need not be said."""
+    given = (_exactly(unsigned(own.holds)) for own in writer.outline.record.requirements if own.existence)
+    return _follows(statement, _positive(given))
+
+
+def _positive(statements: Iterable[Boolean]) -> list[Symbol]:
+    return [s.lhs for s in statements if isinstance(s, Gt) and s.lhs.is_Symbol and s.rhs == 0]
+
+
+def _follows(statement: Boolean, positive: Iterable[Symbol]) -> bool:
+    signed = {own: Symbol(own.name, positive=True) for own in positive}
+    return (
+        isinstance(statement, Gt | Ge | sympy.Ne)
+        and statement.func(statement.lhs.xreplace(signed), statement.rhs) is sympy.true
+    )
 
 
 def _exactly(statement: Boolean) -> Boolean:
@@ -81,6 +94,8 @@ def _exactly(statement: Boolean) -> Boolean:
         whole = sympy.floor(bound + Rational(1, 2)) if bound.is_Rational else None
         return whole if whole is not None and abs(bound - whole) <= ROUNDING else bound
 
+    if isinstance(statement, Gt) and statement.rhs == 0 and (1 / statement.lhs).is_Symbol:
+        return Gt(1 / statement.lhs, 0)  # as for a shape of 1/theta
     if statement.is_Relational:
         return statement.func(statement.lhs, snapped(statement.rhs), evaluate=False)
     if isinstance(statement, sympy.And) and all(part.is_Relational for part in statement.args):

@@ -8,7 +8,7 @@ from marginalize.render.latex.escaping import missing_glyphs
 from marginalize.render.latex.laws import density, integrals_in
 from marginalize.render.phrases import ModelNote
 from marginalize.render.reports import equations, fits, prose
-from marginalize.render.reports.assumptions import assumptions
+from marginalize.render.reports.assumptions import assumptions, is_assumed
 from marginalize.render.reports.context import Named
 from marginalize.render.reports.numerics import Entry, ExactPoint, checks, identity, values
 from marginalize.render.reports.symbols import LINKED
@@ -219,7 +219,9 @@ def _existence(writer: Latex, said: _Said) -> Iterator[str]:
         link = "provided that" if suffices else "only if"
         yield f"The {quantity} exists {link} {holds}; otherwise {otherwise}."
     if needed := [
-        writer.maths(condition.holds) for condition in outline.conditions if not condition.existence
+        writer.maths(condition.holds)
+        for condition in outline.conditions
+        if not condition.existence and not is_assumed(writer, condition.holds)
     ]:
         yield f"The formula holds provided that {prose.listed(needed)}."
     if outline.is_open:
