@@ -33,8 +33,10 @@ Each entry is a short script and the LaTeX document that it prints. To regenerat
 python derivations/build.py
 ```
 
-Compile an entry with `pdflatex`; it needs only amsmath and amssymb. For a model of your own, copy the
-nearest script. [docs/latex.md](../docs/latex.md) has the options.
+Compile an entry with `pdflatex`, twice for its equation numbers; it needs only amsmath and amssymb.
+The scripts use only public operations, so for a model of your own, copy the nearest.
+[docs/latex.md](../docs/latex.md) has the options. The tests check each entry's table against a
+separate computation in SciPy.
 
 | entry | script | document |
 |---|---|---|

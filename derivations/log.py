@@ -10,15 +10,15 @@ document = mg.appendix(
     model.link_mean(),
     """The offsets cancel from a rate ratio where `z` is the same at both settings. So a coefficient is also
     a marginal log rate ratio, unless its covariate has a random slope.""",
-    model.ratio({}, {"x": "x0", "z": "z0"}),
+    model.ratio({}, {"x": "x2", "z": "z2"}),
     title="The log link",
     at={
         "beta": [-0.4, 0.7],
         "G": [[0.36, 0.1], [0.1, 0.16]],
         "x": rows,
         "z": rows,
-        "x0": [1, 0],
-        "z0": [1, 0],
+        "x2": [1, 0],
+        "z2": [1, 0],
     },
     digits=7,
 )

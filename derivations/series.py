@@ -8,8 +8,7 @@ document = mg.appendix(
     """We expand the integrand about `b = 0` and average term by term. The series is asymptotic: the table
     shows it close to the exact mean for small `v`, and useless at `v = 4`.""",
     model.mean().series("v", 2),
-    """To first order, averaging draws the logit towards zero, since `1 - 2*expit(eta)` has the sign of
-    `-eta`.""",
+    """To first order, averaging draws the logit towards zero, since `1 - 2*p` has the sign of `-eta`.""",
     model.link_mean().series("v", 1),
     model.icc().series("v", 1),
     title="Small-variance series under the logit link",

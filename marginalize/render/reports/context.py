@@ -52,7 +52,7 @@ class Context:
     derived: dict[Expr, str] = field(default_factory=dict)  # citations, by the shape of an expectation
     stated: dict[str, str] = field(default_factory=dict)  # citations, by the head of a name
     _issued: set[str] = field(default_factory=set)
-    _labels: set[str] = field(default_factory=set)
+    labels: list[str] = field(default_factory=list)  # in the order of their equations
 
     def fresh(self, stem: str, size: int = 1, numbered: bool = False) -> list[Symbol]:
         """New symbols: the stem alone for one if it is free, and else numbered."""
@@ -79,6 +79,6 @@ class Context:
         if self.label is None:
             return ""
         stem = ":".join(filter(None, (self.label, name)))
-        label = next(own for n in count(1) if (own := stem + f"-{n}" * (n > 1)) not in self._labels)
-        self._labels.add(label)
+        label = next(own for n in count(1) if (own := stem + f"-{n}" * (n > 1)) not in self.labels)
+        self.labels.append(label)
         return label

@@ -154,7 +154,7 @@ def _derivation(writer: Latex, said: _Said) -> Iterator[str]:
         yield opening
         yield writer.display(equations.punctuated([row for rows in chains for row in rows]))
         opening, chains = "Hence", []
-    if uses:
+    if uses := sorted(uses, key=outline.context.labels.index):
         opening = f"Hence, using {_cited(uses)}," if opening == "Hence" else f"Using {_cited(uses)}, we have"
     yield opening
     rows = [row for own in (*chains, whole) for row in own]

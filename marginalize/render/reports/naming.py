@@ -7,13 +7,14 @@ from typing import TypeVar
 import sympy
 from sympy import Basic, Expr, Symbol
 
-from marginalize.render.arranging import Style, in_order
+from marginalize.render.arranging import O, Style, in_order
 from marginalize.render.latex.names import natural
 from marginalize.render.reports.chains import outermost
 from marginalize.render.reports.context import Context, Named
 from marginalize.render.reports.recognising import Recogniser
+from marginalize.render.reports.restating import complement
 from marginalize.symbolic.building import names_in, symbol, unsigned
-from marginalize.symbolic.functions import RealFunction
+from marginalize.symbolic.functions import RealFunction, expit
 from marginalize.symbolic.record import Definition
 from marginalize.symbolic.vectors.products import Product
 
@@ -47,6 +48,9 @@ class Naming:
         repeated = context.numbered("h", _repeated_arguments(self(result), style))
         self.definitions += repeated
         self._arguments = {sign * d.value: sign * d.symbol for d in repeated for sign in (1, -1)}
+        for own in context.numbered("p", _probability_in_series(self(result), context, style)):
+            self.definitions.append(own)
+            self._arguments |= {own.value: own.symbol, complement(own.value): 1 - own.symbol}
 
     def __call__(self, node: Node) -> Node:
         return self._recognise(unsigned(node)).xreplace(self._arguments)
@@ -104,3 +108,13 @@ def _repeated_arguments(result: Expr, style: Style) -> Sequence[Expr]:
         if arg.is_Mul and sympy.denom(arg).atoms(sympy.Add) and not names_in(arg) & style.effects
     )
     return in_order(value for value, count in uses.items() if count >= _REPEATS)
+
+
+def _probability_in_series(result: Expr, context: Context, style: Style) -> Sequence[Expr]:
+    """The expit(eta) in which the coefficients of a logistic series are polynomials, if it is repeated."""
+    if not result.has(O) or outermost(result, style):  # under an expectation it would hold an effect
+        return []
+    calls = [node for node in sympy.preorder_traversal(result) if isinstance(node, expit)]
+    values = {complement(own) if own.args[0].could_extract_minus_sign() else own for own in calls}
+    is_repeated = len(calls) >= _REPEATS or values <= context.named.keys()
+    return list(values) if len(values) == 1 and is_repeated else []

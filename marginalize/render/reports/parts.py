@@ -65,7 +65,11 @@ class Parts:
             result = unsigned(record.result)
             # The working for a user's formula in parts ends on its value, if that is short.
             is_users = is_restated and not lines[1:] and naming.context.shows_steps
-            if not result.has(Node) and size(naming(result)) <= max(size(naming(last)), _SHORT * is_users):
+            room = _SHORT * is_users
+            helpers = [name for name in self._chains if name not in self._formulas]
+            if is_users and last.has(*helpers) and not (own := self._restated(last)).has(*helpers):
+                last, room = own, 0  # in the user's own names, as in mu + mu^2 (exp(v) - 1)
+            if not result.has(Node) and size(naming(result)) <= max(size(naming(last)), room):
                 last = result
             self.chains = [*self._chains.values(), Chain(None, (*lines, Line(last)))]
 

@@ -98,7 +98,8 @@ def absorb_density(node: Expectation) -> Rewrite | None:
             and (form := linear(base.args[0], law.effects))
         ):
             return Rewrite(
-                condition_on(form, 1, node.integrand / base, law), "a product of normal densities is normal"
+                condition_on(form, 1, node.integrand / base, law),
+                "a product of normal densities is a normal kernel",
             )
     return None
 

@@ -23,3 +23,21 @@ def test_a_power_of_what_must_be_positive_is_not_said_to_exist():
     document = hazard.latex("document")
     assert r"1 + H \theta > 0" in document
     assert "has no value" not in document
+
+
+def test_a_logistic_series_is_a_polynomial_in_p():
+    formula = MODEL.mean().series("s", 2).latex("formula")
+    assert formula.count("expit") == 1
+    assert "(1 - p)" in formula
+    assert "(1 - 2 p)" in formula
+
+
+def test_a_users_variance_ends_in_the_users_mean():
+    law = mg.Normal("b", mean="eta", var="v")
+    mean = mg.expect("exp(b)", law).named("mean", "mu")
+    variance = (mg.expect("exp(2*b)", law) - mean**2).named("variance", "V")
+    assert r"\mu^{2} \{\exp(v) - 1\}" in mg.appendix(mean, variance)
+
+
+def test_a_probability_that_holds_an_effect_gets_no_name():
+    assert "p &=" not in MODEL.subs({"eta": "a + x"}).mean().series("x", 2).latex("formula")
