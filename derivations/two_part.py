@@ -4,8 +4,8 @@ import marginalize as mg
 
 b = mg.Normal(["b1", "b2"], sd=["sigma1", "sigma2"], corr="rho")
 document = mg.appendix(
-    """The response is positive with probability `Phi(x'alpha + b1)`, and then has mean `exp(x'beta + b2)`.
-    The correlation shifts the probit, so the product of the two parts' averages is the overall mean only
+    "The response is positive with probability `Phi(x'alpha + b1)`, and then has mean `exp(x'beta + b2)`.",
+    """The correlation shifts the probit, so the product of the two parts' averages is the overall mean only
     where the effects are uncorrelated.""",
     mg.expect("Phi(x'alpha + b1) * exp(x'beta + b2)", b).named("overall mean", "mu"),
     title="A correlated two-part model",

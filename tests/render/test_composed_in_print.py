@@ -41,3 +41,8 @@ def test_a_users_variance_ends_in_the_users_mean():
 
 def test_a_probability_that_holds_an_effect_gets_no_name():
     assert "p &=" not in MODEL.subs({"eta": "a + x"}).mean().series("x", 2).latex("formula")
+
+
+def test_the_transform_of_one_law_is_not_cited_for_another():
+    laws = mg.LogGamma("b", shape="k"), mg.LogPositiveStable("b", alpha="alpha")
+    assert "eqref" not in mg.appendix(*(mg.expect("exp(-exp(x + b))", law) for law in laws))

@@ -153,8 +153,8 @@ def generating_function(node: Expectation) -> Rewrite | None:
         else "moment generating function"
     )
     # Under a law on the whole line, the variable of the transform is the effect's exponential.
-    whose = f"`exp({effect.name})`" if rate != 0 and not effect.is_positive else law.title
-    return Rewrite(weight * Add(*values), f"the {kind} of {whose}", tuple(conditions))
+    whose = f"`exp({effect.name})` under " if rate != 0 and not effect.is_positive else ""
+    return Rewrite(weight * Add(*values), f"the {kind} of {whose}{law.title}", tuple(conditions))
 
 
 def _transform(law: Law, order: Expr, rate: Expr, logs: int) -> tuple[Expr, Expr] | None:
