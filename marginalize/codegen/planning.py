@@ -159,6 +159,8 @@ class Plan:
                 case = self.quantity.at_zero(frozenset([name]))
             except ModelError:
                 continue  # zero makes no model, and the general formula's guards say so
+            if any(own.holds is S.false for own in case.conditions) or S.ComplexInfinity in case.needs:
+                continue  # nor has it a value there
             is_formula = not any(part.has(Expectation) for part in (case.result, *case.needs))
             if (fails or has_kinks or case.result == 0) and is_formula and case.inputs <= set(self.inputs):
                 yield name, case, fails

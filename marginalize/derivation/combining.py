@@ -17,13 +17,18 @@ from marginalize.symbolic.nodes.binding import Node, fresh_name
 from marginalize.symbolic.record import ArgumentLine, Definition, Restatement, Step, Subject
 
 
-def combined(formula: Expr, parts: Mapping[str, Solved], subject: Subject | None = None) -> Solved:
-    """The formula with quantities in place of some of its names. Each part stays derived as it is."""
+def combined(
+    formula: Expr, parts: Mapping[str, Solved], subject: Subject | None = None, undone: Iterable[Expr] = ()
+) -> Solved:
+    """The formula with quantities in place of some of its names. Each part stays derived as it is.
+
+    The operations `undone` were written in the formula, and must be defined although they have cancelled.
+    """
     own, is_described = list(parts.values()), subject is not None
     subject = subject or _subject(own)
     problems = {name: part.problem for name, part in parts.items()}
     results = {name: part.result for name, part in parts.items()}
-    operations = [op for op in partial_operations(formula) if names_in(op) & parts.keys()]
+    operations = [op for op in (*partial_operations(formula), *undone) if names_in(op) & parts.keys()]
     try:
         problem = substitute(formula, problems)
         subject = subject if is_described else _with_names(subject, formula, parts, problem)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from numbers import Number
@@ -15,6 +15,7 @@ from sympy import Expr, Symbol
 from marginalize import codegen
 from marginalize.derivation import arrays, estimates, references, reports, vectors, verification
 from marginalize.derivation.combining import combined
+from marginalize.derivation.domains import undone_in_text
 from marginalize.derivation.roots.posing import solution
 from marginalize.derivation.row_cases import split_at_zeros
 from marginalize.derivation.series import expansion
@@ -438,19 +439,20 @@ def combine(formula: Any, /, **parts: Any) -> Derivation:
         for name, part in parts.items()
         if isinstance(part, Derivation) and part.subject.symbol is None
     }
-    found = state(_combine(expr, {**parts, **called}))
+    found = state(_combine(expr, {**parts, **called}, undone_in_text(formula, expr)))
     declared = {**declared_symbols(formula), **found.declared}
     return public(replace(found, declared=declared, names=found.names | (written - parts.keys())))
 
 
 @locked
-def _combine(formula: Expr, parts: Mapping[str, Any]) -> Derivation:
+def _combine(formula: Expr, parts: Mapping[str, Any], undone: Iterable[Expr] = ()) -> Derivation:
     plain = {name: part for name, part in parts.items() if not isinstance(part, Derivation)}
     values = {name: to_expr(part) for name, part in plain.items()}
     # The quantities take names that no expression among the other parts can hold.
     hidden = {name: f"`part {index}" for index, name in enumerate(parts) if name not in plain}
     if not hidden:
         raise ModelError("combine needs at least one derivation among its parts")
-    formula = substitute(formula, {**values, **{name: symbol(own) for name, own in hidden.items()}})
-    found = combined(formula, {own: state(parts[name]) for name, own in hidden.items()})
+    values |= {name: symbol(own) for name, own in hidden.items()}
+    solved = {own: state(parts[name]) for name, own in hidden.items()}
+    found = combined(substitute(formula, values), solved, undone=[substitute(own, values) for own in undone])
     return public(replace(found, declared={**declared_symbols(*plain.values()), **found.declared}))

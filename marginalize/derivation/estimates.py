@@ -10,7 +10,7 @@ from sympy import Expr
 from marginalize.derivation.existence import require_existence
 from marginalize.derivation.references import read_point, specialised
 from marginalize.derivation.row_cases import split_at_zeros, written_out
-from marginalize.derivation.solved import Solved, doubtful_nodes
+from marginalize.derivation.solved import Solved, doubtful_nodes, partial_operations
 from marginalize.derivation.statements import Exact, check_conditions, failed_condition
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.symbolic.building import SYMPY_LOCK, substitute
@@ -28,7 +28,7 @@ def estimate(solved: Solved, at: Point | None, samples: int, seed: int) -> Estim
     solved, point = read_point(solved, at)
     require_names(point, solved.inputs)
     try:
-        if not failed_condition(solved, point):
+        if not (failed_condition(solved, point) or _loses_an_operation(solved.result, point)):
             return _as_it_stands(solved, point, samples, seed)
     except UndefinedError:
         pass
@@ -38,6 +38,14 @@ def estimate(solved: Solved, at: Point | None, samples: int, seed: int) -> Estim
         return _as_it_stands(special, {}, samples, seed)
     except UndefinedError as error:
         raise ModelError(f"the {solved.subject.quantity} is undefined: {error}") from None
+
+
+def _loses_an_operation(expr: Expr, point: Exact) -> bool:
+    """Two expectations can be the same at the point, and their ratio is then 1 even where they are zero."""
+    values = {name: sympy.Rational(value) for name, value in point.items()}
+    with SYMPY_LOCK:
+        operations = [substitute(own, values) for own in partial_operations(expr) if own.has(Expectation)]
+        return bool(operations) and not all(map(substitute(expr, values).has, operations))
 
 
 def _as_it_stands(solved: Solved, point: Exact, samples: int, seed: int) -> Estimate:

@@ -13,6 +13,7 @@ from marginalize import rules as engine
 from marginalize.derivation import vectors
 from marginalize.derivation.conditioning import conditional, read_weight
 from marginalize.derivation.core import Derivation, public
+from marginalize.derivation.domains import almost_surely, is_defined, undone_in_text
 from marginalize.derivation.references import read_point
 from marginalize.derivation.solved import Provisos, posed
 from marginalize.precise import Formula, Reference
@@ -64,7 +65,9 @@ def expect(expr: Any, *laws: Law, given: Any = None, rules: Iterable[engine.User
     laws = with_vectors(independent_laws(laws, *map(symbol, written)), *uses)
     problem, subject, provisos = Expectation(integrand, *laws), Subject(laws=laws), Provisos()
     requirements = list(inner_requirements(problem)) if laws else []
-    if weight is not None:
+    if weight is None:
+        requirements += almost_surely(map(is_defined, undone_in_text(expr, integrand)), laws)
+    else:
         requirements += inner_requirements(Expectation(weight, *laws)) if laws else []
         problem, signs, provisos = conditional(integrand, weight, laws)
         vectors.at_point(posed(sympy.S.Zero, subject, signs), {}, read_point)  # those that need no point

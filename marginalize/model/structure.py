@@ -10,6 +10,7 @@ from sympy import Basic, Expr, S, Symbol
 
 from marginalize.derivation import Derivation, derive, public, state
 from marginalize.derivation.combining import combined, domain_of
+from marginalize.derivation.domains import almost_surely, is_defined, undone
 from marginalize.derivation.solved import partial_operations, posed
 from marginalize.errors import ModelError, UndefinedError
 from marginalize.model import families
@@ -120,12 +121,8 @@ class Structure:
     @cached_property
     def _undone_logarithms(self) -> list[Condition]:
         """The link turns a term log(t) into a factor t, which would let the mean be negative."""
-        undone = set(partial_operations(self.predictor)).difference(partial_operations(self.given.linked.mu))
-        return [
-            Condition(term.args[0] >= 0, f"the predictor holds {term}, which is undefined")
-            for term in sorted(undone, key=str)
-            if isinstance(term, sympy.log) and term.args[0] != self.exposure
-        ]
+        terms = undone(dict.fromkeys(partial_operations(self.predictor)), self.given.linked.mu)
+        return [is_defined(term, "the predictor") for term in terms if term.args[0] != self.exposure]
 
     @property
     def _typed(self) -> tuple[Basic, ...]:
@@ -143,15 +140,10 @@ class Structure:
     @cached_property
     def population_requirements(self) -> tuple[Condition, ...]:
         """What a quantity of the whole population requires."""
-        defined = (
-            replace(own, holds=averaged(sympy.Piecewise((0, own.holds), (1, True)), self.random) <= 0)
-            for own in self._undone_logarithms
-            if names_in(own.holds).intersection(self.effects)
-            and not self.value_range(own.holds.gts - own.holds.lts).is_nonnegative
-        )
+        random = (own for own in self._undone_logarithms if names_in(own.holds).intersection(self.effects))
         return (
             *self.requirements,
-            *defined,
+            *almost_surely(random, self.random),
             *self.range_check.possible_mean(averaged(self.given.linked.mu, self.random)),
         )
 

@@ -77,6 +77,17 @@ def names_written(text: str) -> frozenset[str]:
     )
 
 
+def logarithms_and_roots(text: str) -> list[Expr]:
+    """Those that a text takes, also where they cancel, as in exp(log(x)) or sqrt(x)^2."""
+    (parser := _Parser(text)).whole()
+    factors = (factor for value in parser.built for factor in sympy.Mul.make_args(value))
+    return list(dict.fromkeys(filter(is_logarithm_or_root, factors)))
+
+
+def is_logarithm_or_root(expr: sympy.Basic) -> bool:
+    return isinstance(expr, sympy.log) or bool(expr.is_Pow and expr.exp.is_Rational and expr.exp.q > 1)
+
+
 def _is_call(token: _Token, after: _Token) -> bool:
     """The G in z'G(z - m) is no function."""
     return after.text == "(" and token.text in _FUNCTIONS
@@ -103,6 +114,7 @@ class _Parser:
         ]
         self.position = 0
         self.depth = 0
+        self.built: list[Expr] = []
         self.transposed = {token.text for token, after in pairwise(self.tokens) if after.text == "'"}
 
     def whole(self, lists: bool = False) -> Expr:
@@ -144,6 +156,7 @@ class _Parser:
             raise self.error(error, token) from None
         except (TypeError, ValueError, ZeroDivisionError, NotImplementedError):
             raise self.error(f"wrong number or kind of arguments for {token.text}", token) from None
+        self.built += [value] * isinstance(value, Expr)
         return value
 
     def logical(self, mark: str = "|") -> Any:

@@ -116,3 +116,9 @@ def test_what_must_exist_and_cannot_be_tested_is_refused():
     part = mg.expect("expit(b)*exp(k*b**4)", STANDARD)
     with pytest.raises(mg.AccuracyError, match="not known to exist"):
         (part - part).code("c", over={"k": (-1, 1e-9)})
+
+
+def test_a_level_of_zero_that_has_no_root_does_not_stop_the_code():
+    variance, names = mg.expect("exp(b)", mg.Normal("b", var="v")).solve("v", "p"), {}
+    exec(variance.code("python", name="f"), names)
+    np.testing.assert_allclose(names["f"](np.array([0.0, 2.0])), [nan, np.log(4)], rtol=1e-13)

@@ -160,3 +160,24 @@ def test_a_factor_that_cancels_from_two_integrals_must_not_be_zero():
     ratio = mg.expect("b*expit(1 + b)", NORMAL) / mg.expect("b*expit(2 + b)", NORMAL)
     with pytest.raises(mg.ModelError, match="undefined"):
         ratio.evaluate({"s": [1, 0]})
+
+
+def test_a_logarithm_or_root_that_cancels_in_the_text_must_be_defined():
+    undone = [
+        mg.expect("exp(log(x)) + b", NORMAL),
+        mg.expect("sqrt(x + u)^2 - u", mg.Uniform("u", low=0, high="s")),
+        mg.combine("exp(log(m))", m=mg.expect("x + b", NORMAL)),
+    ]
+    for quantity in undone:
+        assert quantity.evaluate({"x": 2, "s": 1}) == 2
+        for path in (quantity.evaluate, quantity.reference):
+            with pytest.raises(mg.ModelError, match="undefined"):
+                path({"x": -0.5, "s": 1})
+
+
+def test_an_estimate_is_refused_where_two_zeros_cancel():
+    ratio = mg.expect("expit(x + b) - 1/2", NORMAL) / mg.expect("expit(y + b) - 1/2", NORMAL)
+    with pytest.raises(mg.ModelError, match="undefined"):
+        ratio.estimate({"x": 0, "y": 0, "s": 1})
+    with pytest.raises(mg.ModelError, match="probability zero"):
+        mg.expect("b", NORMAL, given="(x > 1)*expit(b)").estimate({"x": 0, "s": 1})
