@@ -1,15 +1,18 @@
 """The quotient E[f w]/E[w] as it is printed, once the rules have closed both of its parts."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import product
 
 import sympy
 from sympy import Add, Basic, Expr, Mul, Piecewise
 
+from marginalize.rules import Solution
 from marginalize.symbolic.building import unsigned
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.kinks import JUMPS, kinks_in, sides_of
-from marginalize.symbolic.nodes.binding import Node
+from marginalize.symbolic.nodes.binding import Node, outermost
+from marginalize.symbolic.ranges import value_range
 from marginalize.symbolic.record import Step
 
 
@@ -20,6 +23,42 @@ def shortening(quotient: Expr, requirements: Iterable[Condition]) -> Iterator[St
         return
     if (short := min(possible, _by_cases(possible), _by_terms(possible), key=sympy.count_ops)) != possible:
         yield Step("simplify", possible, short, short, "dividing", bookkeeping=True)
+
+
+def without_undefined_cases(found: Solution) -> Solution:
+    """Dividing by cases, one of which is zero, leaves a case with no value. A condition takes its place."""
+    taken = outermost(sympy.Tuple(found.result, *found.needs), (Node, Piecewise))
+    partial = [own for own in taken if isinstance(own, Piecewise) and _defined(own) != own]
+    if not partial or any(case.has(Node) for own in partial for _, case in own.args):
+        return found
+
+    def shown(expr: Expr) -> Expr:
+        return expr.xreplace({own: _defined(own) for own in expr.atoms(Piecewise)})
+
+    steps = (
+        replace(s, before=shown(s.before), after=shown(s.after), result=shown(s.result)) for s in found.steps
+    )
+    required = (Condition(_where_defined(own), "it divides by zero", existence=False) for own in partial)
+    needs = (own for own in map(shown, found.needs) if value_range(own) is None)
+    conditions = tuple(dict.fromkeys([*found.conditions, *required]))
+    return Solution(shown(found.result), tuple(steps), conditions, tuple(needs))
+
+
+def _has_value(branch: Expr) -> bool:
+    return branch.has(Piecewise) or not branch.has(sympy.nan, sympy.zoo)
+
+
+def _defined(cases: Piecewise) -> Expr:
+    """The cases that have a value, of which the last takes in the rest."""
+    kept = [(value, case) for value, case in cases.args if _has_value(value)]
+    return Piecewise(*kept[:-1], (kept[-1][0], True)) if 0 < len(kept) < len(cases.args) else cases
+
+
+def _where_defined(cases: Piecewise) -> Basic:
+    holds = sympy.false
+    for value, case in reversed(cases.args):
+        holds = case | holds if _has_value(value) else ~case & holds
+    return sympy.simplify_logic(holds, deep=False)
 
 
 def _by_cases(quotient: Expr) -> Expr:

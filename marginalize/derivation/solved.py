@@ -9,7 +9,7 @@ import sympy
 from sympy import Basic, Expr, Symbol
 
 from marginalize import rules as engine
-from marginalize.derivation.quotients import shortening
+from marginalize.derivation.quotients import shortening, without_undefined_cases
 from marginalize.derivation.roots.forms import with_roots
 from marginalize.derivation.signs import simplified
 from marginalize.errors import AccuracyError, ModelError, UndefinedError
@@ -156,7 +156,7 @@ class Solved(Record):
         factors = (factor for operation in operations for factor in sympy.Mul.make_args(operation))
         shown = {unsigned(own) for own in partial_operations(found.result)}
         hidden = [f for f in factors if unsigned(f) not in shown and value_range(f, known) is None]
-        return replace(found, needs=tuple(dict.fromkeys([*found.needs, *hidden])))
+        return without_undefined_cases(replace(found, needs=tuple(dict.fromkeys([*found.needs, *hidden]))))
 
     def substituted(self, values: Mapping[str, Expr]) -> "Solved":
         """Derived again with expressions in place of names."""

@@ -71,3 +71,12 @@ def test_what_cannot_be_given_is_refused(integrand, law, given, point, message, 
 
 def test_a_weight_whose_form_hides_its_sign_is_checked_at_the_point():
     assert mg.expect("u", UNIFORM, given="1 + a*u").evaluate({"a": -1}) == pytest.approx(1 / 3, rel=1e-13)
+
+
+def test_an_impossible_case_is_a_condition_and_no_branch():
+    mean, names = mg.expect("u", UNIFORM, given="u >= c"), {}
+    assert not mean.expr.has(sympy.nan, sympy.zoo) and "NaN" not in mean.latex()
+    exec(mean.code("python", name="f"), names)
+    np.testing.assert_allclose(names["f"](np.array([-1, 0.5, 1, 2])), [0.5, 0.75, np.nan, np.nan], rtol=1e-13)
+    with pytest.raises(mg.ModelError, match="probability zero"):
+        mean.evaluate({"c": 2})
