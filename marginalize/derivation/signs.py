@@ -82,7 +82,8 @@ def simplified(statement: Boolean, known: Ranges) -> Boolean:
     if isinstance(statement, sympy.And | sympy.Or):
         return statement.func(*(simplified(part, known) for part in statement.args))
     if statement.is_Relational and (gap := value_range(statement.lhs - statement.rhs, known)) is not None:
-        signs = [1] * bool(gap.high > 0) + [-1] * bool(gap.low < 0) + [0] * (not gap.is_nonzero)
+        ruled_out = {1: (-gap).is_nonnegative, -1: gap.is_nonnegative, 0: gap.is_nonzero}
+        signs = [sign for sign, is_out in ruled_out.items() if not is_out]
         if len(verdicts := {statement.func(sign, 0) for sign in signs}) == 1:
             return verdicts.pop()
     return statement

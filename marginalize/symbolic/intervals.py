@@ -39,11 +39,12 @@ class Interval:
 
     @property
     def is_nonnegative(self) -> bool:
-        return bool(self.low >= 0)
+        """False also where SymPy cannot tell, as for a zero that is written in unlike roots."""
+        return (self.low >= 0) is S.true
 
     @property
     def is_positive(self) -> bool:
-        return bool(self.low > 0 or (self.low == 0 and self.open_low))
+        return (self.low > 0) is S.true or (self.low == 0 and self.open_low)
 
     @property
     def is_nonzero(self) -> bool:

@@ -109,7 +109,8 @@ class Posterior:
         factor, peak = _inverse_factor(curvature), substitute(self.log, self.mode)
         # In separate logarithms, so that the constant cancels that of a normal density.
         laplace = peak + Add(*(logarithm(sqrt(2 * pi) * factor[i][i]) for i in range(size)))
-        if nodes == 1:
+        # Every rule is exact for a normal posterior.
+        if nodes == 1 or all(linear_form(self.log.diff(z), [v.name for v in variables]) for z in variables):
             return laplace
         taken = {own.name for own in laplace.atoms(Symbol)}
         rules = [_Rule(nodes, taken) for _ in variables]

@@ -10,6 +10,8 @@ values. The mean gives the bounds: g is y (1 + s) exp(-A0 s), which has its tail
 """
 
 import math
+from fractions import Fraction
+from functools import lru_cache
 from math import inf, pi
 
 from mpmath import libmp
@@ -100,9 +102,13 @@ class StableDensity:
         self.effort.spend(
             15 * operation_cost(bits) * max(count - len(known), 0), "expanding the stable density"
         )
-        with special.context(bits + 32) as ctx:
-            alpha = ctx.convert(midpoint(self.alpha))
-            for k in range(len(known) + 1, count + 1):
-                size = ctx.gamma(alpha * k + 1) / ctx.factorial(k) / ctx.pi
-                known.append(((-1) ** (k + 1) * size * ctx.sinpi(alpha * k))._mpf_)
+        known += (_coefficient(midpoint(self.alpha), k, bits) for k in range(len(known) + 1, count + 1))
         return known[:count]
+
+
+@lru_cache(maxsize=2**14)
+def _coefficient(alpha: Fraction, k: int, bits: int) -> Raw:
+    """Kept, as each step towards a quantile is another integral over the same law."""
+    with special.context(bits + 32) as ctx:
+        index = ctx.convert(alpha) * k
+        return ((-1) ** (k + 1) * ctx.gamma(index + 1) / ctx.factorial(k) / ctx.pi * ctx.sinpi(index))._mpf_

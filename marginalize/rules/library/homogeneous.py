@@ -47,7 +47,7 @@ def _divided_through(expr: Expr, effects: Effects) -> Expr:
         and (
             len(terms) > 2
             or all(own != 0 for own, _ in terms)
-            or not all(linear(own, effects) for own, _ in terms)
+            or not (all(linear(own, effects) for own, _ in terms) or _is_difference(terms))
         )
         for terms, count in sums
     ):
@@ -70,6 +70,11 @@ def _divided_through(expr: Expr, effects: Effects) -> Expr:
                 else expr
             )
     return expr
+
+
+def _is_difference(terms: list[tuple[Expr, list[Expr]]]) -> bool:
+    """Such as the 1 - exp(-mu) of a truncated count, which is no sum over choices."""
+    return any(Mul(*rest).could_extract_minus_sign() for _, rest in terms)
 
 
 def _collected(exponent: Expr, effects: Effects) -> Expr:

@@ -1,5 +1,6 @@
 """Questions that random ordinary models showed to be refused or slow, against SciPy's quadrature."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -7,6 +8,7 @@ from scipy import integrate, special, stats
 import marginalize as mg
 from marginalize.precise.quadrature.panels import Panel
 from marginalize.precise.quadrature.patches import Patch
+from marginalize.rules.library import homogeneous
 
 
 @pytest.mark.parametrize("corr", [0, 0.5])
@@ -97,3 +99,35 @@ def test_counts_with_a_laplace_intercept_and_a_normal_slope(family, mass):
 
     truth = integrate.quad(weight, -8, 8, points=[0], epsrel=1e-11, epsabs=0)[0]
     assert float(model.likelihood({"y": y, "x": x}).reference(digits=10)) == pytest.approx(truth, rel=1e-9)
+
+
+def test_the_taylor_mean_of_truncated_counts_whose_size_is_a_decimal():
+    family = mg.families.TruncatedNegativeBinomial(8.19)
+    model = mg.GLMM("0.3 + b", link="log", family=family, random=mg.Normal("b", sd=0.5))
+
+    def mean(eta):
+        return mpmath.exp(eta) / (1 - (1 + mpmath.exp(eta) / 8.19) ** -8.19)
+
+    truth = mean(0.3) + mpmath.diff(mean, 0.3, 2) / 8
+    assert model.approximate_mean("taylor").evaluate() == pytest.approx(float(truth), rel=1e-12)
+
+
+def test_every_rule_is_exact_for_a_normal_posterior():
+    y = np.array([3.17, 5.2, 0.871, 12.9, 4.46])
+    model = mg.GLMM(
+        "1.48 + b", link="identity", family=mg.families.LogNormal(0.31), random=mg.Normal("b", sd=2.15)
+    )
+    truth = (
+        stats.multivariate_normal([1.48] * 5, 0.31**2 * np.eye(5) + 2.15**2).logpdf(np.log(y))
+        - np.log(y).sum()
+    )
+    assert model.log_likelihood({"id": 1, "y": y}, nodes=15).evaluate() == pytest.approx(truth, rel=1e-11)
+
+
+def test_truncated_counts_are_not_searched_for_a_choice_probability(monkeypatch):
+    monkeypatch.setattr(homogeneous, "_collected", lambda *_: pytest.fail("a pivot was tried"))
+    model = mg.GLMM("x + b", link="log", family="truncated_poisson", random=mg.Normal("b", sd=1))
+    y, x, b = np.array([1, 3, 2]), np.array([0, 0.5, 1]), np.arange(-9, 6, 0.05)
+    mu = np.exp(x + b[:, None])
+    truth = 0.05 * (stats.poisson.pmf(y, mu) / -np.expm1(-mu)).prod(-1) @ stats.norm.pdf(b)
+    assert model.likelihood({"y": y, "x": x}).evaluate() == pytest.approx(truth, rel=1e-11)
