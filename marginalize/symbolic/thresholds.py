@@ -6,15 +6,19 @@ nearest double does just that, and changes the outcome for no other float.
 
 import math
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from fractions import Fraction
 
 import sympy
 from sympy import Abs, Basic, DiracDelta, Dummy, Expr, Max, Min
 from sympy.core.relational import Relational
 
-from marginalize.symbolic.building import names_in
+from marginalize.errors import UndefinedError
+from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.kinks import JUMPS
+from marginalize.symbolic.laws import Discrete
 from marginalize.symbolic.nodes.binding import Binding
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import linear
 
 Gap = Callable[[Expr, Expr], Expr | None]
@@ -31,6 +35,9 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
     if not expr.args or not expr.has(DiracDelta, *JUMPS):
         return expr
     args = [with_thresholds(arg, names, gap) for arg in expr.args]
+    for law in expr.laws if isinstance(expr, Expectation) else ():
+        if isinstance(law, Discrete) and any(jump.has(*law.effects) for jump in args[0].atoms(*JUMPS)):
+            args[0] = _at_each_point(args[0], law, names, gap)
     if isinstance(expr, (DiracDelta, *JUMPS)):
         is_relation = isinstance(expr, Relational)
         if found := _threshold(args[0] - args[1] if is_relation else args[0], names):
@@ -38,6 +45,17 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
             if (moved := gap(value, constant)) is not None:
                 args[: 1 + is_relation] = [slope * moved, sympy.S.Zero][: 1 + is_relation]
     return expr if all(new is old for new, old in zip(args, expr.args, strict=True)) else expr.func(*args)
+
+
+def _at_each_point(integrand: Expr, law: Discrete, names: Collection[str], gap: Gap) -> Expr:
+    """A discrete effect is a constant at each of its points, so a comparison with it is one with those."""
+    branches = []
+    for point in law.points:
+        with suppress(UndefinedError):
+            there = substitute(integrand, {b.name: x for b, x in zip(law.effects, point, strict=True)})
+            if (moved := with_thresholds(there, names, gap)) != there:
+                branches.append((moved, sympy.And(*map(sympy.Eq, law.effects, point))))
+    return sympy.Piecewise(*branches, (integrand, True)) if branches else integrand
 
 
 def _threshold(decider: Expr, names: Collection[str]) -> tuple[Expr, Expr, Expr] | None:

@@ -51,3 +51,15 @@ def test_text_and_fractions_are_exact_in_evaluate():
 def test_a_comparison_in_a_law():
     mean = mg.expect("b^2", mg.Normal("b", var="1 + (dose == 0.3)"))
     assert list(mean.evaluate({"dose": [0.2, 0.3]})) == [1, 2]
+
+
+def test_the_points_of_a_discrete_law_are_constants():
+    law, points = mg.Discrete("b", points=[0.1, 0.3], probs=[0.25, 0.75]), [0.1, 0.2, 0.3]
+    for text, chances in [
+        ("b >= c", [1, 0.75, 0.75]),
+        ("b > c", [0.75, 0.75, 0]),
+        ("b == c", [0.25, 0, 0.75]),
+    ]:
+        chance = mg.expect(text, law)
+        assert list(chance.evaluate({"c": points})) == chances
+        assert [chance.reference({"c": c}).value for c in points] == chances
