@@ -194,7 +194,7 @@ def test_products_that_cancel_each_other_and_exact_decimals():
 
 
 def test_design_matrices_stay_vectorised(monkeypatch):
-    monkeypatch.setattr(arrays, "reference", None)
+    monkeypatch.setattr(arrays, "for_a_double", None)
     rng = np.random.default_rng(0)
     x, z = rng.integers(-1, 2, (2, 3000, 2)).astype(float)
     x[5, 0], beta = np.nan, [0.7, -0.7]
