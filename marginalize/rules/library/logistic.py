@@ -73,7 +73,7 @@ def _lowered(product: Expr, effects: Effects) -> Expr | None:
 
 def in_partial_fractions(expr: Expr, effects: Effects) -> Terms | None:
     """The expression with each product holding at most one rising expit, and no exponential beside it."""
-    if _order(expr) > MAX_ORDER:
+    if _order(expr) > MAX_ORDER or expansion_size(expr, effects) > MAX_TERMS**2:
         return None
     terms = expand_terms(bottom_up(expr, effects, _rising), effects, fully=True)
     for _ in range(4 * MAX_ORDER):
