@@ -20,6 +20,7 @@ from marginalize.derivation.solved import Solved
 from marginalize.derivation.vectors import twin
 from marginalize.errors import MarginalizeError, ModelError
 from marginalize.symbolic.building import names_in
+from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import OnlyRoot
 from marginalize.symbolic.numbers import RTOL, Floats, point_number
 from marginalize.symbolic.points import Point, by_name, require_names
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from marginalize.fast import Evaluator
 
 _LOOSEST = 1e-3
+_MANY_INTEGRALS = 100
 _EXACT_INTEGERS = 2**53
 
 
@@ -104,6 +106,10 @@ def _vouched(
     solved: Solved, arrays: Mapping[str, Floats], log: bool, rtol: float, inexact: Collection[str] = ()
 ) -> tuple[Floats, NDArray[np.intp]]:
     """The values from the fast back end, and the points that it declined."""
+    if solved.memo("many integrals", lambda: _has_many_integrals(solved)) and all(
+        array.size == 1 and np.isfinite(array).all() for array in arrays.values()
+    ):
+        return np.empty(np.broadcast_shapes(*(array.shape for array in arrays.values()))), np.arange(1)
     given = frozenset(arrays)
     evaluator = solved.memo(("fast", given, log, rtol), lambda: _compile(solved, given, log, rtol))
     values, pending = evaluator(arrays, inexact)
@@ -112,6 +118,12 @@ def _vouched(
 
         pending = np.union1d(pending, doubtful(solved.conditions, arrays, inexact))
     return values, pending
+
+
+def _has_many_integrals(solved: Solved) -> bool:
+    """So many simple ones, as of a long mixture, that compiling them costs more than a reference value."""
+    nodes = solved.result.atoms(Expectation)
+    return len(nodes) > _MANY_INTEGRALS and all(len(node.effects) == 1 for node in nodes)
 
 
 def _compile(solved: Solved, given: frozenset[str], log: bool, rtol: float) -> Evaluator:

@@ -6,6 +6,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import marginalize as mg
+from marginalize.derivation import arrays
 from marginalize.precise.quadrature.panels import Panel
 from marginalize.precise.quadrature.patches import Patch
 from marginalize.rules.library import homogeneous
@@ -131,3 +132,11 @@ def test_truncated_counts_are_not_searched_for_a_choice_probability(monkeypatch)
     mu = np.exp(x + b[:, None])
     truth = 0.05 * (stats.poisson.pmf(y, mu) / -np.expm1(-mu)).prod(-1) @ stats.norm.pdf(b)
     assert model.likelihood({"y": y, "x": x}).evaluate() == pytest.approx(truth, rel=1e-11)
+
+
+def test_one_value_of_a_long_mixture_compiles_nothing(monkeypatch):
+    monkeypatch.setattr(arrays, "_compile", lambda *_: pytest.fail("compiled"))
+    means, z = np.arange(128) / 64, np.arange(-10, 10, 0.1)
+    law = mg.NormalMixture("b", weights=[1 / 128] * 128, means=means, sds=[1] * 128)
+    truth = 0.1 * special.expit(0.25 + means[:, None] + z).mean(0) @ stats.norm.pdf(z)
+    assert mg.expect("expit(a + b)", law).evaluate({"a": [0.25]}) == pytest.approx([truth], rel=1e-12)
