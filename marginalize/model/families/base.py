@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field
+from inspect import Parameter, Signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,6 +45,12 @@ class Family:
     discrete: ClassVar[bool] = False  # the response is a whole number, and `density` is a probability
     ordered: ClassVar[bool] = False  # the response is a category, which `density` must be told as a number
     log_concave: ClassVar[tuple[str, ...]] = ()  # the links under which the log density is concave in eta
+
+    def __init_subclass__(cls) -> None:
+        """Show the parameters in `help()`."""
+        kind, required = Parameter.POSITIONAL_OR_KEYWORD, Parameter.empty
+        listed = [Parameter(name, kind, default=cls.defaults.get(name, required)) for name in cls.keywords]
+        cls.__signature__ = Signature(listed, __validate_parameters__=False)  # type: ignore[attr-defined]
 
     @locked
     def __init__(self, *positional: Any, **given: Any) -> None:
