@@ -127,7 +127,7 @@ class _Moments:
             return False
         # Any power of x + 1/x outgrows |log x|.
         return self.are_finite([argument], _SMALL) and (
-            bool(own.low > 0) or self.are_finite([1 / argument], _SMALL)
+            (own.low > 0) is S.true or self.are_finite([1 / argument], _SMALL)
         )
 
     def _lower_bounds(self, total: Expr) -> Iterator[Expr]:

@@ -82,8 +82,6 @@ def simplified(statement: Boolean, known: Ranges) -> Boolean:
     if isinstance(statement, sympy.And | sympy.Or):
         return statement.func(*(simplified(part, known) for part in statement.args))
     if statement.is_Relational and (gap := value_range(statement.lhs - statement.rhs, known)) is not None:
-        ruled_out = {1: (-gap).is_nonnegative, -1: gap.is_nonnegative, 0: gap.is_nonzero}
-        signs = [sign for sign, is_out in ruled_out.items() if not is_out]
-        if len(verdicts := {statement.func(sign, 0) for sign in signs}) == 1:
-            return verdicts.pop()
+        verdicts = {statement.func(sign, 0) for sign in gap.signs}
+        return verdicts.pop() if len(verdicts) == 1 else statement
     return statement

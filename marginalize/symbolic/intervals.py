@@ -50,6 +50,12 @@ class Interval:
     def is_nonzero(self) -> bool:
         return self.is_positive or (-self).is_positive
 
+    @property
+    def signs(self) -> frozenset[int]:
+        """Those of -1, 0 and 1 that are not ruled out."""
+        ruled_out = {-1: self.is_nonnegative, 0: self.is_nonzero, 1: (-self).is_nonnegative}
+        return frozenset(sign for sign, is_out in ruled_out.items() if not is_out)
+
     def within(self, other: "Interval") -> bool:
         return Interval.hull([*self.ends, *other.ends]) == other
 

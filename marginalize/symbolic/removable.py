@@ -64,7 +64,7 @@ class _Quotients:
         if expr not in self._signs:
             can = depends(expr, self.effects) and (expr.is_Add or expr.is_Symbol or isinstance(expr, log))
             found = value_range(expr, supports(self._laws)) if can else None
-            self._signs[expr] = can and (found is None or bool(found.low < 0 < found.high))
+            self._signs[expr] = can and (found is None or found.signs >= {-1, 1})
         return self._signs[expr]
 
     def _product(self, expr: Expr) -> Expr:

@@ -33,10 +33,7 @@ def _plus(first: Signs, second: Signs) -> Signs:
 
 
 def _signs_in(interval: Interval | None) -> Signs:
-    if interval is None:
-        return ANY
-    tests = {-1: interval.low < 0, 0: not interval.is_nonzero, 1: interval.high > 0}
-    return frozenset(sign for sign, holds in tests.items() if holds)
+    return ANY if interval is None else interval.signs
 
 
 def _primitive(expr: Expr) -> tuple[Signs, Expr]:

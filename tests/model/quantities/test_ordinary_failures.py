@@ -140,3 +140,15 @@ def test_one_value_of_a_long_mixture_compiles_nothing(monkeypatch):
     law = mg.NormalMixture("b", weights=[1 / 128] * 128, means=means, sds=[1] * 128)
     truth = 0.1 * special.expit(0.25 + means[:, None] + z).mean(0) @ stats.norm.pdf(z)
     assert mg.expect("expit(a + b)", law).evaluate({"a": [0.25]}) == pytest.approx([truth], rel=1e-12)
+
+
+def test_the_share_of_truncated_counts_whose_size_is_a_decimal():
+    family, laws = mg.families.TruncatedNegativeBinomial(9.41), mg.Normal(["b", "w"], sd=1)
+    model = mg.GLMM("b", link="log", family=family, random=laws, zero="-2 + w")
+
+    def below(b):
+        mean = np.exp(b) / stats.nbinom.sf(0, 9.41, 9.41 / (9.41 + np.exp(b)))
+        return stats.norm.pdf(b) * special.ndtr(-2 - np.log(mean / 0.9 - 1))
+
+    truth = integrate.quad(below, -9, 9, epsabs=1e-12)[0]
+    assert model.share_below("exp(t)").evaluate({"t": np.log(0.9)}) == pytest.approx(truth, rel=1e-9)
