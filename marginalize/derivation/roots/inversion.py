@@ -1,6 +1,6 @@
 """Solving an equation by undoing, from the outside in, the functions that hold the unknown."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import sympy
@@ -9,29 +9,13 @@ from sympy.logic.boolalg import Boolean
 
 from marginalize.derivation.signs import sign_of
 from marginalize.symbolic.building import apply, power, require_real
-from marginalize.symbolic.functions import FUNCTIONS, Phi, expit, qnorm
+from marginalize.symbolic.functions import FUNCTIONS, INVERSES
 from marginalize.symbolic.intervals import Interval
 from marginalize.symbolic.nodes.binding import Node
 from marginalize.symbolic.polynomials import linear
 from marginalize.symbolic.ranges import Ranges
 
 _MAX_OPERATIONS = 80  # of a formula in which the unknown occurs more than once
-
-_PAIRS = [
-    (sympy.exp, sympy.log),
-    (Phi, qnorm),
-    (sympy.sinh, sympy.asinh),
-    (sympy.tanh, sympy.atanh),
-    (sympy.erf, sympy.erfinv),
-]
-_INVERSES: dict[type, Callable[[Expr], Expr]] = {
-    **dict(_PAIRS),
-    **{inverse: function for function, inverse in _PAIRS},
-    expit: lambda p: sympy.log(p / (1 - p)),
-    sympy.erfc: lambda y: -qnorm(y / 2) / sympy.sqrt(2),
-    sympy.atan: sympy.tan,
-    sympy.asin: sympy.sin,
-}
 
 
 def inside(value: Expr, bounds: Interval) -> Iterator[Boolean]:
@@ -77,12 +61,12 @@ class Inversion:
         if isinstance(side, sympy.Abs) and (sign := sign_of(moving[0], self.known).like).is_number:
             self.reached.append(level >= 0)
             return moving[0], sign * level
-        if side.func not in _INVERSES:
+        if side.func not in INVERSES:
             return None
         if level.func is side.func:
             return moving[0], level.args[0]
         self.reached += inside(level, FUNCTIONS[side.func].range)
-        return moving[0], require_real(apply(_INVERSES[side.func], level))
+        return moving[0], require_real(apply(INVERSES[side.func], level))
 
     def _power(self, base: Expr, exponent: Expr, level: Expr) -> tuple[Expr, Expr] | None:
         if exponent.has(self.unknown):

@@ -70,7 +70,7 @@ def require_gradient(fit: FitRecord, estimand: Estimand, uncertain: list[str]) -
 
 def _require_no_step(expr: Expr, name: str, effects: tuple[str, ...]) -> None:
     if has_step(expr, name, effects):
-        raise NoGradient(f"the quantity has a jump whose place depends on {name}")
+        raise NoGradient(f"the quantity has a jump or kink that moves with {name}")
 
 
 @locked

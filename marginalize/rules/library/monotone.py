@@ -1,7 +1,5 @@
 """Solves an inequality for the effect, through the monotone functions around it."""
 
-from collections.abc import Callable
-
 import sympy
 from sympy import Abs, Add, Expr, Mul, S, exp, log
 
@@ -10,30 +8,15 @@ from marginalize.rules.simplification.assumptions import ANY, Assumptions
 from marginalize.rules.simplification.domain import restrictions
 from marginalize.rules.simplification.powers import split_power
 from marginalize.rules.terms import merge_exponentials, split_product, split_sum
-from marginalize.symbolic.building import exponential
+from marginalize.symbolic.building import apply
 from marginalize.symbolic.conditions import Condition
-from marginalize.symbolic.functions import FUNCTIONS, Phi, expit, qnorm
+from marginalize.symbolic.functions import FUNCTIONS, INVERSES
 from marginalize.symbolic.polynomials import Effects, depends, linear
 
 Solved = tuple[Expr, tuple[Condition, ...]]
 
 OTHER_SIGN = "a coefficient has the other sign"
 _MAX_LAYERS = 8
-_INVERSES: dict[type, Callable[[Expr], Expr]] = {
-    exp: log,
-    log: exponential,
-    expit: lambda p: log(p / (1 - p)),
-    Phi: qnorm,
-    qnorm: Phi,
-    sympy.erf: sympy.erfinv,
-    sympy.erfinv: sympy.erf,
-    sympy.atan: sympy.tan,
-    sympy.asin: sympy.sin,
-    sympy.sinh: sympy.asinh,
-    sympy.asinh: sympy.sinh,
-    sympy.tanh: sympy.atanh,
-    sympy.atanh: sympy.tanh,
-}
 
 
 def sign_of(expr: Expr, known: Assumptions) -> tuple[int, Condition]:
@@ -92,10 +75,10 @@ def _solved(function: Expr, level: Expr, effects: Effects, known: Assumptions) -
         return None
     if function.is_Add:
         return function - level, ()
-    if function.func in _INVERSES:
+    if function.func in INVERSES and FUNCTIONS[function.func].rises:
         ends = zip((sympy.Gt, sympy.Lt), FUNCTIONS[function.func].range.ends, strict=True)
         within = sympy.And(*(test(level, end) for test, (end, _) in ends if end.is_finite))
-        root = S.Zero if within is S.false else _INVERSES[function.func](level)
+        root = S.Zero if within is S.false else apply(INVERSES[function.func], level)
         return function.args[0] - root, (_in_reach(within),)
     powers = [factor.as_base_exp() for factor in Mul.make_args(function)]
     r = min((own for _, own in powers), key=lambda own: own.could_extract_minus_sign())

@@ -22,11 +22,12 @@ from marginalize.symbolic.functions.distributions import (
     upper_pgamma,
     uppergamma,
 )
-from marginalize.symbolic.functions.table import FUNCTIONS, SUPPORTED, Facts
+from marginalize.symbolic.functions.table import FUNCTIONS, INVERSES, SUPPORTED, Facts
 
 __all__ = [
     "E1",
     "FUNCTIONS",
+    "INVERSES",
     "SUPPORTED",
     "Facts",
     "OwenT",

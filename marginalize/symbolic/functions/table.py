@@ -1,5 +1,6 @@
 """The one table of functions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import sympy
@@ -86,3 +87,20 @@ FUNCTIONS: dict[type[Expr], Facts] = {
     sympy.hyper: Facts(),
 }
 SUPPORTED = tuple(FUNCTIONS)
+
+_PAIRS = [
+    (sympy.exp, sympy.log),
+    (Phi, qnorm),
+    (sympy.sinh, sympy.asinh),
+    (sympy.tanh, sympy.atanh),
+    (sympy.erf, sympy.erfinv),
+]
+# Of strictly monotone functions, on their ranges.
+INVERSES: dict[type, Callable[[Expr], Expr]] = {
+    **dict(_PAIRS),
+    **{inverse: function for function, inverse in _PAIRS},
+    expit: lambda p: sympy.log(p / (1 - p)),
+    sympy.erfc: lambda y: -qnorm(y / 2) / sympy.sqrt(2),
+    sympy.atan: sympy.tan,
+    sympy.asin: sympy.sin,
+}

@@ -47,7 +47,7 @@ def test_a_smooth_knot_has_a_slope():
 @pytest.mark.parametrize("term", ["Heaviside(x - tau)", "Piecewise((1, x > tau), (0, True))"])
 def test_the_delta_method_refuses_a_step_that_moves(term):
     fit, rows = fit_of(f"c*{term} + b"), {"x": 3.05}
-    with pytest.raises(mg.ModelError, match="step that moves with tau"):
+    with pytest.raises(mg.ModelError, match="jump or kink that moves with tau"):
         fit.predict(rows, method="delta")
     on = ndtr(0.5)
     se = np.sqrt(on * (0.25 + 0.01) - (on * 0.5) ** 2)
@@ -62,7 +62,7 @@ def test_a_broken_stick_has_a_gradient_off_its_knot(term):
     assert fit.predict({"x": 5})["se"][0] == pytest.approx(0.1 * np.hypot(2, 0.5))
     with pytest.raises(mg.ModelError, match="kink at the estimate of tau"):
         fit.predict({"x": [5, 3]}, method="delta")
-    with pytest.raises(mg.ModelError, match="step that moves with tau"):
+    with pytest.raises(mg.ModelError, match="jump or kink that moves with tau"):
         fit.predict_slope("x", {"x": 3.05}, method="delta")
 
 
