@@ -1,7 +1,7 @@
 """Derivatives of a graph in one of its variables."""
 
 from marginalize.precise.arithmetic.numbers import HALF, MINUS_ONE, ONE, ZERO, Number, may_be_zero, sign
-from marginalize.precise.bounds.enclosures import Enclosure, Singular, rectangle
+from marginalize.precise.bounds.enclosures import ANYTHING, Enclosure, Singular, rectangle
 from marginalize.precise.functions import TABLE
 from marginalize.precise.graph.builder import Graph
 from marginalize.precise.graph.vertices import External, Node, Value
@@ -70,7 +70,9 @@ def digamma_rest(g: Graph, x: Value) -> Value:
 
     def bound(z: Enclosure) -> Enclosure:
         if not z.low > -0.49:
-            raise Singular
+            if z.angle:
+                raise Singular
+            return ANYTHING
         w = min(z.low, 1e50) + 0.5
         size = (1 / w + 0.5) / (11.99 * w * w)
         return rectangle(-size, size, z.imag and size)

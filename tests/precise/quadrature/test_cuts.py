@@ -87,6 +87,14 @@ def test_a_kink_with_no_derivative_is_shown_to_be_single(certify):
     assert_encloses(value(certify, "Heaviside(loggamma(2 + b) - log(3*sqrt(pi)/4))", UNIFORM), mp.mpf(1) / 2)
 
 
+def test_a_factorial_near_minus_a_half_has_no_bound_on_its_slope(certify):
+    with pytest.raises(mg.AccuracyError, match="cannot be located"):
+        value(certify, "Heaviside(log(factorial(b/100 - 0.499)) - 0.56)", UNIFORM)
+    with mp.workdps(25):
+        truth = mp.quad(lambda b: mp.loggamma(mp.exp(b / 10) + mp.mpf("0.505")) * mp.npdf(b), [-12, 0, 12])
+    assert_encloses(value(certify, "b + log(factorial(exp(b/10) - 0.495))", Z, digits=12), truth)
+
+
 def test_distant_branches_must_be_real(certify):
     with pytest.raises(mg.AccuracyError, match="real far out"):
         value(certify, "Piecewise((sqrt(60 - b), sin(b) > 0), (0, True))", Z, digits=8)
