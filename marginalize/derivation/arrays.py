@@ -154,7 +154,9 @@ def _settle(solved: Solved, columns: Mapping[str, Floats], log: bool, rtol: floa
         if zeros := frozenset(name for name, zero in zip(names, pattern, strict=True) if zero):
             rest = {name: rows[members, i] for i, name in enumerate(names) if name not in zeros}
             try:
-                values[members] = _evaluate(solved.at_zero(zeros), rest, log, rtol)
+                values[members] = _evaluate(
+                    solved.at_zero(zeros).for_doubles(frozenset(rest)), rest, log, rtol
+                )
             except MarginalizeError as error:
                 raise type(error)(f"{error}, where {' = '.join(sorted(zeros))} = 0") from None
         else:

@@ -32,7 +32,10 @@ from marginalize.errors import (
     unknown,
 )
 from marginalize.precise import Formula, Reference
+from marginalize.symbolic.building import names_in
 from marginalize.symbolic.expressions import to_expr
+from marginalize.symbolic.kinks import JUMPS
+from marginalize.symbolic.laws import Law
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.nodes.root import Root
 from marginalize.symbolic.numbers import point_number
@@ -92,7 +95,20 @@ def read_point(solved: Solved, at: Point | None) -> tuple[Solved, dict[str, Frac
     if irrational:
         solved = solved.substituted(irrational)
     check_requirements(solved, point)
+    if floats and 0 in point.values():
+        solved = _with_constant_effects(solved, point, frozenset(floats))
     return solved, point
+
+
+def _with_constant_effects(solved: Solved, point: Exact, floats: frozenset[str]) -> Solved:
+    """A spread of zero makes an effect a constant, which a float may then be compared with."""
+    if solved.problem.has(*JUMPS):
+        in_laws = names_in(*solved.problem.atoms(Law))
+        if zeros := frozenset(name for name, value in point.items() if value == 0 and name in in_laws):
+            with suppress(ModelError):  # the value itself will say what is undefined
+                special = solved.at_zero(zeros)
+                return solved if (moved := special.for_doubles(floats)) is special else moved
+    return solved
 
 
 def exact_value(value: Any) -> Fraction | sympy.Expr:

@@ -5,7 +5,7 @@ nearest double does just that, and changes the outcome for no other float.
 """
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from fractions import Fraction
 
@@ -16,7 +16,7 @@ from sympy.core.relational import Relational
 from marginalize.errors import UndefinedError
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.kinks import JUMPS
-from marginalize.symbolic.laws import Discrete
+from marginalize.symbolic.laws import Discrete, Law
 from marginalize.symbolic.nodes.binding import Binding
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import linear
@@ -36,7 +36,7 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
         return expr
     args = [with_thresholds(arg, names, gap) for arg in expr.args]
     for law in expr.laws if isinstance(expr, Expectation) else ():
-        if isinstance(law, Discrete) and any(jump.has(*law.effects) for jump in args[0].atoms(*JUMPS)):
+        if any(jump.has(*law.effects) for jump in args[0].atoms(*JUMPS)):
             args[0] = _at_each_point(args[0], law, names, gap)
     if isinstance(expr, (DiracDelta, *JUMPS)):
         is_relation = isinstance(expr, Relational)
@@ -47,14 +47,23 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
     return expr if all(new is old for new, old in zip(args, expr.args, strict=True)) else expr.func(*args)
 
 
-def _at_each_point(integrand: Expr, law: Discrete, names: Collection[str], gap: Gap) -> Expr:
-    """A discrete effect is a constant at each of its points, so a comparison with it is one with those."""
-    branches = []
-    for point in law.points:
+def _at_each_point(integrand: Expr, law: Law, names: Collection[str], gap: Gap) -> Expr:
+    """A discrete effect is a constant at each of its points, and so is one that does not vary."""
+
+    def moved(values: Mapping[str, Expr]) -> Expr | None:
         with suppress(UndefinedError):
-            there = substitute(integrand, {b.name: x for b, x in zip(law.effects, point, strict=True)})
-            if (moved := with_thresholds(there, names, gap)) != there:
-                branches.append((moved, sympy.And(*map(sympy.Eq, law.effects, point))))
+            there = substitute(integrand, values)
+            return None if (found := with_thresholds(there, names, gap)) == there else found
+        return None
+
+    if not isinstance(law, Discrete):
+        constants = law.constants()
+        return integrand if not constants or (found := moved(constants)) is None else found
+    branches = [
+        (found, sympy.And(*map(sympy.Eq, law.effects, point)))
+        for point in law.points
+        if (found := moved({b.name: x for b, x in zip(law.effects, point, strict=True)})) is not None
+    ]
     return sympy.Piecewise(*branches, (integrand, True)) if branches else integrand
 
 

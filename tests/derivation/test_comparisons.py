@@ -63,3 +63,21 @@ def test_the_points_of_a_discrete_law_are_constants():
         chance = mg.expect(text, law)
         assert list(chance.evaluate({"c": points})) == chances
         assert [chance.reference({"c": c}).value for c in points] == chances
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        mg.Normal("b", mean=0.3, sd="s"),
+        mg.Normal("b", mean=0.3, var="s"),
+        mg.Laplace("b", loc=0.3, scale="s"),
+        mg.Gamma("b", mean=0.3, var="s"),
+    ],
+)
+def test_an_effect_that_does_not_vary_is_a_constant(law):
+    above = mg.expect("(b > c)", law)
+    cs = [math.nextafter(0.3, 0), 0.3]
+    assert list(above.evaluate({"c": cs, "s": 0})) == [1, 0]
+    assert list(above.subs({"s": 0}).evaluate({"c": cs})) == [1, 0]
+    assert [float(above.reference({"c": c, "s": 0})) for c in cs] == [1, 0]
+    assert above.reference({"c": Fraction(0.3), "s": 0}).value == 1
