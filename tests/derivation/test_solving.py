@@ -53,8 +53,9 @@ def test_a_root_its_slope_and_its_proof():
     found, point = pickle.loads(pickle.dumps(LOGIT.solve("a", "p"))), {"p": 0.3, "s": 1.5}
     a = root(lambda a: logit_moment(a, 1.5) - 0.3, -5, 5)
     assert found.evaluate(point) == pytest.approx(a, rel=1e-11)
-    assert float(found.reference(point, 15, certify=True)) == pytest.approx(a, rel=1e-11)
     assert found.diff("p").evaluate(point) == pytest.approx(1 / (0.3 - logit_moment(a, 1.5, 2)), rel=1e-10)
+    pytest.importorskip("flint")
+    assert float(found.reference(point, 15, certify=True)) == pytest.approx(a, rel=1e-11)
 
 
 def test_special_values_give_exact_roots():

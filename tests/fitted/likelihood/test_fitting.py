@@ -210,9 +210,10 @@ def test_a_variance_at_zero(keyword):
     # With every group's mean the same, the log likelihood falls as s^2 p q n/2 in the sd, as it does in a.
     se = np.sqrt(4.5 / len(G))
     assert found.cov[0] == pytest.approx([se**2, 0], rel=1e-6)
+    assert "boundary" in found.notes[0]
+    pytest.importorskip("pandas")
     upper = found.predict_icc(scale="latent", draws=40_000)["upper"][0]
     assert upper == pytest.approx(1 / (1 + np.pi**2 / 3 / (2.24 * se) ** 2), rel=0.04)
-    assert "boundary" in found.notes[0]
 
 
 def test_a_correlation_of_one():
