@@ -23,10 +23,11 @@ def undone(operations: Iterable[Expr], result: Basic) -> list[Expr]:
 
 
 def undone_in_text(written: Any, expr: Expr) -> list[Expr]:
-    """The same for a text and what it was read as. With a step or cases, they may not be taken at all."""
-    if not isinstance(written, str) or expr.has(*JUMPS):
+    """The same for a text and what it was read as, but for those that cases or a step may guard."""
+    if not isinstance(written, str) or "Piecewise" in written:
         return []
-    return undone(logarithms_and_roots(written), expr)
+    compared = names_in(*expr.atoms(*JUMPS))
+    return [own for own in undone(logarithms_and_roots(written), expr) if compared.isdisjoint(names_in(own))]
 
 
 def is_defined(operation: Expr, holder: str = "it") -> Condition:

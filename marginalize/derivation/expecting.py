@@ -17,7 +17,7 @@ from marginalize.derivation.domains import almost_surely, is_defined, undone_in_
 from marginalize.derivation.references import read_point
 from marginalize.derivation.solved import Provisos, posed
 from marginalize.precise import Formula, Reference
-from marginalize.symbolic.building import SYMPY_LOCK, locked, symbol
+from marginalize.symbolic.building import SYMPY_LOCK, locked, names_in, symbol
 from marginalize.symbolic.conditions import Condition
 from marginalize.symbolic.expressions import (
     declared_symbols,
@@ -65,9 +65,11 @@ def expect(expr: Any, *laws: Law, given: Any = None, rules: Iterable[engine.User
     laws = with_vectors(independent_laws(laws, *map(symbol, written)), *uses)
     problem, subject, provisos = Expectation(integrand, *laws), Subject(laws=laws), Provisos()
     requirements = list(inner_requirements(problem)) if laws else []
-    if weight is None:
-        requirements += almost_surely(map(is_defined, undone_in_text(expr, integrand)), laws)
-    else:
+    # An event may keep the effects inside an operation's domain. It cannot do that for a parameter.
+    guarded = {effect.name for law in laws for effect in law.effects} if weight is not None else set()
+    cancelled = (own for own in undone_in_text(expr, integrand) if guarded.isdisjoint(names_in(own)))
+    requirements += almost_surely(map(is_defined, cancelled), laws)
+    if weight is not None:
         requirements += inner_requirements(Expectation(weight, *laws)) if laws else []
         problem, signs, provisos = conditional(integrand, weight, laws)
         vectors.at_point(posed(sympy.S.Zero, subject, signs), {}, read_point)  # those that need no point

@@ -16,7 +16,7 @@ from sympy.core.relational import Relational
 from marginalize.errors import UndefinedError
 from marginalize.symbolic.building import names_in, substitute
 from marginalize.symbolic.kinks import JUMPS
-from marginalize.symbolic.laws import Discrete, Law
+from marginalize.symbolic.laws import Discrete, Law, NormalMixture
 from marginalize.symbolic.nodes.binding import Binding
 from marginalize.symbolic.nodes.expectation import Expectation
 from marginalize.symbolic.polynomials import linear
@@ -34,6 +34,8 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
         names = set(names) - expr.bound_names
     if not expr.args or not expr.has(DiracDelta, *JUMPS):
         return expr
+    if isinstance(expr, Expectation) and (total := _by_components(expr)) is not None:
+        return expr if (found := with_thresholds(total, names, gap)) == total else found
     args = [with_thresholds(arg, names, gap) for arg in expr.args]
     for law in expr.laws if isinstance(expr, Expectation) else ():
         if any(jump.has(*law.effects) for jump in args[0].atoms(*JUMPS)):
@@ -45,6 +47,16 @@ def with_thresholds(expr: Basic, names: Collection[str], gap: Gap) -> Basic:
             if (moved := gap(value, constant)) is not None:
                 args[: 1 + is_relation] = [slope * moved, sympy.S.Zero][: 1 + is_relation]
     return expr if all(new is old for new, old in zip(args, expr.args, strict=True)) else expr.func(*args)
+
+
+def _by_components(node: Expectation) -> Expr | None:
+    """As a sum over a mixture's components, where one of them does not vary."""
+    for law in node.laws:
+        if isinstance(law, NormalMixture) and any(part.constants() for part in law.parts):
+            others = [other for other in node.laws if other is not law]
+            terms = law.components(node.integrand)
+            return sympy.Add(*(weight * Expectation(f, *own, *others) for weight, (f, own) in terms))
+    return None
 
 
 def _at_each_point(integrand: Expr, law: Law, names: Collection[str], gap: Gap) -> Expr:

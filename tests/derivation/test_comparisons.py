@@ -81,3 +81,10 @@ def test_an_effect_that_does_not_vary_is_a_constant(law):
     assert list(above.subs({"s": 0}).evaluate({"c": cs})) == [1, 0]
     assert [float(above.reference({"c": c, "s": 0})) for c in cs] == [1, 0]
     assert above.reference({"c": Fraction(0.3), "s": 0}).value == 1
+
+
+@pytest.mark.parametrize(("sd", "at"), [(0, {}), ("s", {"s": 0})])
+def test_a_component_that_does_not_vary_is_a_constant(sd, at):
+    law = mg.NormalMixture("b", weights=[0.5, 0.5], means=[0.3, 0.3], sds=[sd, 1])
+    above, point = mg.expect("(b > c)", law), {"c": 0.3, **at}
+    assert [above.evaluate(point), float(above.reference(point))] == pytest.approx([0.25, 0.25], rel=1e-13)

@@ -181,3 +181,13 @@ def test_an_estimate_is_refused_where_two_zeros_cancel():
         ratio.estimate({"x": 0, "y": 0, "s": 1})
     with pytest.raises(mg.ModelError, match="probability zero"):
         mg.expect("b", NORMAL, given="(x > 1)*expit(b)").estimate({"x": 0, "s": 1})
+
+
+@pytest.mark.parametrize(("rest", "given"), [("(s > 0) + b", None), ("b", "b > 0")])
+def test_a_cancelled_logarithm_keeps_its_domain_beside_a_comparison(rest, given):
+    assert_refused(mg.expect(f"exp(log(x)) + {rest}", NORMAL, given=given), {"x": -2, "s": 1}, mg.ModelError)
+
+
+def test_an_event_may_keep_a_cancelled_logarithm_defined():
+    half = mg.expect("exp(log(b))", NORMAL, given="b > 0")
+    assert half.evaluate({"s": 1}) == pytest.approx(math.sqrt(2 / math.pi), rel=1e-13)
